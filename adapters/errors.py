@@ -1,0 +1,21 @@
+"""Library failures, wrapped so that callers need not import the libraries."""
+
+
+class AdapterError(Exception):
+    """The message names the cause and, where there is one, the cure."""
+
+
+class LoadError(AdapterError):
+    """A model or tokenizer cannot be loaded."""
+
+
+class UnsuitedRunner(LoadError):
+    """This runner cannot serve this model; another may."""
+
+
+class TemplateError(AdapterError):
+    """A chat template refused a conversation."""
+
+
+class GrammarError(AdapterError):
+    """A schema or pattern cannot be enforced."""

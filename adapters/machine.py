@@ -1,0 +1,76 @@
+"""What this process may use of the machine: in a container, less than the host has."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+ROOT = Path("/")
+
+
+def cpu_count(root: Path = ROOT) -> int:
+    """Physical cores, within the affinity mask and the cgroup's CPU quota."""
+    limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        limits.append(len(os.sched_getaffinity(0)))
+    for folder in _cgroups(root, "cpu"):
+        quota = _numbers(folder / "cpu.max") or (
+            _numbers(folder / "cpu.cfs_quota_us") + _numbers(folder / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0] > 0:  # no limit is "max" in version 2, and -1 in version 1
+            limits.append(max(1, math.floor(quota[0] / quota[1])))
+    return min(limits)
+
+
+def available_memory(root: Path = ROOT) -> int:
+    """Bytes that can still be taken without swapping or meeting the cgroup's limit."""
+    limits = [psutil.virtual_memory().available]
+    for folder in _cgroups(root, "memory"):
+        limit = _numbers(folder / "memory.max") or _numbers(folder / "memory.limit_in_bytes")
+        used = _numbers(folder / "memory.current") or _numbers(folder / "memory.usage_in_bytes")
+        if limit and used:
+            # Usage counts cached files, which the kernel gives back when asked.
+            stat = _read(folder / "memory.stat").split()
+            counts = dict(zip(stat[::2], stat[1::2], strict=False))
+            cached = sum(int(counts.get(key, 0)) for key in ("active_file", "inactive_file"))
+            limits.append(max(0, limit[0] - used[0] + cached))
+    return int(min(limits))
+
+
+def cpu_flags() -> frozenset[str]:
+    """The CPU's features as Linux names them; empty on other systems."""
+    for line in _read(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith(("flags", "Features")):
+            return frozenset(line.partition(":")[2].split())
+    return frozenset()
+
+
+def format_size(num_bytes: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if num_bytes < 1000:
+            return f"{num_bytes:.0f} {unit}"
+        num_bytes /= 1000
+    return f"{num_bytes:.1f} GB"
+
+
+def _cgroups(root: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroup folder and its ancestors, whose limits all apply."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            own = Path(path.lstrip("/"))
+            yield from (mount / folder for folder in (own, *own.parents))
+
+
+def _numbers(path: Path) -> list[int]:
+    return [int(word) for word in _read(path).split() if word.lstrip("-").isdigit()]
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

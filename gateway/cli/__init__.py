@@ -1,0 +1,44 @@
+"""The `inhouse` command. Each module here is one subcommand, with `add_arguments` and `run`.
+
+Heavy imports belong inside `run`, so that `--help` is instant.
+"""
+
+import argparse
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from adapters.errors import AdapterError
+from gateway import __version__
+from gateway.errors import GatewayError
+
+COMMANDS = {
+    "serve": "serve",
+    "config": "config",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="inhouse", description="The OpenAI API, served from local models."
+    )
+    parser.add_argument("--version", action="version", version=f"inhouse {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module_name in COMMANDS.items():
+        module = importlib.import_module(f"gateway.cli.{module_name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    for package in ("gateway", "adapters"):
+        logging.getLogger(package).setLevel(logging.INFO)
+    try:
+        return int(args.run(args))
+    except (GatewayError, AdapterError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,41 @@
+"""Serve models behind the OpenAI API. Never downloads."""
+
+import argparse
+
+from gateway.settings import load_settings
+
+FLAGS = {
+    "host": ("HOST", "address to listen on (default 127.0.0.1)"),
+    "port": ("PORT", "port to listen on (default 8000; 0 takes a free one)"),
+    "max_context": ("N", "lower each model's window to N tokens"),
+    "kv_memory": ("SIZE", "cap each model's KV pool, as in 2GiB"),
+    "device": ("DEVICE", "auto, cpu, cuda, cuda:N or mps"),
+    "dtype": ("DTYPE", "auto, float32, bfloat16 or float16"),
+    "threads": ("N", "CPU threads (default: what the container's quota allows)"),
+    "runner": ("RUNNER", "auto, packed or sequential"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "models", nargs="*", metavar="MODEL", help="a folder, or a Hub id that is on this machine"
+    )
+    parser.add_argument("--config", metavar="FILE", help="a TOML file; see `inhouse config`")
+    parser.add_argument(
+        "--alias",
+        action="append",
+        default=[],
+        metavar="NAME=MODEL",
+        help="serve MODEL under NAME too, which may be a glob",
+    )
+    for name, (metavar, text) in FLAGS.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+
+
+def run(args: argparse.Namespace) -> int:
+    flags = {name: getattr(args, name) for name in FLAGS}
+    settings = load_settings(args.config, args.models, flags, args.alias)
+
+    from gateway.server import serve
+
+    return serve(settings)

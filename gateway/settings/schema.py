@@ -1,0 +1,84 @@
+"""Every setting, with its type and default. `docs/settings.md` explains them."""
+
+import re
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+CONFIG_VERSION = 1
+
+Count = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+
+class Size(int):
+    """A number of bytes, written as `1048576`, `512MB` or `1.5GiB`."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Size":
+        found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", str(value).strip().upper())
+        if found is None:
+            raise ValueError(f"{value!r} is not a size; write it like 512MB or 2GiB")
+        number, prefix, binary = found.groups()
+        power = " KMGT".index(prefix or " ")
+        return cls(float(number) * (1024 if binary else 1000) ** power)
+
+
+class SamplingOptions(Struct, kw_only=True):
+    """The sampling fields that both a request and a model's settings can give. None is unset."""
+
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Share | None = None
+    top_k: Annotated[int, Meta(ge=-1)] | None = None  # 0 and -1 both mean no limit
+    min_p: Share | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
+
+
+class ModelDefaults(SamplingOptions, kw_only=True):
+    max_tokens: Count | None = None
+
+
+class ModelOptions(Struct, kw_only=True):
+    """What can be set for one model, or at the top of the file for all."""
+
+    max_context: Count | None = None
+    kv_memory: Size | None = None
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    runner: Literal["auto", "packed", "sequential"] = "auto"
+
+
+class ModelSettings(ModelOptions, kw_only=True):
+    name: str
+    path: str  # a folder, or a Hub id with an optional @revision; the file may omit either
+    aliases: list[str] = []
+    chat_template: str | None = None  # a file's path, or the template's text
+    trust_remote_code: bool = False
+    allow_pickle: bool = False
+    defaults: ModelDefaults = field(default_factory=ModelDefaults)
+
+
+class Limits(Struct, kw_only=True):
+    max_body: Size = Size(32_000_000)
+    max_choices: Count = 512  # prompts times n
+    max_running: Count = 64  # sequences of one model in a step
+    max_queue: Count = 2048  # sequences of one model, running or waiting
+
+
+class Settings(Struct, kw_only=True):
+    version: int = CONFIG_VERSION
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8000
+    threads: Count | None = None
+    shutdown_grace: Annotated[float, Meta(ge=0)] = 30
+    home: str | None = None  # the asset store; by default the platform's data folder
+    encodings: list[str] = []
+    optional_encodings: list[str] = []
+    tiktoken_dir: str | None = None
+    tiktoken_url: str | None = None
+    limits: Limits = field(default_factory=Limits)
+    models: list[ModelSettings] = []
