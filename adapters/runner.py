@@ -1,0 +1,115 @@
+"""The lower seam: a Step in, logits out. Importing this module imports no torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
+
+BLOCK_SIZE = 16  # tokens whose keys and values lie together in the pool
+
+# (rows, vocabulary). The engine carries it from the runner to the sampler unopened.
+Logits: TypeAlias = Any
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """One sequence's share of a step: a prompt chunk, or its newest token and any drafts."""
+
+    sequence_id: int
+    tokens: list[int]
+    start: int  # the position of tokens[0]; what the runner holds from here on is void
+    blocks: list[int]  # position p lives in blocks[p // BLOCK_SIZE], at p % BLOCK_SIZE
+    num_logits: int  # wanted for this many of the last tokens; 0 in the middle of a prompt
+    num_prompt_tokens: int  # an encoder-decoder splits the sequence here
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.tokens)
+
+
+Step: TypeAlias = Sequence[Span]
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    chunks: bool = True  # if not, only a span that starts at 0 may hold several tokens
+    shares_prefixes: bool = True  # the blocks that one sequence filled can serve another
+    rewinds: bool = True  # a span may start before the end of the one before
+    scores_prompts: bool = True  # there are logits at the prompt's positions
+    max_step_tokens: int = 1024  # a wish, which a runner that cannot chunk will see exceeded
+
+
+class Runner(Protocol):
+    name: str
+    precision: str  # as users read it: "bfloat16", "int8"
+    traits: Traits
+    vocab_size: int  # the width of the logits, which may exceed the tokenizer's
+    kv_bytes_per_token: int
+
+    def allocate(self, num_blocks: int) -> None:
+        """Make the pool, once, before the first step. Memory is touched only when used."""
+
+    def run(self, step: Step) -> Logits:
+        """Store each span's keys and values, and return the wanted logits, span after span.
+
+        The caller may overwrite them, and is done with them before the next step.
+        """
+
+    def release(self, sequence_id: int) -> None:
+        """Forget a sequence that ended or was preempted. It may be one that never ran."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int = 0  # below 1, no limit
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    top_logprobs: int | None = None  # None asks for no logprobs at all
+
+    @property
+    def penalizes(self) -> bool:
+        return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    """What to do with one row of logits."""
+
+    sampling: Sampling
+    uniform: float = 0.0  # this position's random number, in [0, 1)
+    prompt: Sequence[int] = ()  # `prompt` and `output` are given only where penalties need them
+    output: Sequence[int] = ()
+    mask: bytes | None = None  # a bit a token, least significant first; 1 allows it
+    given: int | None = None  # score this token and sample none
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+    logprob: float | None = None
+    top: Sequence[tuple[int, float]] = ()
+
+
+class Sampler(Protocol):
+    def __call__(self, logits: Logits, draws: Sequence[Draw]) -> list[Token | None]:
+        """One token a row, or None where the logits are not numbers."""
+
+
+class Constraint(Protocol):
+    """What one sequence may say next. Lives on the engine's thread; raises GrammarError."""
+
+    def mask(self) -> bytes | None:
+        """The tokens allowed next, as in `Draw.mask`; None while anything goes."""
+
+    def advance(self, token: int) -> None:
+        """Take in a token that the mask allowed."""
+
+    def rollback(self, num_tokens: int) -> None:
+        """Undo that many calls of `advance`."""
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next, whatever the model thinks."""

@@ -1,0 +1,159 @@
+"""The sampler that all runners share.
+
+A row's result depends on that row alone. Its random number comes with it, and the only sums are
+torch's softmax and cumsum, which add up each row on one thread in one order.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adapters.runner import Draw, Token
+
+LOGPROB_FLOOR = -9999.0
+GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
+# How many of the likeliest tokens top_p and its kin look at before they sort the whole row.
+SHORTLISTS = (64, 1024)
+
+
+@torch.inference_mode()
+def sample(logits: Tensor, draws: Sequence[Draw]) -> list[Token | None]:
+    logits = logits.float()
+    is_sound = logits.amax(dim=-1).isfinite()  # amax carries a NaN through
+    scored = [row for row, draw in enumerate(draws) if draw.sampling.top_logprobs is not None]
+    # The model's own distribution, so before bias, penalties, masks and temperature.
+    logprobs = _rows(logits, scored).log_softmax(dim=-1).clamp_(min=LOGPROB_FLOOR)
+
+    for row, draw in enumerate(draws):
+        if draw.given is None:
+            _adjust(logits[row], draw)
+    ids = _choose(logits, draws)
+
+    num_top = max((draw.sampling.top_logprobs or 0 for draw in draws), default=0)
+    top = logprobs.topk(min(num_top, logits.shape[-1]))
+    own = logprobs.gather(1, _rows(ids, scored)[:, None])[:, 0]
+    # One copy to the host, and so one wait for the device. float32 holds any token id exactly.
+    parts = (ids, is_sound, own, top.indices, top.values)
+    flat = torch.cat([part.flatten().float() for part in parts]).cpu()
+    id_list, sound_list, own_list, top_ids, top_values = (
+        piece.view(part.shape).tolist()
+        for piece, part in zip(flat.split([part.numel() for part in parts]), parts, strict=True)
+    )
+
+    tokens = [Token(int(token_id)) for token_id in id_list]
+    for row, logprob, others, values in zip(scored, own_list, top_ids, top_values, strict=True):
+        ranked = sorted(zip(map(int, others), values, strict=True), key=lambda t: (-t[1], t[0]))
+        tokens[row] = Token(tokens[row].id, logprob, ranked[: draws[row].sampling.top_logprobs])
+    return [token if sound else None for token, sound in zip(tokens, sound_list, strict=True)]
+
+
+def _adjust(row: Tensor, draw: Draw) -> None:
+    """Apply penalties, bias and the mask to one row, in place."""
+    sampling = draw.sampling
+    if sampling.repetition_penalty != 1:
+        seen = _tensor(list({*draw.prompt, *draw.output}), row, torch.long)
+        values, penalty = row[seen], sampling.repetition_penalty
+        row[seen] = torch.where(values > 0, values / penalty, values * penalty)
+
+    shifts = dict(sampling.logit_bias)
+    if sampling.presence_penalty or sampling.frequency_penalty:
+        for token, count in Counter(draw.output).items():
+            penalty = count * sampling.frequency_penalty + sampling.presence_penalty
+            shifts[token] = shifts.get(token, 0.0) - penalty
+    if shifts:
+        row[_tensor(list(shifts), row, torch.long)] += _tensor(list(shifts.values()), row)
+
+    if draw.mask is not None:
+        bits = np.unpackbits(np.frombuffer(draw.mask, np.uint8), count=len(row), bitorder="little")
+        row.masked_fill_(torch.from_numpy(bits == 0).to(row.device, non_blocking=True), -math.inf)
+
+
+def _choose(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    ids = _tensor([draw.given or 0 for draw in draws], logits, torch.long)
+    greedy: list[int] = []
+    plain: list[int] = []
+    filtered: list[int] = []
+    for row, draw in enumerate(draws):
+        sampling = draw.sampling
+        if draw.given is not None:
+            continue
+        if sampling.temperature < GREEDY_BELOW or sampling.top_k == 1:
+            greedy.append(row)
+        elif sampling.top_p < 1 or sampling.top_k > 0 or sampling.min_p > 0:
+            filtered.append(row)
+        else:
+            plain.append(row)
+
+    for rows, pick in ((greedy, _pick_greedy), (plain, _pick_plain), (filtered, _pick_filtered)):
+        if rows:
+            picked = pick(_rows(logits, rows), [draws[row] for row in rows])
+            ids[_tensor(rows, ids, torch.long)] = picked
+    return ids
+
+
+def _pick_greedy(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    if logits.is_cpu:  # numpy's argmax is vectorised, and ten times as fast as torch's
+        return torch.from_numpy(logits.numpy().argmax(axis=-1))
+    return logits.argmax(dim=-1)
+
+
+def _pick_plain(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    return _invert(_probabilities(logits, draws), draws)
+
+
+def _pick_filtered(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    width = logits.shape[-1]
+    # Whether a shortlist was long enough is a question to the device, so a GPU sorts at once.
+    sizes = [size for size in SHORTLISTS if size < width and logits.is_cpu] + [width]
+    return _pick_from_shortlist(_probabilities(logits, draws), draws, sizes)
+
+
+def _pick_from_shortlist(probs: Tensor, draws: Sequence[Draw], sizes: list[int]) -> Tensor:
+    """top_k, then top_p within what is left, then min_p, as transformers orders them."""
+    size, *longer = sizes
+    width = probs.shape[-1]
+    limits = [min(d.sampling.top_k, width) if d.sampling.top_k > 0 else width for d in draws]
+    top_k = _tensor(limits, probs, torch.long)[:, None]
+    top_p = _tensor([draw.sampling.top_p for draw in draws], probs)[:, None]
+    min_p = _tensor([draw.sampling.min_p for draw in draws], probs)[:, None]
+
+    best, ids = probs.topk(size)
+    keep = torch.arange(size, device=probs.device) < top_k
+    running = (best * keep).cumsum(dim=-1)
+    mass = torch.where(top_k < width, running[:, -1:], 1.0)
+    keep &= (running - best < top_p * mass) | (top_p == 1)
+    keep &= best >= min_p * best[:, :1]
+    keep[:, 0] = True
+    picked = ids.gather(1, _invert(best * keep, draws)[:, None])[:, 0]
+
+    if longer:
+        is_short = (top_k[:, 0] > size) & (keep[:, -1] | (top_k[:, 0] < width))
+        if rows := is_short.nonzero()[:, 0].tolist():
+            picked[rows] = _pick_from_shortlist(probs[rows], [draws[row] for row in rows], longer)
+    return picked
+
+
+def _probabilities(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    temperatures = _tensor([draw.sampling.temperature for draw in draws], logits)
+    return logits.div_(temperatures[:, None]).softmax(dim=-1)
+
+
+def _invert(weights: Tensor, draws: Sequence[Draw]) -> Tensor:
+    """For each row, the index at which the running sum passes its random share of the total."""
+    running = weights.cumsum(dim=-1)
+    # A share in (0, 1] can land on no index of weight 0, whatever the rounding.
+    shares = _tensor([1 - draw.uniform for draw in draws], weights)[:, None]
+    found = torch.searchsorted(running, shares * running[:, -1:])[:, 0]
+    return found.clamp_(max=weights.shape[-1] - 1)  # a row of NaN finds nothing
+
+
+def _rows(tensor: Tensor, rows: list[int]) -> Tensor:
+    return tensor if len(rows) == len(tensor) else tensor[_tensor(rows, tensor, torch.long)]
+
+
+def _tensor(values: Sequence[float], beside: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.tensor(values, dtype=dtype).to(beside.device, non_blocking=True)
