@@ -50,7 +50,7 @@ class Encodings:
         return [name for name in NAMES if name in self._loaded or self._has(name)]
 
     def file(self, name: str) -> tuple[str, bytes]:
-        """The cache name and bytes of a file, given its encoding, its own name or its cache name."""
+        """A file's cache name and bytes, given its encoding, its own name or its cache name."""
         for base, files in FILES.items():
             for file in files:
                 if name in (file.cache_name, file.name):

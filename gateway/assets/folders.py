@@ -18,7 +18,9 @@ FLATTENED_LINK = re.compile(rb"(?:\.\.[/\\])+blobs[/\\]([0-9a-f]{40,64})\s*")
 MAX_HEADER = 100_000_000  # the safetensors format's own limit
 
 
-class _Tensor(msgspec.Struct):
+class Tensor(msgspec.Struct):
+    dtype: str
+    shape: list[int]
     data_offsets: tuple[int, int]
 
 
@@ -70,7 +72,7 @@ def check_file(name: str, path: Path) -> None:
         if head.startswith(b"GGUF"):
             raise gguf_refusal(where)
         if name.endswith(".safetensors"):
-            _check_safetensors(path, head)
+            _check_safetensors(path)
         elif name == "tokenizer.json":  # megabytes long, so no objects are built
             msgspec.json.decode(path.read_bytes(), type=msgspec.Raw)
         elif name.endswith(".json"):  # configs may hold Infinity, which only this parser reads
@@ -88,15 +90,20 @@ def check_file(name: str, path: Path) -> None:
         raise AssetError(f"{where} is cut off or damaged ({error}). Copy it again.") from error
 
 
-def _check_safetensors(path: Path, head: bytes) -> None:
-    """The header says where the last tensor ends, and so how long the file must be."""
-    size, header_size = path.stat().st_size, int.from_bytes(head[:8], "little")
-    if not 0 < header_size <= min(size - 8, MAX_HEADER):
-        raise ValueError("it has no whole safetensors header")
+def read_tensors(path: Path) -> tuple[int, list[Tensor]]:
+    """Where a safetensors file's data starts, and what its header lists."""
     with path.open("rb") as file:
-        file.seek(8)
+        header_size = int.from_bytes(file.read(8), "little")
+        if not 0 < header_size <= min(path.stat().st_size - 8, MAX_HEADER):
+            raise ValueError("it has no whole safetensors header")
         header = msgspec.json.decode(file.read(header_size), type=dict[str, msgspec.Raw])
     header.pop("__metadata__", None)
-    ends = [msgspec.json.decode(raw, type=_Tensor).data_offsets[1] for raw in header.values()]
-    if size != (expected := 8 + header_size + max(ends, default=0)):
+    return 8 + header_size, [msgspec.json.decode(raw, type=Tensor) for raw in header.values()]
+
+
+def _check_safetensors(path: Path) -> None:
+    """The header says where the last tensor ends, and so how long the file must be."""
+    start, tensors = read_tensors(path)
+    expected = start + max((tensor.data_offsets[1] for tensor in tensors), default=0)
+    if (size := path.stat().st_size) != expected:
         raise ValueError(f"it has {size} bytes, and its header says {expected}")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gateway.assets.folders import FLATTENED_LINK, list_files
 from gateway.assets.manifest import is_commit_prefix
+from gateway.assets.streams import read_chunks
 from gateway.errors import AssetError
 
 REPO_PREFIX = "models--"
@@ -55,6 +56,13 @@ def read_ref(repo: Path, ref: str) -> str | None:
     return None if found is None else found[0].decode()
 
 
+def ref_of(snapshot: Path) -> str | None:
+    """The branch or tag that names this snapshot, `main` before any other."""
+    repo = snapshot.parents[1]
+    refs = ["main", *sorted(path.name for path in repo.glob("refs/*"))]
+    return next((ref for ref in refs if read_ref(repo, ref) == snapshot.name), None)
+
+
 def is_snapshot(folder: Path) -> bool:
     return folder.parent.name == "snapshots" and folder.parent.parent.name.startswith(REPO_PREFIX)
 
@@ -67,6 +75,16 @@ def snapshot_files(snapshot: Path) -> dict[str, Path]:
         if blob is not None and (snapshot.parents[1] / "blobs" / blob).is_file():
             files[name] = snapshot.parents[1] / "blobs" / blob
     return files
+
+
+def verify_blob(name: str, path: Path, sha256: str | None = None) -> None:
+    """A blob is named by its hash; any other file passes. A known `sha256` saves reading it."""
+    if path.parent.name != "blobs" or not OBJECT_ID.fullmatch(path.name) or path.name == sha256:
+        return
+    if object_id(read_chunks(path), path.stat().st_size, path.name) != path.name:
+        raise AssetError(
+            f"{name} ({path}) was altered. Copy it again, or `inhouse pull` the model."
+        )
 
 
 def object_id(chunks: Iterable[bytes], size: int, like: str) -> str:

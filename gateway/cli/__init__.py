@@ -15,6 +15,15 @@ from gateway.errors import GatewayError
 
 COMMANDS = {
     "serve": "serve",
+    "pull": "pull",
+    "bundle": "bundle",
+    "import": "import_",
+    "list": "list_",
+    "remove": "remove",
+    "rollback": "rollback",
+    "doctor": "doctor",
+    "count": "count",
+    "env": "env",
     "config": "config",
 }
 

@@ -1,0 +1,100 @@
+"""Gets the wanted assets onto this machine, for `pull`, and ready to pack, for `bundle`."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from gateway.assets.bundle import Packed
+from gateway.assets.encodings import Encodings, encoding_manifest
+from gateway.assets.folders import checked_files, list_files
+from gateway.assets.importing import describe_model
+from gateway.assets.models import Found, is_hub_id, locate, split_revision
+from gateway.assets.pull import pull_model
+from gateway.assets.pull_encoding import pull_encoding
+from gateway.assets.selection import Refused
+from gateway.assets.store import Store
+from gateway.assets.streams import read_chunks
+from gateway.assets.wanted import Wanted
+from gateway.errors import AssetError
+from gateway.settings import ModelSettings, Settings
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+def pull_all(wanted: Wanted, weights: bool, only_missing: bool) -> Iterator[str]:
+    """Yields a line on each asset when it is ready.
+
+    With `only_missing`, an optional encoding is fetched only along with something required.
+    Otherwise one that cannot be had would cost a connection at every start.
+    """
+    settings, store = wanted.settings, Store(wanted.settings)
+    before = store.index()
+    for model in wanted.models:
+        if only_missing or not is_hub_id(model):
+            yield f"{model.name} is in {_find_or_pull(settings, model, weights).folder}"
+        else:
+            manifest = pull_model(settings, model, weights)
+            yield f"{manifest.label} is in {store.folder(manifest)}"
+
+    here = Encodings(settings).available() if only_missing else []
+
+    def pull(name: str) -> str:
+        if name in here:
+            return f"{name} is on this machine"
+        if only_missing and name in wanted.optional_encodings and store.index() == before:
+            raise AssetError(f"`inhouse pull {name}` fetches it.")
+        return f"{name} is in {store.folder(pull_encoding(settings, name))}"
+
+    yield from _each_encoding(wanted, pull)
+
+
+def pack_all(wanted: Wanted, weights: bool) -> list[Packed]:
+    settings = wanted.settings
+
+    def pack_encoding(name: str) -> Packed:
+        try:
+            contents = Encodings(settings).contents(name)
+        except AssetError:
+            pull_encoding(settings, name)
+            contents = Encodings(settings).contents(name)
+        by_name = {file.name: data for file, data in contents.items()}
+        return Packed(encoding_manifest(name, contents), lambda path: [by_name[path]])
+
+    models = [_pack_model(settings, model, weights) for model in wanted.models]
+    return models + list(_each_encoding(wanted, pack_encoding))
+
+
+def _pack_model(settings: Settings, model: ModelSettings, weights: bool) -> Packed:
+    """A folder or the Hub cache is packed from where it lies, with no copy in the store."""
+    found = _find_or_pull(settings, model, weights)
+    if found.manifest is None:
+        manifest = describe_model(model, split_revision(model)[0], found.folder, weights)
+    elif weights:
+        manifest = found.manifest
+    else:
+        needed = checked_files(model, list_files(found.folder), weights)
+        files = tuple(file for file in found.manifest.files if file.path in needed)
+        manifest = msgspec.structs.replace(found.manifest, files=files)
+    return Packed(manifest, lambda path: read_chunks(found.folder / path))
+
+
+def _find_or_pull(settings: Settings, model: ModelSettings, weights: bool) -> Found:
+    try:
+        return locate(settings, model, weights=weights)
+    except AssetError as error:
+        if isinstance(error, Refused) or not is_hub_id(model):
+            raise
+    pull_model(settings, model, weights)
+    return locate(settings, model, weights=weights)
+
+
+def _each_encoding(wanted: Wanted, action: Callable[[str], T]) -> Iterator[T]:
+    yield from map(action, wanted.encodings)
+    for name in wanted.optional_encodings:
+        try:
+            yield action(name)
+        except AssetError as error:
+            log.warning("Going on without %s, which is optional. %s", name, error)

@@ -1,0 +1,38 @@
+"""Write models and encodings to one tar file, to carry to a machine with no network."""
+
+import argparse
+import logging
+from pathlib import Path
+
+from gateway.errors import AssetError
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names",
+        nargs="*",
+        metavar="NAME",
+        help="a model, a folder or an encoding (default: all that the config names)",
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", type=Path, required=True)
+    parser.add_argument("--config", metavar="FILE", help="a TOML file; see `inhouse config`")
+    parser.add_argument("--tokenizer-only", action="store_true", help="leave out the weights")
+
+
+def run(args: argparse.Namespace) -> int:
+    from gateway.assets.bundle import write_bundle
+    from gateway.assets.gather import pack_all
+    from gateway.assets.wanted import Wanted
+
+    output: Path = args.output
+    if not output.parent.is_dir() or (output.exists() and not output.is_file()):
+        raise AssetError(f"Cannot write {output}. Name a file in a folder that exists.")
+    assets = pack_all(Wanted.read(args.config, args.names), weights=not args.tokenizer_only)
+    if not assets:
+        raise AssetError("Nothing that the config names could be had, so there is no bundle.")
+    sha256 = write_bundle(assets, output)
+    log.info("Packed %s.", ", ".join(asset.manifest.label for asset in assets))
+    print(f"{sha256}  {output}")  # as sha256sum prints it, and reads it with --check
+    return 0
