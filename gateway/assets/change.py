@@ -140,7 +140,7 @@ class Change:
 
     def _versions(self, name: str) -> Versions:
         if name not in self._index.assets:
-            held = ", ".join(sorted(self._index.assets)) or "nothing"
+            held = ", ".join(sorted(self.store.index().assets)) or "nothing"
             raise AssetError(f"{name} is not in the store ({self.store.home}), which holds {held}.")
         return self._index.assets[name]
 

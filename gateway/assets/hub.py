@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 import msgspec
 from huggingface_hub import constants, get_session, hf_hub_url
-from huggingface_hub.utils import build_hf_headers, httpx
+from huggingface_hub.utils import build_hf_headers, httpx  # type: ignore[attr-defined]
 from msgspec import Struct
 
 from gateway import __version__

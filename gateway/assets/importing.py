@@ -1,6 +1,7 @@
 """Takes what was carried across into the store, all of it or none. The source is only read."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,8 +37,8 @@ def import_path(
 ) -> list[Manifest]:
     """`name` is for one model's folder, and `sha256` for a bundle."""
     path = path.absolute()
-    if not path.exists():
-        raise AssetError(f"There is no {path}. Check the path, and that the disk is mounted.")
+    if not os.access(path, os.R_OK):
+        raise AssetError(f"Cannot read {path}. Check the path, its permissions and the mount.")
     is_bundle = not path.is_dir() and _is_tar(path)
     models = _model_folders(path) if path.is_dir() else []
     if sha256 is not None and not is_bundle:
@@ -48,9 +49,17 @@ def import_path(
     with changing(Store(settings)) as change:
         if is_bundle:
             return read_bundle(change, path, sha256)
-        if models:
+        if not models:
+            return _add_encodings(change, path)
+        try:
             return [_add_model(change, settings, folder, name, weights) for folder in models]
-        return _add_encodings(change, path)
+        except AssetError as error:
+            if len(models) == 1:
+                raise
+            raise AssetError(
+                f"{error}\nNothing was imported. To leave that model out, import the "
+                f"{hub_cache.REPO_PREFIX}* folders that you need, one at a time."
+            ) from error
 
 
 def describe_model(

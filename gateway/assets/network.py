@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import constants
 from huggingface_hub.errors import OfflineModeIsEnabled
-from huggingface_hub.utils import httpx  # the Hub client's own HTTP library
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]  # the Hub client's own
 
 from gateway.errors import AssetError
 

@@ -5,7 +5,7 @@ import json
 import logging
 from contextlib import suppress
 
-from huggingface_hub.utils import httpx
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
 from adapters.encodings import FILES, STORAGE_URL, EncodingFile
 from gateway.assets import network
