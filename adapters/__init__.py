@@ -4,7 +4,8 @@ import os
 import sys
 
 # transformers installs `kernels`, which it and bitsandbytes use to fetch code from the Hub at
-# run time. Both do without it when it cannot be imported.
+# run time. The first has a switch; the second does without it when it cannot be imported.
+os.environ["USE_HUB_KERNELS"] = "0"
 sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
 
 # The Hub's libraries read these once, at import.

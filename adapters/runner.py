@@ -40,7 +40,9 @@ class Traits:
 
 class Runner(Protocol):
     name: str
+    device: str
     precision: str  # as users read it: "bfloat16", "int8"
+    arithmetic: str  # all else that may change the logits' bits: library, instruction set
     traits: Traits
     vocab_size: int  # the width of the logits, which may exceed the tokenizer's
     kv_bytes_per_token: int

@@ -1,14 +1,16 @@
-"""A model's own tokenizer and chat template. With a tokenizer.json, this imports no torch."""
+"""A model's own tokenizer and chat template.
 
+transformers is imported when the first one is made, and torch only if it has no tokenizer.json.
+"""
+
+import hashlib
+import inspect
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from transformers import PreTrainedTokenizerFast
-from transformers.utils.chat_template_utils import mark_control_tokens
 
 from adapters.errors import LoadError, TemplateError
 
@@ -49,6 +51,12 @@ class Tokenizer:
         self._decoder = "" if decoder is None else decoder.__getstate__().decode()
         self._bytes: dict[int, bytes] = {}
         self._anchor = self.encode("a", add_special_tokens=False)
+        self._start = [i for i in self.encode("a", add_special_tokens=True)[:1] if i == self.bos_id]
+        # What `apply_chat_template` would take for itself, and not pass on to the template.
+        self.reserved_options = frozenset(
+            {*inspect.signature(self._hf.apply_chat_template).parameters, "self", "messages"}
+            | {"conversations", *self._hf.special_tokens_map}
+        ) - {"documents"}
 
         if self.decode(self.encode(ROUND_TRIP, add_special_tokens=False)).strip() != ROUND_TRIP:
             raise LoadError(
@@ -74,6 +82,15 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.backend.decode(ids, skip_special_tokens=False))
+
+    @cached_property
+    def longest_token(self) -> int:
+        """In characters."""
+        return max(map(len, self.backend.get_vocab()))
+
+    def digest(self) -> str:
+        identity = f"{self.vocab_size} {sorted(self.added.items())} {self._hf.chat_template}"
+        return hashlib.sha256(identity.encode()).hexdigest()
 
     def has_token(self, token_id: int) -> bool:
         return 0 <= token_id < 2**32 and self.backend.id_to_token(token_id) is not None
@@ -109,16 +126,16 @@ class Tokenizer:
         return str(self._apply_template(messages, tokenize=False, **options))
 
     def encode_chat(self, messages: Sequence[Json], **options: Any) -> list[int]:
-        """Render and tokenize. What users wrote stays text, even where it spells a control token."""
-        return list(
-            self._apply_template(
-                self._mark_keys(messages),
-                tokenize=True,
-                return_dict=False,
-                sanitize_control_tokens=True,
-                **self._mark_keys(options),
-            )
+        """Render and tokenize. What users wrote stays text, even if it spells a control token."""
+        ids: list[int] = self._apply_template(
+            self._mark_keys(messages),
+            tokenize=True,
+            return_dict=False,
+            sanitize_control_tokens=True,
+            **self._mark_keys(options),
         )
+        # Some templates write the BOS that their model needs, and some leave it to the tokenizer.
+        return ids if ids[: len(self._start)] == self._start else self._start + ids
 
     def _apply_template(self, messages: Sequence[Json], **options: Any) -> Any:
         try:
@@ -128,6 +145,8 @@ class Tokenizer:
 
     def _mark_keys(self, value: Any) -> Any:
         """transformers protects the values of a dict; a schema's property names are keys."""
+        from transformers.utils.chat_template_utils import mark_control_tokens
+
         if isinstance(value, Mapping):
             return {
                 mark_control_tokens(key, self._added_pattern): self._mark_keys(item)
@@ -155,6 +174,8 @@ def any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 def _load(folder: Path, trust_remote_code: bool) -> Any:
+    from transformers import PreTrainedTokenizerFast
+
     try:
         if (folder / "tokenizer.json").is_file():
             # The file as it was published: a model's tokenizer class may override parts of it.

@@ -1,5 +1,7 @@
 """Our own errors. `gateway.api.errors` turns them into replies, `gateway.cli` into exit codes."""
 
+import traceback
+
 
 class GatewayError(Exception):
     """The message is for the user: it names the cause and the cure."""
@@ -24,12 +26,20 @@ class InvalidRequest(GatewayError):
 
 
 class ContextLengthExceeded(InvalidRequest):
-    def __init__(self, window: int, prompt_tokens: int, max_tokens: int, param: str) -> None:
+    def __init__(
+        self,
+        window: int,
+        prompt_tokens: int,
+        max_tokens: int,
+        param: str,
+        is_lower_bound: bool = False,
+    ) -> None:
+        at_least = "at least " if is_lower_bound else ""
         # LangChain and litellm match on the first sentence and on the code in the text.
         super().__init__(
             f"This model's maximum context length is {window} tokens. However, you requested "
-            f"{prompt_tokens + max_tokens} tokens ({prompt_tokens} in the {param}, {max_tokens} "
-            f"in the completion). Shorten the {param} or lower max_tokens. "
+            f"{at_least}{prompt_tokens + max_tokens} tokens ({at_least}{prompt_tokens} in the "
+            f"{param}, {max_tokens} in the completion). Shorten the {param} or lower max_tokens. "
             "(context_length_exceeded)",
             param=param,
             code="context_length_exceeded",
@@ -50,3 +60,25 @@ class Unavailable(GatewayError):
 
 class GenerationFailed(GatewayError):
     """The request was sound, and the model could not finish it."""
+
+    @classmethod
+    def by(cls, error: Exception) -> "GenerationFailed":
+        text = str(error).lower()
+        if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
+            return cls(
+                "The server ran out of memory for this request. Try again, or have the operator "
+                "lower --kv-memory or --max-context.",
+                code="out_of_memory",
+            )
+        return cls(f"The server failed with {type(error).__name__}; its log shows where.")
+
+
+def describe(error: BaseException) -> str:
+    """A traceback for the log. It leaves out messages, which may quote a prompt or an output."""
+    lines: list[str] = []
+    cause: BaseException | None = error
+    while cause is not None and len(lines) < 200:
+        lines = [*traceback.format_tb(cause.__traceback__), f"{type(cause).__name__}\n", *lines]
+        first = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else None
+        cause = first or cause.__cause__ or cause.__context__
+    return "".join(lines).rstrip()

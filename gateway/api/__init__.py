@@ -1,0 +1,1 @@
+"""The wire. A module a resource: its structs, its handlers and their translation."""

@@ -30,12 +30,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name, (metavar, text) in FLAGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+    parser.add_argument(
+        "--count-only",
+        action="store_const",
+        const=True,
+        help="load no weights and only count tokens; a MODEL may then be a tiktoken encoding",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = {name: getattr(args, name) for name in FLAGS}
+    flags = {name: getattr(args, name) for name in (*FLAGS, "count_only")}
     settings = load_settings(args.config, args.models, flags, args.alias)
 
+    from gateway.assets.encodings import NAMES
     from gateway.server import serve
 
+    settings.encodings += [model.path for model in settings.models if model.path in NAMES]
+    settings.models = [model for model in settings.models if model.path not in NAMES]
     return serve(settings)

@@ -1,0 +1,1 @@
+"""Continuous batching over a pool of KV blocks. Integers only: no tensor is opened here."""

@@ -1,0 +1,1 @@
+"""One internal request in, one stream of events out. Every route is a translation of these."""

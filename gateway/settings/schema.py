@@ -75,6 +75,8 @@ class Settings(Struct, kw_only=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
     threads: Count | None = None
     shutdown_grace: Annotated[float, Meta(ge=0)] = 30
+    ping_interval: Seconds = 45  # of silence in a stream, before a comment keeps proxies awake
+    count_only: bool = False
     home: str | None = None  # the asset store; by default the platform's data folder
     encodings: list[str] = []
     optional_encodings: list[str] = []

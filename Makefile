@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# TORCH_INDEX names a package index to take torch from, such as PyTorch's own for CPUs.
+TORCH_INDEX ?=
+TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/flan-t5-small \
+	intfloat/e5-small-v2
+
+.PHONY: serve install models check test
+
+serve: install
+	$(BIN)/inhouse pull --missing
+	$(BIN)/inhouse serve $(ARGS)
+
+install: $(VENV)/installed
+
+$(VENV)/installed: pyproject.toml constraints.txt hatch_build.py $(wildcard adapters/fused/core/*)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
+		"inhouse needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(if $(TORCH_INDEX),$(BIN)/pip install --no-deps -c constraints.txt --index-url $(TORCH_INDEX) torch)
+	$(BIN)/pip install -c constraints.txt -e '.[dev]'
+	touch $@
+
+models: install
+	$(BIN)/inhouse pull --missing
+	$(BIN)/inhouse pull --missing $(TEST_MODELS)
+
+check: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+test: models
+	$(BIN)/pytest $(ARGS)

@@ -1,0 +1,48 @@
+"""Picks the best runner that fits a model."""
+
+import logging
+from collections.abc import Callable
+
+from adapters import devices
+from adapters.checkpoint import Checkpoint
+from adapters.errors import LoadError, UnsuitedRunner
+from adapters.options import LoadOptions
+from adapters.runner import Runner
+
+log = logging.getLogger(__name__)
+
+
+def _packed(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    from adapters.packed import PackedRunner
+
+    return PackedRunner.load(checkpoint, options)
+
+
+def _sequential(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    from adapters.sequential import SequentialRunner
+
+    return SequentialRunner.load(checkpoint, options)
+
+
+# Fastest first. Each imports what it needs: transformers' models take seconds to import.
+RUNNERS: dict[str, Callable[[Checkpoint, LoadOptions], Runner]] = {
+    "packed": _packed,
+    "sequential": _sequential,
+}
+
+
+def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    devices.set_threads(options.threads)
+    for runner_name, load in RUNNERS.items():
+        if options.runner not in ("auto", runner_name):
+            continue
+        try:
+            return load(checkpoint, options)
+        except UnsuitedRunner as reason:
+            message = f"The {runner_name} runner cannot serve {name}: {reason}."
+            if options.runner != "auto":
+                raise LoadError(f"{message} Leave --runner at auto.") from reason
+            log.info(message)
+        finally:
+            devices.return_memory()
+    raise LoadError(f"No runner can serve {name}.")

@@ -1,0 +1,81 @@
+"""Lays out a CPU model's weights once, in the order that the matrix kernels read them.
+
+`F.linear` does that at every call, which for a few rows costs more than the product. The ops used
+here are private to torch, so each is tried, and a layer stays as it is where none works.
+"""
+
+import itertools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+Product = Callable[[Tensor], Tensor]
+
+FLOAT16_SPACING = 2.0**-24  # between the smallest float16 numbers
+
+
+class PackedLinear(nn.Module):
+    def __init__(self, product: Product, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.product = product
+        self.weight = torch.empty(0, dtype=dtype)  # some models ask a layer for its dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.product(x)
+
+
+def pack_weights(model: nn.Module, dtype: torch.dtype) -> None:
+    """Make the model compute in `dtype`, a layer at a time, so that it is never held twice."""
+    for parent in [module for module in model.modules() if any(module.children())]:
+        for name, layer in list(parent.named_children()):
+            if type(layer) in (nn.Linear, Conv1D) and (product := _pack(layer, dtype)):
+                setattr(parent, name, PackedLinear(product, dtype))
+
+    for module in model.modules():
+        own = itertools.chain(module.parameters(recurse=False), module.buffers(recurse=False))
+        # A table that is only looked up in can stay narrow.
+        stays_narrow = type(module) is nn.Embedding and not _is_tied(module, model)
+        for tensor in own:
+            widens = dtype == torch.float32 and tensor.is_floating_point() and not stays_narrow
+            # A copy either way, which lets go of the mapped file and its resident pages.
+            tensor.data = tensor.data.to(dtype if widens else tensor.dtype, copy=True)
+        if stays_narrow:
+            module.register_forward_hook(lambda _module, _ids, rows: rows.to(dtype))
+
+
+def _is_tied(embedding: nn.Module, model: nn.Module) -> bool:
+    layers = (module for module in model.modules() if isinstance(module, nn.Linear))
+    return any(layer.weight is embedding.weight for layer in layers)
+
+
+def _pack(layer: nn.Module, dtype: torch.dtype) -> Product | None:
+    assert isinstance(layer.weight, Tensor)
+    weight = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).to(dtype).contiguous()
+    bias = layer.bias.to(dtype, copy=True) if isinstance(layer.bias, Tensor) else None
+    for packer in (_pack_narrow, _pack_onednn):
+        try:
+            if product := packer(weight, bias):
+                product(weight[:1])
+                return product
+        except (RuntimeError, AttributeError):
+            continue
+    return None
+
+
+def _pack_narrow(weight: Tensor, bias: Tensor | None) -> Product | None:
+    """float32 arithmetic on weights kept in 16 bits, where that is all that they have."""
+    if weight.dtype != torch.float32 or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+        return None
+    if any((rows - rows.half()).abs_().max() > FLOAT16_SPACING for rows in weight.split(256)):
+        return None
+    packed = torch.ops.quantized.linear_prepack_fp16(weight, bias)
+    multiply = torch.ops.quantized.linear_dynamic_fp16.default
+    return lambda x: multiply(x, packed)
+
+
+def _pack_onednn(weight: Tensor, bias: Tensor | None) -> Product:
+    packed = torch.ops.mkldnn._reorder_linear_weight(weight, 16)
+    multiply = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: multiply(x, packed, bias, "none", [], "")

@@ -1,0 +1,75 @@
+"""Sends one stream of events as SSE, or folds it into one body. So the two cannot disagree."""
+
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+from litestar.response.base import ASGIResponse
+from litestar.types import ASGIApp
+
+from gateway.api import errors, sse
+from gateway.api.call import Call
+from gateway.generation.backend import Accepted, Event, Events, Request
+
+
+class Writer:
+    """A route's wire format. It sees each event after `Accepted`, by one method or the other."""
+
+    def frames(self, event: Event) -> Iterable[bytes]:
+        raise NotImplementedError
+
+    def fold(self, events: list[Event]) -> object:
+        raise NotImplementedError
+
+    def opening(self) -> Iterable[bytes]:
+        return ()
+
+    def closing(self) -> Iterable[bytes]:
+        return (sse.DONE,)
+
+    def failure(self, body: errors.ErrorBody) -> Iterable[bytes]:
+        """Sent in place of `closing`: a stream that failed must not look finished."""
+        return (sse.frame(body),)
+
+
+async def reply(
+    call: Call, request: Request, make_writer: Callable[[Accepted], Writer], stream: bool | None
+) -> ASGIApp:
+    events = call.service.generate(request)
+    # Before any header, so that a bad streamed request gets a real status.
+    accepted = await call.unless_hung_up(anext(events))
+    assert isinstance(accepted, Accepted)
+    writer = make_writer(accepted)
+    if not stream:
+        return json_reply(writer.fold(await call.unless_hung_up(_collect(events))))
+
+    async def send_stream(scope: Any, receive: Any, send: Any) -> None:
+        async with aclosing(events):
+            ping_interval_s = call.service.settings.ping_interval
+            await sse.send_frames(_frames(events, writer), ping_interval_s, scope, receive, send)
+
+    return send_stream
+
+
+def json_reply(body: object) -> ASGIApp:
+    return ASGIResponse(body=msgspec.json.encode(body), media_type="application/json")
+
+
+async def _collect(events: Events) -> list[Event]:
+    async with aclosing(events):
+        return [event async for event in events]
+
+
+async def _frames(events: Events, writer: Writer) -> AsyncIterator[bytes]:
+    try:
+        for frame in writer.opening():
+            yield frame
+        async for event in events:
+            for frame in writer.frames(event):
+                yield frame
+        last = writer.closing()
+    except Exception as error:
+        last = writer.failure(errors.translate(error)[1])
+    for frame in last:
+        yield frame

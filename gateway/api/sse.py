@@ -1,0 +1,58 @@
+"""Server-sent events, framed so that the simplest parser reads them."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+from sse_starlette import EventSourceResponse
+
+DONE = b"data: [DONE]\n\n"
+# JSON may hold these raw, and some clients split lines on them.
+LINE_BREAKS = re.compile("\u2028|\u2029|\x85".encode())
+
+
+def frame(payload: object, event: str | None = None) -> bytes:
+    data = LINE_BREAKS.sub(_escape, msgspec.json.encode(payload))
+    return (b"event: %s\n" % event.encode() if event else b"") + b"data: %s\n\n" % data
+
+
+def text_frame(text: str) -> bytes:
+    """A parser joins an event's lines with LF, and drops one space after each colon."""
+    return "".join(f"data: {line}\n" for line in re.split("\r\n|\r|\n", text)).encode() + b"\n"
+
+
+def _escape(found: re.Match[bytes]) -> bytes:
+    return b"\\u%04x" % ord(found[0].decode())
+
+
+async def send_frames(
+    frames: AsyncIterator[bytes], ping_interval_s: float, scope: Any, receive: Any, send: Any
+) -> None:
+    """Returns when the frames end or the client goes away."""
+    last_sent = time.monotonic()
+
+    async def send_and_note(message: Any) -> None:
+        nonlocal last_sent
+        last_sent = time.monotonic()
+        await send(message)
+
+    async def ping_when_silent() -> None:
+        # Simple parsers trip on pings, and proxies drop silent streams: so as few as will do.
+        while True:
+            await asyncio.sleep(last_sent + ping_interval_s - time.monotonic())
+            if time.monotonic() - last_sent >= ping_interval_s:
+                ping = {"type": "http.response.body", "body": b": ping\n\n", "more_body": True}
+                await send_and_note(ping)
+
+    response = EventSourceResponse(
+        frames,
+        sep="\n",
+        ping=0,
+        data_sender_callable=ping_when_silent,
+        shutdown_grace_period=math.inf,  # the service ends streams itself, with an error event
+    )
+    await response(scope, receive, send_and_note)

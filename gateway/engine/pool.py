@@ -1,0 +1,69 @@
+"""KV blocks: who holds them, and which ones can be found again by their contents."""
+
+import hashlib
+from array import array
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+
+
+def block_key(parent_key: bytes, tokens: Sequence[int]) -> bytes:
+    """A full block is known by its tokens and all that came before them."""
+    return hashlib.blake2b(parent_key + array("I", tokens).tobytes(), digest_size=20).digest()
+
+
+class BlockPool:
+    def __init__(self, num_blocks: int) -> None:
+        self.num_blocks = num_blocks
+        self._num_holders: dict[int, int] = {}
+        # A stack, so that a block is used again before a new one makes the system commit memory.
+        self._blank = list(reversed(range(num_blocks)))
+        self._idle: OrderedDict[int, None] = OrderedDict()  # findable, not held; oldest first
+        self._block_of: dict[bytes, int] = {}
+        self._key_of: dict[int, bytes] = {}
+
+    @property
+    def num_free(self) -> int:
+        return len(self._blank) + len(self._idle)
+
+    def find(self, keys: Iterable[bytes]) -> list[int]:
+        """The blocks of the longest run of these keys from the first. Holds none of them."""
+        blocks = []
+        for key in keys:
+            if (block := self._block_of.get(key)) is None:
+                break
+            blocks.append(block)
+        return blocks
+
+    def take(self, num_new: int, shared: Sequence[int] = ()) -> list[int] | None:
+        """Hold `shared` and that many more, or nothing: half-served sequences would deadlock."""
+        if num_new + sum(block in self._idle for block in shared) > self.num_free:
+            return None
+        for block in shared:
+            self._idle.pop(block, None)
+        blocks = [*shared, *(self._take_one() for _ in range(num_new))]
+        for block in blocks:
+            self._num_holders[block] = self._num_holders.get(block, 0) + 1
+        return blocks
+
+    def publish(self, block: int, key: bytes) -> None:
+        """Make a held block findable, once all its positions are computed and accepted."""
+        if key not in self._block_of:
+            self._block_of[key], self._key_of[block] = block, key
+
+    def release(self, blocks: Sequence[int]) -> None:
+        # Last first: a prefix is worth more than what follows it, so it should go last.
+        for block in reversed(blocks):
+            self._num_holders[block] -= 1
+            if self._num_holders[block] == 0:
+                del self._num_holders[block]
+                if block in self._key_of:
+                    self._idle[block] = None
+                else:
+                    self._blank.append(block)
+
+    def _take_one(self) -> int:
+        if self._blank:
+            return self._blank.pop()
+        block, _ = self._idle.popitem(last=False)
+        del self._block_of[self._key_of.pop(block)]
+        return block

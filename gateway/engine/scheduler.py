@@ -1,0 +1,150 @@
+"""Decides who runs, and with how many tokens, in each step."""
+
+from collections import Counter, deque
+
+from adapters.runner import BLOCK_SIZE, Traits
+from gateway.engine.pool import BlockPool
+from gateway.engine.sequence import Sequence
+
+MIN_PROMPT_TOKENS = 16  # a step's least share for prompts, however many sequences are decoding
+MAX_SCORED_TOKENS = 64  # a step's; each scored token holds a row as wide as the vocabulary
+
+
+def blocks_for(num_tokens: int) -> int:
+    return -(-num_tokens // BLOCK_SIZE)
+
+
+class Scheduler:
+    def __init__(self, pool: BlockPool, traits: Traits, max_running: int) -> None:
+        self.pool, self._traits, self._max_running = pool, traits, max_running
+        self.running: list[Sequence] = []  # oldest first
+        self._waiting: dict[str, deque[Sequence]] = {}  # by tenant
+        self.preempted: list[Sequence] = []  # since the engine last emptied this
+
+    @property
+    def waiting(self) -> list[Sequence]:
+        return [sequence for queue in self._waiting.values() for sequence in queue]
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.running or self._waiting)
+
+    def add(self, sequence: Sequence) -> None:
+        self._waiting.setdefault(sequence.tenant, deque()).append(sequence)
+
+    def remove(self, sequence: Sequence) -> None:
+        """The one way out, for a finish, an error, a hang-up and a preemption alike."""
+        if sequence in self.running:
+            self.running.remove(sequence)
+            self.pool.release(sequence.blocks)
+            sequence.blocks, sequence.num_computed = [], 0
+        elif sequence in (queue := self._waiting.get(sequence.tenant, deque())):
+            queue.remove(sequence)
+            if not queue:
+                del self._waiting[sequence.tenant]
+
+    def plan(self, budget: int) -> dict[Sequence, int]:
+        """How many of its pending tokens each sequence gets. All have the blocks for them."""
+        for sequence in list(self.running):
+            while sequence in self.running and not self.grow(sequence, len(sequence.tokens)):
+                self._preempt(self.running[-1])
+        self._admit()
+        plan = {sequence: 1 for sequence in self.running if sequence.num_pending == 1}
+        return plan | self._share_among_prompts(max(budget - len(plan), MIN_PROMPT_TOKENS))
+
+    def grow(self, sequence: Sequence, num_tokens: int) -> bool:
+        """Give a running sequence room for that many tokens, if there are free blocks."""
+        blocks = self.pool.take(max(0, blocks_for(num_tokens) - len(sequence.blocks)))
+        sequence.blocks += blocks or []
+        return blocks is not None
+
+    def advance(self, sequence: Sequence, num_computed: int) -> None:
+        """Record that a step stored this many of the sequence's accepted tokens."""
+        if self._traits.shares_prefixes:
+            first = sequence.num_computed // BLOCK_SIZE
+            for index, key in enumerate(sequence.keys(sequence.num_computed, num_computed), first):
+                self.pool.publish(sequence.blocks[index], key)
+        sequence.num_computed = num_computed
+
+    def _share_among_prompts(self, budget: int) -> dict[Sequence, int]:
+        """Short prompts go first, and the oldest is sure of half the budget."""
+        prompts = [sequence for sequence in self.running if sequence.num_pending > 1]
+        if not prompts:
+            return {}
+        wanted: dict[Sequence, int] = {}
+        scoring_room = MAX_SCORED_TOKENS
+        for sequence in prompts:
+            unscored = max(0, sequence.first_wanted - sequence.num_computed)
+            scored = sequence.num_pending - unscored
+            if scored > 1:
+                scored = min(scored, scoring_room)
+                scoring_room -= scored
+            wanted[sequence] = unscored + scored
+
+        plan = {prompts[0]: min(wanted[prompts[0]], budget // 2)}
+        budget -= plan[prompts[0]]
+        for sequence in sorted(prompts, key=lambda sequence: sequence.num_pending):
+            extra = min(wanted[sequence] - plan.get(sequence, 0), budget)
+            plan[sequence] = plan.get(sequence, 0) + extra
+            budget -= extra
+        if not self._traits.chunks:
+            return {s: 1 if s.num_computed else wanted[s] for s, count in plan.items() if count}
+        return {sequence: count for sequence, count in plan.items() if count}
+
+    def _admit(self) -> None:
+        """Start waiting sequences, for the tenant with the fewest running first."""
+        if not self._waiting:
+            return
+        shares = Counter(sequence.tenant for sequence in self.running)
+        coming = {key for sequence in self.running for key in self._coming_keys(sequence)}
+        queues = {tenant: deque(queue) for tenant, queue in self._waiting.items()}
+        while queues:
+            tenant = min(queues, key=lambda tenant: shares[tenant])
+            [(busiest, largest_share)] = shares.most_common(1) or [("", 0)]
+            may_displace = largest_share > shares[tenant] + 1
+            has_place = len(self.running) < self._max_running
+            if not (has_place or may_displace):
+                return
+            sequence = queues[tenant][0]
+            keys = sequence.keys(0, sequence.first_wanted) if self._traits.shares_prefixes else []
+            found = self.pool.find(keys)
+            if len(found) < len(keys) and keys[len(found)] in coming:
+                pass  # another sequence is about to compute this prefix: wait, and share it
+            elif has_place and self._start(sequence, found):
+                shares[tenant] += 1
+                coming.update(self._coming_keys(sequence))
+            elif may_displace:
+                self._preempt(next(s for s in reversed(self.running) if s.tenant == busiest))
+                shares[busiest] -= 1
+                queues.pop(busiest, None)
+                continue
+            else:
+                return  # no one passes it, or a long prompt might never find room
+            queues[tenant].popleft()
+            if not queues[tenant]:
+                del queues[tenant]
+
+    def _coming_keys(self, sequence: Sequence) -> list[bytes]:
+        if not self._traits.shares_prefixes:
+            return []
+        return sequence.keys(sequence.num_computed, len(sequence.tokens))
+
+    def _start(self, sequence: Sequence, found: list[int]) -> bool:
+        num_new = blocks_for(len(sequence.tokens)) - len(found)
+        # Leave each running sequence a block to grow into, or this one would be preempted soon.
+        if num_new + len(self.running) > self.pool.num_free:
+            return False
+        if (blocks := self.pool.take(num_new, found)) is None:
+            return False
+        self.remove(sequence)
+        self.running.append(sequence)
+        sequence.blocks, sequence.num_computed = blocks, len(found) * BLOCK_SIZE
+        if sequence.num_cached is None:
+            sequence.num_cached = sequence.num_computed
+        return True
+
+    def _preempt(self, sequence: Sequence) -> None:
+        """It gives up its blocks, goes to the head of its queue, and is recomputed later."""
+        self.remove(sequence)
+        self._waiting.setdefault(sequence.tenant, deque()).appendleft(sequence)
+        self.preempted.append(sequence)

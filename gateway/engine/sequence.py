@@ -1,0 +1,82 @@
+"""One choice of one request, as the engine sees it."""
+
+import hashlib
+import itertools
+import struct
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from adapters.runner import BLOCK_SIZE, Constraint, Sampling, Token
+from gateway.engine.pool import block_key
+from gateway.errors import GatewayError
+
+Finish = Literal["stop", "length"]
+
+_ids = itertools.count(1)
+
+
+@dataclass(slots=True)
+class Progress:
+    """What one step did for one sequence."""
+
+    sequence: "Sequence"
+    scored: list[Token] = field(default_factory=list)  # prompt tokens, from the second on
+    tokens: list[Token] = field(default_factory=list)  # with "stop", the last one is the EOS
+    finish: Finish | None = None
+    error: GatewayError | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Sequence:
+    """Once submitted, only the engine's thread changes it."""
+
+    prompt: list[int]
+    max_tokens: int
+    sampling: Sampling
+    report: Callable[[Progress], None]  # called on the event loop
+    eos_ids: frozenset[int] = frozenset()
+    seed: int = 0
+    choice: int = 0
+    scores_prompt: bool = False
+    constraint: Constraint | None = None
+    tenant: str = ""  # tenants take fair turns, and share no blocks
+
+    id: int = field(init=False, default_factory=_ids.__next__)
+    tokens: list[int] = field(init=False)  # the prompt and the output so far
+    blocks: list[int] = field(init=False, default_factory=list)
+    num_computed: int = field(init=False, default=0)  # tokens whose keys and values are stored
+    num_scored: int = field(init=False, default=0)  # prompt positions whose logits were reported
+    num_cached: int | None = field(init=False, default=None)  # found at its first admission
+    _keys: list[bytes] = field(init=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.tokens = list(self.prompt)
+
+    @property
+    def num_output(self) -> int:
+        return len(self.tokens) - len(self.prompt)
+
+    @property
+    def num_pending(self) -> int:
+        return len(self.tokens) - self.num_computed
+
+    @property
+    def first_wanted(self) -> int:
+        """The first position whose logits are still needed."""
+        if self.scores_prompt and self.num_scored < len(self.prompt) - 1:
+            return self.num_scored
+        return len(self.tokens) - 1
+
+    def keys(self, start: int, end: int) -> list[bytes]:
+        """The keys of the blocks that become full as positions `start` to `end` are computed."""
+        for index in range(len(self._keys), end // BLOCK_SIZE):
+            parent = self._keys[-1] if index else hashlib.sha256(self.tenant.encode()).digest()
+            tokens = self.tokens[index * BLOCK_SIZE : (index + 1) * BLOCK_SIZE]
+            self._keys.append(block_key(parent, tokens))
+        return self._keys[start // BLOCK_SIZE : end // BLOCK_SIZE]
+
+    def uniform(self, output_index: int) -> float:
+        """A function of the seed, the choice and the position: no neighbour can change it."""
+        message = struct.pack("<QQQ", self.seed % 2**64, self.choice, output_index)
+        return int.from_bytes(hashlib.blake2b(message, digest_size=3).digest(), "little") / 2**24

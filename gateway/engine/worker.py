@@ -1,0 +1,100 @@
+"""The one thread that owns a device, and gives its models turns.
+
+Each thread that calls torch starts a thread pool of its own, so models must not have one each.
+"""
+
+import asyncio
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from gateway.errors import GatewayError, GenerationFailed, describe
+
+log = logging.getLogger(__name__)
+
+Report = tuple[Callable[[Any], None], Any]  # a function to call on the event loop, and with what
+
+
+class Work(Protocol):
+    @property
+    def is_idle(self) -> bool: ...
+
+    def step(self, is_alone: bool) -> list[Report]:
+        """Do about half a second's work at the most."""
+
+    def abort(self, error: GatewayError) -> list[Report]:
+        """End all that is under way with this error."""
+
+
+class Worker:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._inbox: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
+        self._busy: dict[Work, None] = {}
+        self._step_started: float | None = None
+        self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
+        self._thread.start()
+
+    def send(self, work: Work, change: Callable[[], None]) -> None:
+        """Have the thread make a change to `work` between two steps, then step it until idle."""
+        self._inbox.put((work, change))
+
+    def abort(self, work: Work, error: GatewayError) -> None:
+        self.send(work, lambda: self._deliver(work.abort(error)))
+
+    def stop(self, timeout_s: float = 5) -> None:
+        self._inbox.put(None)
+        self._thread.join(timeout_s)
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    @property
+    def current_step_s(self) -> float:
+        started = self._step_started
+        return 0 if started is None else time.monotonic() - started
+
+    def _run(self) -> None:
+        while self._take_messages():
+            self._take_turns()
+
+    def _take_messages(self) -> bool:
+        """Returns false when told to stop. Waits only if there is nothing to do."""
+        while not (self._busy and self._inbox.empty()):
+            if (message := self._inbox.get()) is None:
+                return False
+            self._guard(*message)
+            del message  # or an unloaded model would live on until the next one
+        return True
+
+    def _take_turns(self) -> None:
+        for work in list(self._busy):
+            self._step_started = time.monotonic()
+            self._guard(work, lambda: self._deliver(work.step(len(self._busy) == 1)))  # noqa: B023
+            self._step_started = None
+
+    def _guard(self, work: Work, action: Callable[[], None]) -> None:
+        """A fault in one model's work ends its requests, and the thread goes on."""
+        try:
+            action()
+        except Exception as error:
+            log.error("The engine failed.\n%s", describe(error))
+            self._deliver(work.abort(GenerationFailed.by(error)))
+        if work.is_idle:
+            self._busy.pop(work, None)
+        else:
+            self._busy[work] = None
+
+    def _deliver(self, reports: list[Report]) -> None:
+        """Wake the event loop once a step, not once a token."""
+        if reports and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(_call_all, reports)
+
+
+def _call_all(reports: list[Report]) -> None:
+    for function, argument in reports:
+        function(argument)

@@ -1,0 +1,236 @@
+"""The engine on a runner without tensors, whose output shows any misuse of a block."""
+
+import zlib
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from adapters.runner import BLOCK_SIZE, Sampling, Token, Traits
+from gateway.engine.budget import StepBudget
+from gateway.engine.engine import Engine
+from gateway.engine.scheduler import MAX_SCORED_TOKENS
+from gateway.engine.sequence import Sequence
+
+PAGED = Traits(max_step_tokens=40)
+PLAIN = Traits(chunks=False, shares_prefixes=False, rewinds=False, max_step_tokens=40)
+POISON, FAULT, SECRET = 666, 667, "words of a prompt"
+
+
+def next_token(history):
+    """Mostly repeats itself, as text does, and now and then depends on all that came before."""
+    digest = zlib.crc32(repr(history).encode())
+    return history[-5] if len(history) > 5 and digest % 6 else digest % 7
+
+
+def expected_output(prompt, count):
+    tokens = list(prompt)
+    for _ in range(count):
+        tokens.append(next_token(tokens))
+    return tokens[len(prompt) :]
+
+
+class FakeRunner:
+    """Stores tokens where a real runner stores keys. Its logits are the history read back."""
+
+    def __init__(self, traits):
+        self.traits, self.slots, self.ends, self.steps = traits, {}, {}, []
+
+    def run(self, step):
+        self.steps.append(step)
+        if any(FAULT in span.tokens for span in step):
+            raise RuntimeError(SECRET)
+        rows = []
+        for span in step:
+            assert span.tokens
+            assert self.traits.chunks or span.start == 0 or len(span.tokens) == 1
+            assert self.traits.rewinds or span.start == self.ends.get(span.sequence_id, 0)
+            self.ends[span.sequence_id] = span.end
+            slots = [(span.blocks[p // BLOCK_SIZE], p % BLOCK_SIZE) for p in range(span.end)]
+            self.slots.update(zip(slots[span.start :], span.tokens, strict=True))
+            history = [self.slots[slot] for slot in slots]
+            rows += [history[: span.end - back] for back in reversed(range(span.num_logits))]
+        return rows
+
+    def release(self, sequence_id):
+        self.ends.pop(sequence_id, None)
+
+
+def fake_sample(rows, draws):
+    return [
+        None
+        if POISON in row
+        else Token(next_token(row) if draw.given is None else draw.given, len(row))
+        for row, draw in zip(rows, draws, strict=True)
+    ]
+
+
+class Bench:
+    def __init__(self, traits=PAGED, num_blocks=64, max_running=8):
+        self.runner, self.reports = FakeRunner(traits), {}
+        self.engine = Engine(self.runner, fake_sample, num_blocks, max_running)
+
+    def add(self, prompt, max_tokens, **options):
+        reports = []
+        sequence = Sequence(list(prompt), max_tokens, Sampling(), reports.append, **options)
+        self.reports[sequence] = reports
+        self.engine.add([sequence])
+        return sequence
+
+    def step(self, count=1):
+        for _ in range(count):
+            if not self.engine.is_idle:
+                for report, progress in self.engine.step():
+                    report(progress)
+
+    def finish(self):
+        self.step(5000)
+        pool = self.engine.scheduler.pool
+        assert self.engine.is_idle
+        assert pool.num_free == pool.num_blocks
+        assert not self.runner.ends
+
+    def output(self, sequence):
+        return [token.id for progress in self.reports[sequence] for token in progress.tokens]
+
+    def num_tokens_run(self):
+        return sum(len(span.tokens) for step in self.runner.steps for span in step)
+
+
+arrivals = st.fixed_dictionaries(
+    {
+        "stem": st.integers(0, 2),
+        "length": st.integers(1, 90),
+        "max_tokens": st.integers(0, 38),
+        "tenant": st.sampled_from("ab"),
+        "scores_prompt": st.booleans(),
+    }
+)
+
+
+@settings(max_examples=300)
+@given(
+    actions=st.lists(st.one_of(arrivals, arrivals, st.integers(-8, 12)), max_size=30),
+    traits=st.sampled_from([PAGED, PLAIN]),
+    num_blocks=st.integers(8, 20),
+    max_running=st.integers(1, 6),
+)
+def test_in_any_order_of_events_all_end_rightly_and_no_block_leaks(
+    actions, traits, num_blocks, max_running
+):
+    bench, cancelled = Bench(traits, num_blocks, max_running), set()
+    for action in actions:
+        if isinstance(action, dict):
+            options = dict(action)
+            stem, length = options.pop("stem"), options.pop("length")
+            bench.add([(stem + i * i) % 7 for i in range(length)], **options)
+        elif action > 0:
+            bench.step(action)
+        elif bench.reports:
+            victim = list(bench.reports)[action % len(bench.reports)]
+            cancelled.add(victim)
+            bench.engine.remove([victim])
+    bench.finish()
+
+    for sequence, reports in bench.reports.items():
+        output, expected = (
+            bench.output(sequence),
+            expected_output(sequence.prompt, sequence.max_tokens),
+        )
+        assert not any(progress.error for progress in reports)
+        assert output == expected[: len(output)]
+        if sequence not in cancelled:
+            assert output == expected
+            assert [p.finish for p in reports] == [None] * (len(reports) - 1) + ["length"]
+            scored = [token.logprob for progress in reports for token in progress.scored]
+            assert scored == (
+                list(range(1, len(sequence.prompt))) if sequence.scores_prompt else []
+            )
+
+
+def test_a_prefix_that_arrives_together_is_computed_once():
+    bench = Bench()
+    sequences = [bench.add([1] * 160 + [index], 1) for index in range(5)]
+    bench.finish()
+    assert bench.num_tokens_run() == 160 + 5
+    assert [sequence.num_cached for sequence in sequences] == [0, 160, 160, 160, 160]
+
+
+def test_tenants_share_no_prefix():
+    bench = Bench()
+    bench.add([1] * 50, 1, tenant="a")
+    bench.finish()
+    other, same = bench.add([1] * 50, 1, tenant="b"), bench.add([1] * 50, 1, tenant="a")
+    bench.finish()
+    assert (other.num_cached, same.num_cached) == (0, 48)
+
+
+def test_the_youngest_is_preempted_and_recomputed():
+    bench = Bench(num_blocks=6)
+    old, young = bench.add([1] * 20, 70), bench.add([2] * 20, 70)
+    bench.finish()
+    starts = {
+        s: [x.start for step in bench.runner.steps for x in step if x.sequence_id == s.id]
+        for s in (old, young)
+    }
+    assert starts[old] == sorted(starts[old])
+    assert starts[young] != sorted(starts[young])
+    assert bench.output(young) == expected_output(young.prompt, 70)
+
+
+def test_a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt():
+    bench = Bench(num_blocks=200)
+    stream = bench.add([1], 500)
+    bench.step()
+    long, short = bench.add([2] * 2000, 1), bench.add([3] * 10, 1)
+    bench.step(10)
+    assert (len(bench.reports[stream]), len(bench.output(short)), bench.output(long)) == (11, 1, [])
+    assert all(sum(len(span.tokens) for span in step) <= 40 for step in bench.runner.steps)
+
+
+def test_one_tenants_backlog_does_not_starve_another():
+    bench = Bench(num_blocks=200, max_running=4)
+    for index in range(500):
+        bench.add([index], 300, tenant="batch")
+    bench.step(3)
+    urgent = bench.add([1, 2], 2, tenant="ward")
+    bench.step(2)
+    assert len(bench.output(urgent)) == 2
+
+
+@pytest.mark.parametrize("traits", [Traits(), Traits(chunks=False)])
+def test_scoring_never_asks_for_many_rows_at_once(traits):
+    bench = Bench(traits, num_blocks=200)
+    for stem in range(3):
+        bench.add([stem] * 600, 0, scores_prompt=True)
+    bench.finish()
+    assert (
+        max(sum(s.num_logits for s in step) for step in bench.runner.steps) <= MAX_SCORED_TOKENS + 3
+    )
+
+
+def test_nan_ends_only_its_sequence():
+    bench = Bench()
+    spoiled, sound = bench.add([POISON], 5), bench.add([1], 5)
+    bench.finish()
+    assert "NaN" in bench.reports[spoiled][-1].error.message
+    assert len(bench.output(sound)) == 5
+
+
+def test_a_failed_step_ends_its_requests_and_logs_no_text(caplog):
+    bench = Bench(max_running=1)
+    failed, later = bench.add([FAULT], 5), bench.add([1], 5)
+    bench.finish()
+    assert "RuntimeError" in bench.reports[failed][-1].error.message
+    assert len(bench.output(later)) == 5
+    assert "RuntimeError" in caplog.text
+    assert SECRET not in caplog.text
+
+
+@pytest.mark.parametrize("tokens_per_s", [50, 400, 1500])
+def test_the_budget_settles_at_half_a_second(tokens_per_s):
+    budget = StepBudget(4096)
+    for _ in range(20):
+        for size in (budget.tokens(is_alone=False), 1):
+            budget.record(size, 0.02 + size / tokens_per_s)
+    assert 0.02 + budget.tokens(is_alone=False) / tokens_per_s == pytest.approx(0.5, abs=0.05)

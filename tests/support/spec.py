@@ -1,0 +1,84 @@
+"""Checks every reply that a test receives.
+
+With TEST_OPENAI_SPEC naming OpenAI's openapi.json, replies are validated against it too.
+"""
+
+import json
+import os
+import re
+from functools import cache
+from pathlib import Path
+
+import jsonschema
+
+SCHEMAS = {
+    "chat.completion": "CreateChatCompletionResponse",
+    "chat.completion.chunk": "CreateChatCompletionStreamResponse",
+    "text_completion": "CreateCompletionResponse",
+    "model": "Model",
+}
+
+
+def check_reply(reply):
+    assert reply.headers["x-request-id"]
+    if reply.request.headers.get("x-test-unread"):
+        return
+    reply.read()
+    kind = reply.headers.get("content-type", "")
+    if reply.status_code >= 400:
+        assert set(reply.json()["error"]) == {"message", "type", "param", "code"}
+        validate(reply.json(), "ErrorResponse")
+    elif not reply.url.path.startswith("/v1/"):
+        return
+    elif kind.startswith("text/event-stream"):
+        for data in re.findall(r"^data: (\{.*)$", reply.text, re.MULTILINE):
+            validate_object(json.loads(data), is_streamed=True)
+    elif kind.startswith("application/json"):
+        validate_object(reply.json(), is_streamed=False)
+
+
+def validate_object(body, is_streamed):
+    if "error" in body and len(body) == 1:
+        validate(body, "ErrorResponse")
+    elif body.get("object") == "list":
+        for item in body["data"]:
+            validate_object(item, is_streamed)
+    elif name := SCHEMAS.get(body.get("object")):
+        if name == "CreateCompletionResponse":
+            body = without_legacy_nulls(body, is_streamed)
+        validate(body, name)
+
+
+def without_legacy_nulls(body, is_streamed):
+    """OpenAI's own completions send these nulls, which its description does not admit."""
+    body = json.loads(json.dumps(body))
+    if is_streamed and body.get("usage") is None:
+        body.pop("usage", None)
+    for choice in body["choices"]:
+        if is_streamed:
+            choice["finish_reason"] = choice["finish_reason"] or "stop"
+        for key in ("token_logprobs", "top_logprobs"):
+            if choice["logprobs"] and choice["logprobs"][key][:1] == [None]:
+                del choice["logprobs"][key][0]
+    return body
+
+
+def validate(body, name):
+    if os.environ.get("TEST_OPENAI_SPEC"):
+        _validator(name).validate(body)
+
+
+@cache
+def _validator(name):
+    return jsonschema.Draft202012Validator(
+        {"$ref": f"#/components/schemas/{name}", "components": _components()}
+    )
+
+
+@cache
+def _components():
+    def admit_null(node):  # OpenAPI 3.0's word, which JSON Schema does not know
+        return {"anyOf": [node, {"type": "null"}]} if node.get("nullable") is True else node
+
+    text = Path(os.environ["TEST_OPENAI_SPEC"]).read_text("utf-8")
+    return json.loads(text, object_hook=admit_null)["components"]

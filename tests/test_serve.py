@@ -1,0 +1,72 @@
+"""The `serve` command, from its start to its end."""
+
+import json
+import re
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+
+from tests.support.server import COMPLETIONS, GRANITE, Server, run
+from tests.support.tiny import save_model
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("serve") / "tiny", max_position_embeddings=400_000)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_it_prints_its_models_and_a_curl_line_that_works(granite):
+    assert re.search(rf"{GRANITE}: window 32,768, runner \w+, .* KV pool \d", granite.log)
+    line = re.search(r"^  (curl .*)$", granite.log, re.MULTILINE)[1]
+    reply = json.loads(subprocess.run(line, shell=True, capture_output=True).stdout)
+    assert reply["choices"][0]["message"]["content"]
+
+
+def test_a_missing_model_is_not_downloaded():
+    result = run("serve", "nobody/nothing", "--port", "0")
+    assert result.returncode == 1
+    assert "inhouse pull nobody/nothing" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_taken_port_is_named(tiny):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = run("serve", tiny, "--port", taken.getsockname()[1])
+    assert (result.returncode, "--port" in result.stderr) == (1, True)
+
+
+def test_a_small_pool_lowers_the_window_and_says_so(tiny):
+    # 2 layers, keys and values, 2 heads of 16 float32 numbers: 512 bytes a token.
+    with Server(tiny, "--kv-memory", "64KiB", "--dtype", "float32", "--alias", "a*=tiny") as server:
+        assert server.client.models.retrieve("anything").max_model_len == 128
+        assert "lowered from 400000" in server.log
+        full = server.complete([1] * 100, max_tokens=28, n=3, ignore_eos=True)
+        assert full["usage"]["completion_tokens"] == 3 * 28
+
+
+def test_sigterm_lets_short_requests_finish_and_fails_the_rest(tiny):
+    body = {"prompt": "x", "stream": True, "ignore_eos": True}
+    headers = {"x-test-unread": "1"}
+    with (
+        Server(tiny, env={"INHOUSE_SHUTDOWN_GRACE": "4"}) as server,
+        server.http.stream(
+            "POST", COMPLETIONS, json=body | {"max_tokens": 390_000}, headers=headers
+        ) as long,
+        server.http.stream(
+            "POST", COMPLETIONS, json=body | {"max_tokens": 60}, headers=headers
+        ) as short,
+    ):
+        server.process.send_signal(signal.SIGTERM)
+        assert short.read().endswith(b"data: [DONE]\n\n")
+        while (health := server.http.get("/health")).status_code == 200:
+            pass
+        assert health.json()["error"]["code"] == "draining"
+        assert server.http.post(COMPLETIONS, json=body).headers["retry-after"]
+        text = long.read().decode()
+        assert "shut down" in json.loads(text.split("data: ")[-1])["error"]["message"]
+        assert "[DONE]" not in text
+        assert server.process.wait(20) == 0
