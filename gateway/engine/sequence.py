@@ -40,6 +40,7 @@ class Sequence:
     choice: int = 0
     scores_prompt: bool = False
     constraint: Constraint | None = None
+    prediction: list[int] = field(default_factory=list)  # tokens that the output may resemble
     tenant: str = ""  # tenants take fair turns, and share no blocks
 
     id: int = field(init=False, default_factory=_ids.__next__)

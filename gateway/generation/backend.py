@@ -14,16 +14,49 @@ FinishReason: TypeAlias = Literal["stop", "length", "tool_calls"]
 Kind: TypeAlias = Literal["generation", "embedding"]
 
 
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON text, as on the wire
+
+
 class Message(Struct, frozen=True):
     role: Role
     content: str
     name: str | None = None
+    tool_calls: Sequence[ToolCall] = ()
+    tool_call_id: str | None = None  # of the call that a "tool" message answers
+    reasoning: str | None = None
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None  # a JSON schema
+    strict: bool = False
+
+
+class NamedTool(Struct, frozen=True):
+    name: str
+
+
+class Format(Struct, frozen=True):
+    """What the text must be. Exactly one of the first three is set."""
+
+    schema: dict[str, Any] | None = None  # `json_object` is {"type": "object"}
+    regex: str | None = None
+    choice: Sequence[str] | None = None
+    param: str = "response_format"  # the field to name if it cannot be enforced
 
 
 class Chat(Struct, frozen=True, kw_only=True):
     """A conversation, not yet rendered: an upstream server has its own template."""
 
     messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    parallel_tool_calls: bool = True
+    reasoning_effort: str | None = None
     continue_final_message: bool = False
     template_kwargs: dict[str, Any] = {}
 
@@ -44,6 +77,8 @@ class Request(Struct, frozen=True, kw_only=True):
     logit_bias: dict[int, float] = {}
     top_logprobs: int | None = None  # None asks for no logprobs at all
     ignore_eos: bool = False
+    format: Format | None = None
+    prediction: str | None = None  # text that the output is expected to resemble
     tenant: str = ""  # the API key's name
 
     @property
@@ -76,6 +111,26 @@ class Text(Struct, frozen=True):
     logprobs: Sequence[Logprob] = ()
 
 
+class Reasoning(Struct, frozen=True):
+    choice: int
+    text: str
+
+
+class CallStarted(Struct, frozen=True):
+    choice: int
+    index: int  # among the choice's calls
+    id: str
+    name: str
+
+
+class CallArguments(Struct, frozen=True):
+    """The next piece of the JSON text of a call's arguments."""
+
+    choice: int
+    index: int
+    text: str
+
+
 class Finished(Struct, frozen=True):
     """Once a choice."""
 
@@ -89,10 +144,25 @@ class Usage(Struct, frozen=True):
     prompt_tokens: int
     completion_tokens: int
     cached_tokens: int = 0
+    reasoning_tokens: int = 0
 
 
-Event: TypeAlias = Accepted | Text | Finished | Usage
+Event: TypeAlias = Accepted | Text | Reasoning | CallStarted | CallArguments | Finished | Usage
 Events: TypeAlias = AsyncGenerator[Event, None]
+
+
+class EmbeddingRequest(Struct, frozen=True, kw_only=True):
+    model: str | None  # None asks for the first model that embeds
+    inputs: Sequence[str | list[int]]
+    dimensions: int | None = None
+    prompt_name: str | None = None  # one of the model's own prompts, such as "query"
+    tenant: str = ""
+
+
+class Embeddings(Struct, frozen=True):
+    model: str
+    vectors: Sequence[bytes]  # little-endian float32
+    prompt_tokens: int
 
 
 class ModelInfo(Struct, frozen=True, kw_only=True):
@@ -116,6 +186,10 @@ class Backend:
     async def count(self, chat: Chat) -> int:
         """The `prompt_tokens` of this chat, whether or not it fits. Runs no model."""
         raise InvalidRequest(f"{self.info.name} is not a chat model.", param="model")
+
+    async def embed(self, request: EmbeddingRequest) -> Embeddings:
+        """Cancelling it cancels the work."""
+        raise InvalidRequest(f"{self.info.name} does not make embeddings.", param="model")
 
     def abort(self, error: GatewayError) -> None:
         """End all its running requests with this error."""

@@ -11,7 +11,7 @@ from gateway.assets.encodings import Encodings
 from gateway.assets.models import find_model
 from gateway.engine.worker import Worker
 from gateway.errors import InvalidRequest, Unavailable
-from gateway.generation.backend import Backend, Events, Kind, Request
+from gateway.generation.backend import Backend, EmbeddingRequest, Embeddings, Events, Kind, Request
 from gateway.generation.loading import load_backend
 from gateway.registry import Entry, Registry
 from gateway.settings import Settings
@@ -92,6 +92,16 @@ class Service:
         ):
             async for event in events:
                 yield event
+
+    async def embed(self, request: EmbeddingRequest) -> Embeddings:
+        if len(request.inputs) > self.settings.limits.max_embedding_inputs:
+            raise InvalidRequest(
+                f"This has {len(request.inputs)} inputs, and limits.max_embedding_inputs is "
+                f"{self.settings.limits.max_embedding_inputs}. Split the request.",
+                param="input",
+            )
+        async with self.lease(request.model, "embedding") as backend:
+            return await backend.embed(request)
 
     def _pick(self, name: str | None, kind: Kind | None) -> Entry[Backend]:
         suited = [

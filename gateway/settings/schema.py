@@ -49,7 +49,9 @@ class ModelOptions(Struct, kw_only=True):
     kv_memory: Size | None = None
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    runner: Literal["auto", "packed", "sequential"] = "auto"
+    runner: Literal["auto", "fused", "packed", "sequential"] = "auto"
+    quantize: Literal["none", "int8", "int4"] = "none"
+    drafts: bool = True
 
 
 class ModelSettings(ModelOptions, kw_only=True):
@@ -57,6 +59,9 @@ class ModelSettings(ModelOptions, kw_only=True):
     path: str  # a folder, or a Hub id with an optional @revision; the file may omit either
     aliases: list[str] = []
     chat_template: str | None = None  # a file's path, or the template's text
+    tool_format: str | None = None  # by default, found from the template
+    token_inputs: Literal["cl100k_base", "model"] = "cl100k_base"  # whose ids embedding inputs are
+    long_inputs: Literal["refuse", "average"] = "refuse"  # embedding inputs past the window
     trust_remote_code: bool = False
     allow_pickle: bool = False
     defaults: ModelDefaults = field(default_factory=ModelDefaults)
@@ -65,8 +70,12 @@ class ModelSettings(ModelOptions, kw_only=True):
 class Limits(Struct, kw_only=True):
     max_body: Size = Size(32_000_000)
     max_choices: Count = 512  # prompts times n
+    max_embedding_inputs: Count = 2048
+    max_schema: Size = Size(256_000)  # of a request's schemas and patterns together, as JSON
     max_running: Count = 64  # sequences of one model in a step
     max_queue: Count = 2048  # sequences of one model, running or waiting
+    max_stored_responses: Size = Size(256_000_000)  # in all; the oldest go first
+    max_response_age: Seconds = 86_400
 
 
 class Settings(Struct, kw_only=True):
