@@ -34,3 +34,5 @@ check: install
 
 test: models
 	$(BIN)/pytest $(ARGS)
+
+-include tests/clients/clients.mk config/wheelhouse.mk

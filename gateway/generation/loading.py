@@ -36,16 +36,20 @@ def load_backend(
     checkpoint = Checkpoint.read(find_model(settings, model, weights=not settings.count_only))
     tokenizer = Tokenizer(checkpoint.folder, _read_template(model), model.trust_remote_code)
     if settings.count_only:
-        return _load_counter(model, checkpoint, tokenizer)
+        return _load_counter(settings, model, checkpoint, tokenizer)
     return _load_generator(settings, worker_for, model, checkpoint, tokenizer)
 
 
-def _load_counter(model: ModelSettings, checkpoint: Checkpoint, tokenizer: Tokenizer) -> Backend:
+def _load_counter(
+    settings: Settings, model: ModelSettings, checkpoint: Checkpoint, tokenizer: Tokenizer
+) -> Backend:
     window = window_of(model, checkpoint)
     return CountingModel(
         info=ModelInfo(name=model.name, kind="generation", window=window, runner="count-only"),
         tokenizer=tokenizer,
-        prompter=Prompter(model.name, tokenizer, checkpoint, window, None),
+        prompter=Prompter(
+            model, settings.limits, tokenizer, checkpoint, window, tokenizer.vocab_size
+        ),
     )
 
 
@@ -77,17 +81,17 @@ def _load_generator(
     details = f"{runner.precision} on {runner.device}, KV pool {pool_size} ({pool_tokens:,} tokens)"
     identity = f"{__version__} {checkpoint.digest()} {runner.name} {runner.arithmetic}"
     defaults = overlay(Sampling(**checkpoint.sampling_defaults), model.defaults)
+    prompter = Prompter(model, settings.limits, tokenizer, checkpoint, window, runner.vocab_size)
     return LocalModel(
         info=ModelInfo(
             name=model.name, kind="generation", window=window, runner=runner.name, details=details
         ),
         tokenizer=tokenizer,
-        prompter=Prompter(model.name, tokenizer, checkpoint, window, model.defaults.max_tokens),
+        prompter=prompter,
         engine=Engine(runner, sample, num_blocks, settings.limits.max_running),
         worker=worker_for(runner.device),
         defaults=defaults,
-        eos_ids=checkpoint.eos_ids
-        | ({tokenizer.eos_id} if tokenizer.eos_id is not None else set()),
+        eos_ids=prompter.eos_ids,
         fingerprint=_fingerprint(f"{identity} {defaults} {tokenizer.digest()}"),
         max_queue=settings.limits.max_queue,
     )

@@ -7,6 +7,7 @@ from adapters.tokenizers import Tokenizer
 from gateway.errors import ContextLengthExceeded, InvalidRequest
 from gateway.generation.backend import Chat, Prompts, Request
 from gateway.generation.template import ChatTemplate
+from gateway.settings import Limits, ModelSettings
 
 COMPLETION_MAX_TOKENS = 16  # OpenAI's default
 
@@ -24,17 +25,21 @@ class Prompter:
 
     def __init__(
         self,
-        name: str,
+        model: ModelSettings,
+        limits: Limits,
         tokenizer: Tokenizer,
         checkpoint: Checkpoint,
         window: int,
-        default_max_tokens: int | None,
+        logits_width: int,
     ) -> None:
-        self._name, self._tokenizer, self._window = name, tokenizer, window
-        self._default_max_tokens = default_max_tokens
+        self._name, self._tokenizer, self._window = model.name, tokenizer, window
+        self._default_max_tokens = model.defaults.max_tokens
+        self.eos_ids = checkpoint.eos_ids.union(
+            () if tokenizer.eos_id is None else [tokenizer.eos_id]
+        )
         self._template = ChatTemplate(tokenizer) if tokenizer.has_template else None
         self._is_encoder_decoder = checkpoint.is_encoder_decoder
-        self._vocab_size = checkpoint.text_config.get("vocab_size") or tokenizer.vocab_size
+        self._vocab_size = logits_width
         starts = (tokenizer.bos_id, checkpoint.bos_id, tokenizer.eos_id, 0)
         self._start_id = next(token for token in starts if token is not None)
 
