@@ -1,0 +1,129 @@
+"""An embedding model's loop: batch pieces of like length, from whichever requests have them."""
+
+import time
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Protocol, TypeAlias
+
+from gateway.engine.worker import Report
+from gateway.errors import GatewayError
+
+# A turn ends with the batch that passes this, and a batch is sized to take no longer. So a step
+# takes twice this at the most, unless a single piece does.
+ALONE_TURN_S = 0.25
+SHARED_TURN_S = 0.1
+MIN_BATCH_TOKENS = 64
+MAX_PADDING = 0.1  # of a row
+FREE_PADDING = 4  # tokens, which cost less than a batch of their own
+
+Outcome: TypeAlias = list[bytes] | GatewayError
+
+
+class Encoder(Protocol):
+    max_batch_tokens: int  # padding included
+
+    def embed(self, rows: Sequence[Sequence[int]], num_unpooled: Sequence[int]) -> list[bytes]:
+        """A vector a row."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """An input, or one window of a long one, with its special tokens and prompt."""
+
+    ids: Sequence[int]
+    num_unpooled: int = 0
+
+
+class Job:
+    """One request's pieces. `report` gets a vector for each, in their order, or an error."""
+
+    def __init__(
+        self, pieces: Sequence[Piece], tenant: str, report: Callable[[Outcome], None]
+    ) -> None:
+        self.pieces, self.tenant, self.report = pieces, tenant, report
+        self.pending = sorted(range(len(pieces)), key=self.length)
+        self.vectors = [b""] * len(pieces)
+
+    def length(self, index: int) -> int:
+        return len(self.pieces[index].ids)
+
+    def take(self, shortest: float, longest: int, count: int) -> list[int]:
+        """Up to `count` pending pieces of these lengths, the longest first."""
+        end = bisect_right(self.pending, longest, key=self.length)
+        start = max(end - count, bisect_left(self.pending, shortest, key=self.length))
+        taken = self.pending[start:end]
+        del self.pending[start:end]
+        return taken
+
+
+class EmbeddingEngine:
+    """Tenants take turns, and so do the jobs of each. Only the worker's thread calls it."""
+
+    def __init__(self, encoder: Encoder, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._encoder, self._clock = encoder, clock
+        self._tenants: dict[str, deque[Job]] = {}  # in the order of their next turns
+        self._tokens_per_s = 0.0
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._tenants
+
+    def add(self, job: Job) -> None:
+        self._tenants.setdefault(job.tenant, deque()).append(job)
+
+    def remove(self, job: Job) -> None:
+        """It may have ended already."""
+        if job in (jobs := self._tenants.get(job.tenant, deque())):
+            jobs.remove(job)
+            if not jobs:
+                del self._tenants[job.tenant]
+
+    def step(self, is_alone: bool) -> list[Report]:
+        turn_s = ALONE_TURN_S if is_alone else SHARED_TURN_S
+        leader = self._next_turn()
+        deadline = self._clock() + turn_s
+        while leader.pending and self._clock() < deadline:
+            self._run(self._plan(leader, turn_s))
+        done = [job for job in self._jobs() if not job.pending]
+        for job in done:
+            self.remove(job)
+        return [(job.report, job.vectors) for job in done]
+
+    def abort(self, error: GatewayError) -> list[Report]:
+        reports: list[Report] = [(job.report, error) for job in self._jobs()]
+        self._tenants.clear()
+        return reports
+
+    def _jobs(self) -> list[Job]:
+        return list(chain.from_iterable(self._tenants.values()))
+
+    def _next_turn(self) -> Job:
+        tenant = next(iter(self._tenants))
+        jobs = self._tenants[tenant] = self._tenants.pop(tenant)
+        jobs.rotate(-1)
+        return jobs[-1]
+
+    def _plan(self, leader: Job, turn_s: float) -> list[tuple[Job, int]]:
+        """The leader's longest piece sets the width; its own pieces fill the batch first."""
+        budget = max(MIN_BATCH_TOKENS, int(self._tokens_per_s * turn_s))
+        width = leader.length(leader.pending[-1])
+        shortest = width - max(FREE_PADDING, width * MAX_PADDING)
+        num_rows = max(1, min(budget, self._encoder.max_batch_tokens) // width)
+        batch: list[tuple[Job, int]] = []
+        for job in (leader, *self._jobs()):
+            batch += [(job, index) for index in job.take(shortest, width, num_rows - len(batch))]
+            if len(batch) == num_rows:
+                break
+        return batch
+
+    def _run(self, batch: list[tuple[Job, int]]) -> None:
+        pieces = [job.pieces[index] for job, index in batch]
+        rows = [piece.ids for piece in pieces]
+        started = self._clock()
+        vectors = self._encoder.embed(rows, [piece.num_unpooled for piece in pieces])
+        self._tokens_per_s = sum(map(len, rows)) / max(self._clock() - started, 1e-6)
+        for (job, index), vector in zip(batch, vectors, strict=True):
+            job.vectors[index] = vector
