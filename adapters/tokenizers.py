@@ -37,6 +37,7 @@ class Tokenizer:
         if chat_template is not None:
             self._hf.chat_template = chat_template
         self.has_template = self._hf.chat_template is not None
+        self.template_source = str(self._hf.chat_template or "")
         self.response_template: Json | None = getattr(self._hf, "response_template", None)
         self.bos_id: int | None = self._hf.bos_token_id
         self.eos_id: int | None = self._hf.eos_token_id

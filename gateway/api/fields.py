@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -15,6 +15,7 @@ from gateway.generation.backend import (
     Chat,
     Event,
     Finished,
+    Format,
     Prompts,
     Request,
     Usage,
@@ -28,6 +29,23 @@ class StreamOptions(Struct):
     include_usage: bool | None = None
 
 
+class JsonSchema(Struct):
+    schema: dict[str, Any] | None = None
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+    def to_format(self) -> Format | None:
+        if self.type != "json_schema":
+            return Format(schema={"type": "object"}) if self.type == "json_object" else None
+        if self.json_schema is None or self.json_schema.schema is None:
+            param = "response_format.json_schema" + (".schema" if self.json_schema else "")
+            raise InvalidRequest(f"'{param}' is required.", param=param)
+        return Format(schema=self.json_schema.schema)
+
+
 class GenerationBody(SamplingOptions, kw_only=True):
     """Every optional field takes null, which means absent. Unknown fields are accepted."""
 
@@ -37,6 +55,9 @@ class GenerationBody(SamplingOptions, kw_only=True):
     stop: str | list[str] | None = None
     logit_bias: dict[str, Annotated[float, Meta(ge=-100, le=100)]] | None = None
     ignore_eos: bool | None = None
+    response_format: ResponseFormat | None = None
+    regex: str | None = None
+    choice: Annotated[list[str], Meta(min_length=1)] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
 
@@ -66,7 +87,20 @@ class GenerationBody(SamplingOptions, kw_only=True):
             logit_bias=logit_bias,
             top_logprobs=top_logprobs,
             ignore_eos=bool(self.ignore_eos),
+            format=self._format(),
         )
+
+    def _format(self) -> Format | None:
+        given = (
+            self.response_format.to_format() if self.response_format else None,
+            None if self.regex is None else Format(regex=self.regex, param="regex"),
+            None if self.choice is None else Format(choice=self.choice, param="choice"),
+        )
+        formats = [each for each in given if each]
+        if len(formats) > 1:
+            first, second = formats[0].param, formats[1].param
+            raise InvalidRequest(f"Give '{first}' or '{second}', and not both.", param=second)
+        return formats[0] if formats else None
 
 
 def sampling_of(body: SamplingOptions) -> SamplingOptions:
@@ -108,17 +142,22 @@ class PromptDetails(Struct):
     cached_tokens: int
 
 
+class CompletionDetails(Struct):
+    reasoning_tokens: int
+
+
 class UsageBody(Struct):
     prompt_tokens: int
     completion_tokens: int
     total_tokens: int
     prompt_tokens_details: PromptDetails
+    completion_tokens_details: CompletionDetails
 
     @classmethod
     def of(cls, usage: Usage) -> "UsageBody":
         total = usage.prompt_tokens + usage.completion_tokens
-        details = PromptDetails(usage.cached_tokens)
-        return cls(usage.prompt_tokens, usage.completion_tokens, total, details)
+        details = PromptDetails(usage.cached_tokens), CompletionDetails(usage.reasoning_tokens)
+        return cls(usage.prompt_tokens, usage.completion_tokens, total, *details)
 
 
 class ChoicesBody(Struct):

@@ -1,12 +1,14 @@
 """Chat messages on the wire, to the internal ones."""
 
+import json
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from gateway.api.fields import unsupported
 from gateway.errors import InvalidRequest
-from gateway.generation.backend import Message
+from gateway.generation.backend import Message, ToolCall
 
 
 class Part(Struct):
@@ -17,27 +19,56 @@ class Part(Struct):
     refusal: str | None = None
 
 
+class WireFunction(Struct):
+    name: str
+    arguments: str | dict[str, Any] | None = None
+
+    def to_call(self, call_id: str) -> ToolCall:
+        given = self.arguments or "{}"
+        return ToolCall(call_id, self.name, given if isinstance(given, str) else json.dumps(given))
+
+
+class WireCall(Struct):
+    id: str
+    function: WireFunction
+
+
 class WireMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[str | Part] | None = None
     name: str | None = None
     refusal: str | None = None
     audio: Any = None
-    tool_calls: list[Any] | None = None
-    function_call: Any = None
+    reasoning_content: str | None = None
+    tool_calls: list[WireCall] | None = None
+    tool_call_id: str | None = None
+    function_call: WireFunction | None = None
 
 
-def to_message(message: WireMessage, param: str) -> Message:
+def to_messages(messages: Sequence[WireMessage]) -> list[Message]:
+    return [_to_message(each, f"messages[{index}]") for index, each in enumerate(messages)]
+
+
+def _to_message(message: WireMessage, param: str) -> Message:
+    role = message.role
     if message.audio is not None:
         raise unsupported(f"{param}.audio", "this server handles text only")
-    if message.tool_calls or message.function_call:
-        raise unsupported(f"{param}.tool_calls", "this server does not call tools")
-    if message.role == "tool" or message.role == "function":
-        raise unsupported(f"{param}.role", "this server does not call tools")
-    if message.content is None and message.role != "assistant":
+    if message.content is None and role not in ("assistant", "function"):
         raise InvalidRequest(f"'{param}.content' is required.", param=f"{param}.content")
     content = text_of(message.content, f"{param}.content") or message.refusal or ""
-    return Message("system" if message.role == "developer" else message.role, content, message.name)
+    if role == "tool" or role == "function":
+        # The older form has no ids: a result goes by its function's name.
+        key = "tool_call_id" if role == "tool" else "name"
+        if (call_id := getattr(message, key)) is None:
+            raise InvalidRequest(f"'{param}.{key}' is required.", param=f"{param}.{key}")
+        return Message("tool", content, message.name, tool_call_id=call_id)
+    calls = [call.function.to_call(call.id) for call in message.tool_calls or ()]
+    if message.function_call and not calls:
+        calls = [message.function_call.to_call(message.function_call.name)]
+    if calls and role != "assistant":
+        raise InvalidRequest("Only the assistant's messages hold calls.", param=f"{param}.role")
+    role = "system" if role == "developer" else role
+    return Message(role, content, message.name, calls, reasoning=message.reasoning_content)
 
 
 def text_of(content: str | list[str | Part] | None, param: str) -> str:

@@ -6,16 +6,20 @@ from adapters.runner import Token
 from adapters.tokenizers import Tokenizer
 from gateway.engine.sequence import Progress
 from gateway.generation.backend import (
+    CallArguments,
+    CallStarted,
     Candidate,
     Event,
     Finished,
     FinishReason,
     Logprob,
     Prompts,
+    Reasoning,
     Request,
     Text,
 )
 from gateway.generation.prompt import Prompt
+from gateway.generation.reader import Reader
 from gateway.generation.text import Detokenizer, Scanner
 
 
@@ -23,16 +27,19 @@ class Choice:
     def __init__(self, index: int, request: Request, prompt: Prompt, tokenizer: Tokenizer) -> None:
         self.index = index
         self.num_tokens = 0  # the EOS and a stop string's tokens count too
+        self.num_reasoning_tokens = 0
         self.is_finished = False
         self._prompt, self._tokenizer = prompt, tokenizer
         self._is_completion = isinstance(request.input, Prompts)
         self._wants_logprobs = request.top_logprobs is not None
         self._owes_echo = isinstance(request.input, Prompts) and request.input.echo
         self._scored = [Token(prompt.ids[0])]
-        self._detokenizer = Detokenizer(tokenizer, tokenizer.special_ids, prompt.starts_text)
+        hidden_ids = tokenizer.special_ids - prompt.markup_ids
+        self._detokenizer = Detokenizer(tokenizer, hidden_ids, prompt.starts_text)
+        self._reader = Reader(index, prompt.shape)
         self._stops = Scanner(request.stop)
-        self._num_chars = 0  # sent, or held back as the start of a stop
-        self._num_sent = 0
+        self._num_chars = 0  # of the whole reply
+        self._num_sent = 0  # of its content
         self._logprobs: deque[Logprob] = deque()  # each waits until its text is sent
 
     def read(self, progress: Progress) -> list[Event]:
@@ -47,7 +54,9 @@ class Choice:
             if self._wants_logprobs and (self._is_completion or not is_eos):
                 self._logprobs.append(_logprob(token, self._detokenizer, self._num_chars))
             if not is_eos:
+                was_thinking = self._reader.is_thinking
                 events += self._push(self._detokenizer.push(token.id))
+                self.num_reasoning_tokens += was_thinking or self._reader.is_thinking
             if self._stops.found:
                 return [*events, self._finish("stop")]
         if progress.finish:
@@ -57,19 +66,32 @@ class Choice:
 
     def _push(self, text: str, is_last: bool = False) -> list[Event]:
         self._num_chars += len(text)
+        reader = self._reader
+        parts = reader.push(text, is_last)
+        thoughts = [part for part in parts if isinstance(part, Reasoning)]
+        calls = [part for part in parts if isinstance(part, CallStarted | CallArguments)]
+        content = self._content("".join(p.text for p in parts if isinstance(p, Text)), is_last)
+        return [*thoughts, *content, *([] if self._stops.found else calls)]
+
+    def _content(self, text: str, is_last: bool) -> list[Text]:
+        """Stop strings and logprobs apply to the content alone."""
+        if (start := self._reader.content_start) is None:
+            return []
         text = self._stops.push(text)
-        if is_last:
+        if is_last or self._reader.content_is_over:
             text += self._stops.flush()
         self._num_sent += len(text)
-        sends_all = is_last and not self._stops.found
+        sends_all = is_last and not (self._stops.found or self._reader.content_is_over)
         logprobs = []
-        while self._logprobs and (sends_all or self._logprobs[0].offset < self._num_sent):
-            logprobs.append(self._logprobs.popleft())
+        while self._logprobs and (sends_all or self._logprobs[0].offset < start + self._num_sent):
+            if (logprob := self._logprobs.popleft()).offset >= start:
+                logprobs.append(logprob)
         return [Text(self.index, text, logprobs)] if text or logprobs else []
 
     def _finish(self, reason: FinishReason) -> Finished:
         self.is_finished = True
-        return Finished(self.index, reason)
+        has_called = reason == "stop" and self._reader.num_calls and not self._stops.found
+        return Finished(self.index, "tool_calls" if has_called else reason)
 
     def _echo(self) -> Text:
         text, tokenizer = self._prompt.text, self._tokenizer

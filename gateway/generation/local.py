@@ -94,6 +94,7 @@ class LocalModel(CountingModel):
             prompt_tokens=sum(len(prompt.ids) for prompt in prompts),
             completion_tokens=sum(choice.num_tokens for choice in choices.values()),
             cached_tokens=sum(sequence.num_cached or 0 for sequence in first_of_each_prompt),
+            reasoning_tokens=sum(choice.num_reasoning_tokens for choice in choices.values()),
         )
 
     def abort(self, error: GatewayError) -> None:
@@ -123,6 +124,8 @@ class LocalModel(CountingModel):
             seed=secrets.randbits(64) if request.seed is None else request.seed,
             choice=index % request.n,
             scores_prompt=scores_prompt,
+            constraint=prompt.matchers[index % request.n] if prompt.matchers else None,
+            prediction=prompt.prediction,
             tenant=request.tenant,
         )
 

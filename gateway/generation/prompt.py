@@ -1,15 +1,19 @@
 """A request's input to token ids, and the check that they fit the window."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from adapters.checkpoint import Checkpoint
+from adapters.grammar import Grammars, Matcher
 from adapters.tokenizers import Tokenizer
 from gateway.errors import ContextLengthExceeded, InvalidRequest
 from gateway.generation.backend import Chat, Prompts, Request
+from gateway.generation.constraints import chat_shape, check_size, check_tools, start_matcher
+from gateway.generation.shape import END_THINK, THINK, Shape
 from gateway.generation.template import ChatTemplate
 from gateway.settings import Limits, ModelSettings
 
 COMPLETION_MAX_TOKENS = 16  # OpenAI's default
+PROMPT_END_TOKENS = 16  # enough to spell `</think>` and the blank lines after it
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,10 @@ class Prompt:
     text: str | None  # as the caller wrote it
     max_tokens: int
     starts_text: bool  # the output is a new text, and does not carry on from the prompt's
+    shape: Shape = field(default_factory=Shape)
+    markup_ids: frozenset[int] = frozenset()  # special tokens that the reply's reader must see
+    matchers: tuple[Matcher, ...] = ()  # one a choice, if the reply is constrained
+    prediction: list[int] = field(default_factory=list)
 
 
 class Prompter:
@@ -37,23 +45,32 @@ class Prompter:
         self.eos_ids = checkpoint.eos_ids.union(
             () if tokenizer.eos_id is None else [tokenizer.eos_id]
         )
-        self._template = ChatTemplate(tokenizer) if tokenizer.has_template else None
+        self._template = ChatTemplate(tokenizer, model) if tokenizer.has_template else None
         self._is_encoder_decoder = checkpoint.is_encoder_decoder
         self._vocab_size = logits_width
         starts = (tokenizer.bos_id, checkpoint.bos_id, tokenizer.eos_id, 0)
         self._start_id = next(token for token in starts if token is not None)
+        self._max_schema = limits.max_schema
+        self._thought_ids = self._special_ids_in(THINK + END_THINK)
+        markup = self._template.call_format.markup if self._template else ""
+        self._markup_ids = self._thought_ids | self._special_ids_in(markup)
+        hidden = tokenizer.special_ids - self._markup_ids
+        self._grammars = Grammars(tokenizer, logits_width, self.eos_ids, hidden)
 
     def prepare(self, request: Request) -> list[Prompt]:
         self.check_ids(list(request.logit_bias), "logit_bias")
         source = request.input
+        check_size(source if isinstance(source, Chat) else None, request.format, self._max_schema)
         if isinstance(source, Chat):
-            self._refuse_huge(sum(len(m.content) for m in source.messages), request, "messages")
-            ids = self.encode_chat(source)
-            starts_text = not source.continue_final_message
-            return [Prompt(ids, None, self._max_tokens(ids, request, "messages"), starts_text)]
-        return [self._prepare_one(prompt, request) for prompt in source.prompts]
+            prompts = [self._prepare_chat(source, request)]
+        else:
+            prompts = [self._prepare_one(prompt, request) for prompt in source.prompts]
+        self._refuse_huge(len(request.prediction or ""), request, "prediction")
+        prediction = self._tokenizer.encode(request.prediction or "", add_special_tokens=False)
+        return [self._constrain(replace(each, prediction=prediction), request) for each in prompts]
 
     def encode_chat(self, chat: Chat) -> list[int]:
+        check_tools(chat)
         if self._template is None:
             raise InvalidRequest(
                 f"{self._name} has no chat template. Use /v1/completions, or give the model a "
@@ -71,6 +88,38 @@ class Prompter:
                     param=param,
                 )
 
+    def _prepare_chat(self, chat: Chat, request: Request) -> Prompt:
+        calls = (call for message in chat.messages for call in message.tool_calls)
+        texts = [
+            *(message.content for message in chat.messages),
+            *(call.arguments for call in calls),
+            *(tool.description or "" for tool in chat.tools),
+        ]
+        self._refuse_huge(sum(map(len, texts)), request, "messages")
+        ids = self.encode_chat(chat)
+        assert self._template is not None
+        max_tokens = self._max_tokens(ids, request, "messages")
+        prompt_end = self._tokenizer.decode(ids[-PROMPT_END_TOKENS:])
+        shape = chat_shape(chat, request.format, self._template, prompt_end)
+        starts_text = not chat.continue_final_message
+        return Prompt(ids, None, max_tokens, starts_text, shape, self._thought_ids)
+
+    def _constrain(self, prompt: Prompt, request: Request) -> Prompt:
+        if not prompt.shape.is_constrained:
+            return prompt
+        first = start_matcher(self._grammars, prompt.shape, request)
+        return replace(
+            prompt,
+            matchers=(first, *(first.copy() for _ in range(request.n - 1))),
+            # The client gets just the text that the grammar saw, a first space included.
+            markup_ids=self._markup_ids,
+            starts_text=prompt.starts_text and request.format is None,
+        )
+
+    def _special_ids_in(self, text: str) -> frozenset[int]:
+        tokenizer = self._tokenizer
+        return frozenset(i for i in tokenizer.special_ids if tokenizer.added[i] in text)
+
     def _prepare_one(self, prompt: str | list[int], request: Request) -> Prompt:
         text: str | None
         if isinstance(prompt, str):
@@ -81,7 +130,8 @@ class Prompter:
         ids = ids or [self._start_id]
         max_tokens = self._max_tokens(ids, request, "prompt")
         self.check_ids(ids, "prompt")
-        return Prompt(ids, text, max_tokens, starts_text=self._is_encoder_decoder or not prompt)
+        starts_text = self._is_encoder_decoder or not prompt
+        return Prompt(ids, text, max_tokens, starts_text, Shape(format=request.format))
 
     def _refuse_huge(self, num_chars: int, request: Request, param: str) -> None:
         """Tokenizing megabytes takes seconds, so text that cannot fit is not counted exactly."""

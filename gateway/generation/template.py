@@ -1,19 +1,27 @@
 """Fits any conversation that OpenAI accepts to a model's chat template."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from adapters.errors import TemplateError
 from adapters.tokenizers import Tokenizer
-from gateway.errors import InvalidRequest
+from gateway.errors import InvalidRequest, SettingsError
 from gateway.generation.backend import Chat
+from gateway.generation.calls import FORMATS, CallFormat
+from gateway.generation.detection import CALLS, detect, exchange, render
+from gateway.generation.shape import END_THINK, THINK
+from gateway.generation.turns import Turn, one_call_a_turn, to_turns, tool_entry, with_instructions
+from gateway.settings import ModelSettings
 
-Turn = dict[str, Any]
+log = logging.getLogger(__name__)
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Tokenizer) -> None:
+    def __init__(self, tokenizer: Tokenizer, model: ModelSettings) -> None:
         self._tokenizer = tokenizer
+        self.knows_thoughts = any(tag in tokenizer.template_source for tag in (THINK, END_THINK))
+        self.format_name, self.call_format = _call_format(tokenizer, model)
         # Some templates raise at a turn that they do not expect, and some drop it in silence.
         self._takes_system = self._shows("system", "user")
         self._takes_more_system = self._shows(
@@ -21,6 +29,15 @@ class ChatTemplate:
         )
         self._takes_any_order = self._shows(
             "assistant", "user", "user", "assistant", "assistant", "user"
+        )
+        system = {"role": "system", "content": "probesystem"}
+        sample = render(tokenizer, exchange(CALLS[:1])) if self.format_name != "generic" else ""
+        self._takes_tools = "probetool" in sample
+        self._takes_calls = "Oslo" in sample and "proberesult" in sample
+        self._takes_parallel_calls = "Lima" in render(tokenizer, exchange(CALLS))
+        self._takes_long_ids = bool(render(tokenizer, exchange([("call_1", *CALLS[0][1:])])))
+        self._takes_system_before_result = "probesystem" in render(
+            tokenizer, [system, *exchange(CALLS[:1])]
         )
 
     def encode(self, chat: Chat) -> list[int]:
@@ -35,14 +52,19 @@ class ChatTemplate:
                 "continue_final_message needs the last message to be the assistant's.",
                 param="continue_final_message",
             )
-        options = chat.template_kwargs | {
-            "add_generation_prompt": not chat.continue_final_message,
-            "continue_final_message": chat.continue_final_message,
-        }
-        turns: list[Turn] = [
-            {"role": message.role, "content": message.content, "name": message.name}
-            for message in chat.messages
-        ]
+        options = _thinking_options(chat.reasoning_effort) | chat.template_kwargs
+        options["add_generation_prompt"] = not chat.continue_final_message
+        options["continue_final_message"] = chat.continue_final_message
+        as_text = None if self._takes_calls else self.call_format
+        turns = list(to_turns(chat.messages, as_text, bool(as_text) or not self._takes_long_ids))
+        if not self._takes_parallel_calls:
+            turns = one_call_a_turn(turns)
+        # A model that is shown tools and may not call them writes calls in markup of its own.
+        if chat.tools and chat.tool_choice != "none":
+            if self._takes_tools:
+                options["tools"] = [tool_entry(tool) for tool in chat.tools]
+            else:
+                turns = with_instructions(turns, chat.tools, self.call_format)
         try:
             return self._tokenizer.encode_chat(self._fit(turns), **options)
         except TemplateError as error:
@@ -53,15 +75,20 @@ class ChatTemplate:
     def _fit(self, turns: Sequence[Turn]) -> list[Turn]:
         """Merge turns only as far as this template needs."""
         fitted: list[Turn] = []
+        ends_in_result = bool(turns) and turns[-1]["role"] == "tool"
+        takes_system = self._takes_system_before_result if ends_in_result else self._takes_system
         for turn in turns:
             role, is_leading = turn["role"], all(t["role"] == "system" for t in fitted[-1:])
-            keeps_role = self._takes_system and (self._takes_more_system or is_leading)
+            keeps_role = takes_system and (self._takes_more_system or is_leading)
             if role == "system" and not keeps_role:
                 role = "user"
             if role == "assistant" and is_leading and not self._takes_any_order:
                 fitted.append({"role": "user", "content": ""})
+            previous = fitted[-1] if fitted else {"role": None}
+            if role == "user" and previous["role"] == "tool" and not self._takes_any_order:
+                fitted.append({"role": "assistant", "content": ""})
             may_repeat = self._takes_more_system if role == "system" else self._takes_any_order
-            if fitted and fitted[-1]["role"] == role and not may_repeat:
+            if previous["role"] == role != "tool" and not (may_repeat or "tool_calls" in previous):
                 joined = "\n\n".join(filter(None, (fitted[-1]["content"], turn["content"])))
                 fitted[-1] = fitted[-1] | turn | {"role": role, "content": joined}
             else:
@@ -75,3 +102,25 @@ class ChatTemplate:
         except TemplateError:
             return False
         return all(turn["content"] in text for turn in turns)
+
+
+def _call_format(tokenizer: Tokenizer, model: ModelSettings) -> tuple[str, CallFormat]:
+    if (name := model.tool_format) is not None:
+        if name not in FORMATS:
+            raise SettingsError(
+                f"{model.name}: there is no tool_format '{name}'. Use one of "
+                f"{', '.join(FORMATS)}, or leave it unset to have it detected."
+            )
+        return name, FORMATS[name]
+    if found := detect(tokenizer):
+        return found
+    log.info("%s: its template shows no known form of tool call; using 'generic'.", model.name)
+    return "generic", FORMATS["generic"]
+
+
+def _thinking_options(effort: str | None) -> dict[str, Any]:
+    """The variables by which published templates switch thinking."""
+    if effort is None:
+        return {}
+    thinks = effort != "none"
+    return {"reasoning_effort": effort, "enable_thinking": thinks, "thinking": thinks}

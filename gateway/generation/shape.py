@@ -1,0 +1,154 @@
+"""What a reply may hold, and the Lark grammar that says so to llguidance.
+
+Its lexer takes the longest match and never goes back. So a marker that ends free text is part of
+a `lazy` lexeme, which ends at its first match, and a name is one lexeme with what follows it.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from adapters.grammar import lark_regex
+from gateway.generation.backend import Format, Tool
+from gateway.generation.calls import HERMES, ID, TAG, CallFormat, Pairs
+from gateway.generation.schemas import Parameter, arguments_schema, enforceable, parameters_of
+
+THINK, END_THINK = "<think>", "</think>"
+THOUGHT_OPENERS = [lead + THINK for lead in ("", " ", "\n", "\n\n")]
+JSON_LEXEME = re.compile(r'"[^"]*"|[:,] |.', re.DOTALL)
+
+Thought = Literal["never", "optional", "open"]  # "open": the prompt ends inside one
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """A thought, then content, then calls; each may be absent. By default, only free text."""
+
+    thought: Thought = "never"
+    format: Format | None = None
+    call_format: CallFormat = HERMES
+    tools: Sequence[Tool] = ()
+    calling: Literal["auto", "none", "required"] = "auto"
+    is_parallel: bool = True
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.format or self.tools)
+
+    @property
+    def triggers(self) -> list[str]:
+        return self.call_format.triggers(tool.name for tool in self.tools) if self.tools else []
+
+
+class Lark:
+    """Writes a shape's grammar. Each method returns an expression, and adds the rules it needs."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape, self._format = shape, shape.call_format
+        self._rules = ["ANY: /(?s:.*)/"]
+        start = f"start: {self._thought()} ({self._body()})"
+        self.text = "\n".join([start, *self._rules])
+
+    def _rule(self, expression: str, options: str = "") -> str:
+        name = f"r{len(self._rules)}"
+        self._rules.append(f"{name}{options}: {expression}")
+        return name
+
+    def _lexeme(self, expression: str) -> str:
+        name = f"T{len(self._rules)}"
+        self._rules.append(f"{name}: {expression}")
+        return name
+
+    def _literal(self, text: str) -> str:
+        if ID not in text:
+            return _quote(text) if text else ""
+        parts = (part and _quote(part) for part in text.split(ID))
+        return self._lexeme(" /[a-zA-Z0-9]{9}/ ".join(parts))
+
+    def _through(self, marker: str) -> str:
+        """Any text, up to and with the first `marker`."""
+        return self._rule(f"ANY {_quote(marker)}", "[lazy]")
+
+    def _thought(self) -> str:
+        if self._shape.thought == "never":
+            return ""
+        rest = rf"{self._through(END_THINK)} /\n\n?/?"
+        if self._shape.thought == "open":
+            return rest
+        return f"({self._rule(_one_of(THOUGHT_OPENERS), '[lazy]')} {rest})?"
+
+    def _body(self) -> str:
+        shape = self._shape
+        if shape.tools and shape.calling == "required":
+            return self._calls(after_text=False)
+        may_call = shape.tools and shape.calling == "auto"
+        if shape.format:
+            answer = self._answer(shape.format)
+            return f"{answer} | {self._calls(after_text=False)}" if may_call else answer
+        if may_call:
+            return f"ANY | {self._calls(after_text=True)}"
+        banned = _one_of([*shape.triggers, *TAG.findall(self._format.markup)])
+        return self._lexeme(f"ANY & ~(ANY ({banned}) ANY)")
+
+    def _answer(self, wanted: Format) -> str:
+        if wanted.schema is not None:
+            return self._rule(f"%json {json.dumps(enforceable(wanted.schema, strict=True))}")
+        if wanted.choice is not None:
+            return self._lexeme(_one_of(wanted.choice))
+        return self._lexeme(lark_regex(wanted.regex) if wanted.regex else '""')
+
+    def _calls(self, after_text: bool) -> str:
+        form, literal = self._format, self._literal
+        tails = {
+            tool.name: self._rule(f"{self._arguments(tool)} {literal(form.after_arguments)}")
+            for tool in self._shape.tools
+        }
+        call = self._rule(
+            " | ".join(f"{literal(name + form.after_name)} {tail}" for name, tail in tails.items())
+        )
+        if tag := form.tag:
+            rest = (form.opening + form.before_name).removeprefix(tag)
+            first = f"{self._through(tag) if after_text else literal(tag)} {literal(rest)} {call}"
+        else:
+            # Cut as a JSON answer would be, so that the lexer keeps both possible.
+            head = self._through if after_text else _as_json_lexemes
+            first = " | ".join(f"{head(form.head(name))} {tail}" for name, tail in tails.items())
+        more = ""
+        if self._shape.is_parallel and form.between is not None:
+            more = f"({literal(form.between + form.before_name)} {call})*"
+        return f"({first}) {more} {literal(form.closing)}"
+
+    def _arguments(self, tool: Tool) -> str:
+        if (pairs := self._format.pairs) is None:
+            return self._rule(f"%json {json.dumps(arguments_schema(tool))}")
+        if (parameters := parameters_of(tool)) is None:
+            key = self._lexeme(rf"{_quote(pairs.before_key)} /[\w.-]+/ {_quote(pairs.after_key)}")
+            return f"({key} {self._through(pairs.after_value)})*"
+        return " ".join(
+            f"({_quote(pairs.before_key + key + pairs.after_key)} {self._value(each, pairs)})"
+            + ("" if each.is_required else "?")
+            for key, each in parameters.items()
+        )
+
+    def _value(self, parameter: Parameter, pairs: Pairs) -> str:
+        if parameter.schema is not None:
+            value = self._rule(f"%json {json.dumps(parameter.schema)}")
+            return f"{value} {_quote(pairs.after_value)}"
+        if parameter.choices:
+            choices = [*parameter.choices, *(["null"] if parameter.is_nullable else [])]
+            return self._lexeme(_one_of(choice + pairs.after_value for choice in choices))
+        return self._through(pairs.after_value)
+
+
+def _quote(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _one_of(texts: Iterable[str]) -> str:
+    return " | ".join(map(_quote, texts))
+
+
+def _as_json_lexemes(text: str) -> str:
+    return " ".join(map(_quote, JSON_LEXEME.findall(text)))
