@@ -3,9 +3,12 @@
 from litestar import Litestar
 from litestar.datastructures import State
 
-from gateway.api import chat, completions, counting, errors, generate, health, models
+from gateway.api import chat, completions, counting, embeddings, errors, generate, health, models
 from gateway.api.call import Call
 from gateway.api.envelope import with_request_id
+from gateway.api.responses import routes as responses
+from gateway.api.responses.archive import STORE_NAME
+from gateway.api.responses.memory import BoundedStore
 from gateway.generation.service import Service
 
 ROUTES = [
@@ -15,18 +18,21 @@ ROUTES = [
     counting.tokenize,
     counting.detokenize,
     counting.tiktoken_file,
+    embeddings.create_embeddings,
     generate.generate,
     generate.generate_stream,
     health.health,
     models.list_models,
     models.get_model,
+    *responses.ROUTES,
 ]
 
 
 def create_app(service: Service) -> Litestar:
     app = Litestar(
         ROUTES,
-        state=State({"service": service}),
+        state=State({"service": service, "background_tasks": set()}),
+        stores={STORE_NAME: BoundedStore(service.settings.limits.max_stored_responses)},
         request_class=Call,
         exception_handlers={Exception: errors.handle},
         openapi_config=None,  # its pages load from a CDN

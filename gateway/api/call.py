@@ -26,6 +26,12 @@ class Call(Request[Any, Any, Any]):
         service: Service = self.app.state.service
         return service
 
+    @property
+    def tenant(self) -> str:
+        """Whose request this is. Tenants share neither stored responses nor cached prompts."""
+        tenant: str = self.scope["state"].get("tenant", "")
+        return tenant
+
     async def read(self, kind: type[T]) -> T:
         """The body as JSON, whatever its Content-Type: curl's default is a form type."""
         limit = self.service.settings.limits.max_body

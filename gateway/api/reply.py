@@ -1,7 +1,7 @@
 """Sends one stream of events as SSE, or folds it into one body. So the two cannot disagree."""
 
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 import msgspec
@@ -36,18 +36,28 @@ class Writer:
 async def reply(
     call: Call, request: Request, make_writer: Callable[[Accepted], Writer], stream: bool | None
 ) -> ASGIApp:
-    events = call.service.generate(request)
-    # Before any header, so that a bad streamed request gets a real status.
+    accepted, events = await accept(call, request)
+    writer = make_writer(accepted)
+    if stream:
+        return stream_reply(call, _frames(events, writer), events)
+    return json_reply(writer.fold(await call.unless_hung_up(_collect(events))))
+
+
+async def accept(call: Call, request: Request) -> tuple[Accepted, Events]:
+    """Start the work. It comes before any header, so a bad streamed request gets a real status."""
+    events = call.service.generate(msgspec.structs.replace(request, tenant=call.tenant))
     accepted = await call.unless_hung_up(anext(events))
     assert isinstance(accepted, Accepted)
-    writer = make_writer(accepted)
-    if not stream:
-        return json_reply(writer.fold(await call.unless_hung_up(_collect(events))))
+    return accepted, events
+
+
+def stream_reply(call: Call, frames: AsyncIterator[bytes], events: Events | None = None) -> ASGIApp:
+    """`events` are closed when the stream ends, which cancels the work if the client left."""
 
     async def send_stream(scope: Any, receive: Any, send: Any) -> None:
-        async with aclosing(events):
+        async with aclosing(events) if events else nullcontext():
             ping_interval_s = call.service.settings.ping_interval
-            await sse.send_frames(_frames(events, writer), ping_interval_s, scope, receive, send)
+            await sse.send_frames(frames, ping_interval_s, scope, receive, send)
 
     return send_stream
 

@@ -6,6 +6,8 @@ With TEST_OPENAI_SPEC naming OpenAI's openapi.json, replies are validated agains
 import json
 import os
 import re
+from array import array
+from base64 import b64decode
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +18,8 @@ SCHEMAS = {
     "chat.completion.chunk": "CreateChatCompletionStreamResponse",
     "text_completion": "CreateCompletionResponse",
     "model": "Model",
+    "response": "Response",
+    "response.input_tokens": "TokenCountsResource",
 }
 
 
@@ -40,6 +44,14 @@ def check_reply(reply):
 def validate_object(body, is_streamed):
     if "error" in body and len(body) == 1:
         validate(body, "ErrorResponse")
+    elif "sequence_number" in body:
+        validate(body, "ResponseStreamEvent", kind=body["type"])
+    elif body.get("deleted"):
+        assert set(body) == {"id", "object", "deleted"}  # OpenAI's description has only an example
+    elif body.get("object") == "list" and "has_more" in body:
+        validate(body, "ResponseItemList")
+    elif body.get("object") == "list" and "usage" in body:
+        validate(with_floats(body), "CreateEmbeddingResponse")
     elif body.get("object") == "list":
         for item in body["data"]:
             validate_object(item, is_streamed)
@@ -63,9 +75,27 @@ def without_legacy_nulls(body, is_streamed):
     return body
 
 
-def validate(body, name):
+def with_floats(body):
+    """OpenAI's description admits no base64 vectors. A vector's first numbers stand for it."""
+
+    def floats(vector):
+        return list(array("f", b64decode(vector, validate=True))) if type(vector) is str else vector
+
+    data = [item | {"embedding": floats(item["embedding"])[:8]} for item in body["data"]]
+    return body | {"data": data}
+
+
+def validate(body, name, kind=None):
+    """With `kind`, against the member of the union `name` whose `type` that is."""
     if os.environ.get("TEST_OPENAI_SPEC"):
-        _validator(name).validate(body)
+        _validator(_members(name)[kind] if kind else name).validate(body)
+
+
+@cache
+def _members(union):
+    schemas = _components()["schemas"]
+    names = [member["$ref"].rpartition("/")[2] for member in schemas[union]["anyOf"]]
+    return {schemas[name]["properties"]["type"]["enum"][0]: name for name in names}
 
 
 @cache
