@@ -34,6 +34,11 @@ class Checkpoint:
         return bool(self.config.get("is_encoder_decoder"))
 
     @property
+    def dtype(self) -> str:
+        name = self.text_config.get("dtype") or self.text_config.get("torch_dtype")
+        return name if name in ("bfloat16", "float16") else "float32"
+
+    @property
     def window(self) -> int | None:
         """None where the config states no limit, as for a state-space model."""
         config = self.text_config

@@ -12,6 +12,12 @@ from adapters.runner import Runner
 log = logging.getLogger(__name__)
 
 
+def _fused(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    from adapters.fused.runner import FusedRunner
+
+    return FusedRunner.load(checkpoint, options)
+
+
 def _packed(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
     from adapters.packed import PackedRunner
 
@@ -26,20 +32,29 @@ def _sequential(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
 
 # Fastest first. Each imports what it needs: transformers' models take seconds to import.
 RUNNERS: dict[str, Callable[[Checkpoint, LoadOptions], Runner]] = {
+    "fused": _fused,
     "packed": _packed,
     "sequential": _sequential,
 }
 
 
 def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runner:
-    devices.set_threads(options.threads)
+    needs_fused = options.quantize in ("int8", "int4")
+    if needs_fused and options.runner not in ("auto", "fused"):
+        raise LoadError(
+            f"--quantize {options.quantize} needs the fused runner. Leave --runner at auto."
+        )
     for runner_name, load in RUNNERS.items():
         if options.runner not in ("auto", runner_name):
             continue
         try:
+            devices.set_threads(1 if runner_name == "fused" else options.threads)
             return load(checkpoint, options)
         except UnsuitedRunner as reason:
             message = f"The {runner_name} runner cannot serve {name}: {reason}."
+            if needs_fused:
+                cure = f"Only that runner has --quantize {options.quantize}; leave the setting out."
+                raise LoadError(f"{message} {cure}") from reason
             if options.runner != "auto":
                 raise LoadError(f"{message} Leave --runner at auto.") from reason
             log.info(message)

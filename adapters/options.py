@@ -9,5 +9,7 @@ class LoadOptions:
     device: str = "auto"
     dtype: str = "auto"
     runner: str = "auto"
+    quantize: str = "none"
+    instruction_set: str = "auto"
     trust_remote_code: bool = False
     allow_pickle: bool = False

@@ -21,9 +21,8 @@ def load_config(checkpoint: Checkpoint, options: LoadOptions) -> Any:
 
 
 def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
-    config = checkpoint.text_config
-    name = config.get("dtype") or config.get("torch_dtype")
-    return {"bfloat16": torch.bfloat16, "float16": torch.float16}.get(str(name), torch.float32)
+    dtype: torch.dtype = getattr(torch, checkpoint.dtype)
+    return dtype
 
 
 def load_model(

@@ -12,7 +12,8 @@ FLAGS = {
     "device": ("DEVICE", "auto, cpu, cuda, cuda:N or mps"),
     "dtype": ("DTYPE", "auto, float32, bfloat16 or float16"),
     "threads": ("N", "CPU threads (default: what the container's quota allows)"),
-    "runner": ("RUNNER", "auto, packed or sequential"),
+    "runner": ("RUNNER", "auto, fused, packed or sequential"),
+    "quantize": ("FORMAT", "int8 or int4: quantise the weights as they load"),
 }
 
 

@@ -2,31 +2,62 @@
 
 import logging
 import time
+from dataclasses import dataclass
 
+from adapters.errors import GrammarError
 from adapters.runner import Draw, Runner, Sampler, Span, Token
 from gateway.engine.budget import StepBudget
+from gateway.engine.drafts import Drafter
 from gateway.engine.pool import BlockPool
 from gateway.engine.scheduler import Scheduler
 from gateway.engine.sequence import Progress, Sequence
 from gateway.engine.worker import Report
-from gateway.errors import GatewayError, GenerationFailed, describe
+from gateway.errors import GatewayError, GenerationFailed, InvalidRequest, describe
 
 log = logging.getLogger(__name__)
 
+# Reading the weights costs a step about as much as the arithmetic for this many tokens. So the
+# more tokens a step has, the less a kept draft saves, and the surer one has to be.
+FREE_TOKENS = 5
+MAX_FORCED = 32
 NOT_NUMBERS = (
-    "The model's logits are not numbers (NaN). Some models overflow in float16: "
+    "The model's logits are not numbers (NaN). Some models overflow in 16 bits: "
     "serve this one with --dtype bfloat16 or float32."
 )
+
+
+@dataclass(slots=True)
+class Turn:
+    """One sequence's part in a step."""
+
+    sequence: Sequence
+    span: Span
+    drafts: list[int]  # the span's last tokens
+    draws: list[Draw]  # one for each row of logits
+
+
+@dataclass
+class Tally:
+    """Running totals, for those who watch."""
+
+    steps: int = 0
+    drafted_tokens: int = 0
+    accepted_drafts: int = 0
+    preemptions: int = 0
 
 
 class Engine:
     """Only the worker's thread calls it."""
 
-    def __init__(self, runner: Runner, sample: Sampler, num_blocks: int, max_running: int) -> None:
+    def __init__(
+        self, runner: Runner, sample: Sampler, num_blocks: int, max_running: int, drafts: bool
+    ) -> None:
         self._runner, self._sample = runner, sample
         self.traits = runner.traits
         self.scheduler = Scheduler(BlockPool(num_blocks), runner.traits, max_running)
+        self.tally = Tally()
         self._budget = StepBudget(runner.traits.max_step_tokens)
+        self._guesses = drafts and runner.traits.rewinds
 
     @property
     def is_idle(self) -> bool:
@@ -46,15 +77,14 @@ class Engine:
 
     def step(self, is_alone: bool = True) -> list[Report]:
         """`is_alone` says that no other model waits for the device."""
-        spans = self._plan(
-            is_alone and len(self.scheduler.running) + len(self.scheduler.waiting) == 1
-        )
+        turns, progress = self._plan(is_alone and self.scheduler.num_sequences == 1)
         try:
-            progress = self._run(spans)
+            progress += self._run(turns) if turns else []
         except Exception as error:
             log.error("A step failed.\n%s", describe(error))
-            failure = GenerationFailed.by(error)
-            progress = [Progress(sequence, error=failure) for sequence in spans]
+            progress += [
+                Progress(turn.sequence, error=GenerationFailed.by(error)) for turn in turns
+            ]
         self.remove([each.sequence for each in progress if each.finish or each.error])
         return [
             (each.sequence.report, each)
@@ -68,67 +98,98 @@ class Engine:
         self.remove(sequences)
         return [(sequence.report, Progress(sequence, error=error)) for sequence in sequences]
 
-    def _plan(self, is_alone: bool) -> dict[Sequence, Span]:
+    def _plan(self, is_alone: bool) -> tuple[list[Turn], list[Progress]]:
+        """The turns, and the ends of the sequences whose grammar gave up."""
         plan = self.scheduler.plan(self._budget.tokens(is_alone))
         while self.scheduler.preempted:
             self._runner.release(self.scheduler.preempted.pop().id)
-        spans = {}
+            self.tally.preemptions += 1
+        num_tokens = sum(plan.values())
+        turns, failures = [], []
         for sequence, count in plan.items():
-            start = sequence.num_computed
-            tokens = sequence.tokens[start : start + count]
-            num_logits = max(0, start + len(tokens) - max(start, sequence.first_wanted))
-            spans[sequence] = Span(
-                sequence.id, tokens, start, sequence.blocks, num_logits, len(sequence.prompt)
-            )
-        return spans
+            try:
+                turns.append(self._turn(sequence, count, num_tokens / (num_tokens + FREE_TOKENS)))
+            except GrammarError as error:
+                failures.append(Progress(sequence, error=InvalidRequest(str(error))))
+        return turns, failures
 
-    def _run(self, spans: dict[Sequence, Span]) -> list[Progress]:
-        started = time.perf_counter()
-        logits = self._runner.run(list(spans.values()))
-        draws = [draw for sequence, span in spans.items() for draw in self._draws(sequence, span)]
-        tokens = iter(self._sample(logits, draws) if draws else ())
-        num_tokens = sum(len(span.tokens) for span in spans.values())
-        self._budget.record(num_tokens, time.perf_counter() - started)
-        return [
-            self._record(sequence, span, [next(tokens) for _ in range(span.num_logits)])
-            for sequence, span in spans.items()
+    def _turn(self, sequence: Sequence, count: int, min_chance: float) -> Turn:
+        start, end = sequence.num_computed, sequence.num_computed + count
+        draws = [
+            Draw(sequence.sampling, given=token)
+            for token in sequence.prompt[max(start, sequence.first_wanted) + 1 : end + 1]
+            if sequence.scores_prompt
         ]
+        drafts: list[int] = []
+        if end == len(sequence.tokens):
+            drafts, more = _draws_along(sequence, self._propose(sequence, min_chance))
+            draws += more
+        tokens = sequence.tokens[start:end] + drafts
+        span = Span(sequence.id, tokens, start, sequence.blocks, len(draws), len(sequence.prompt))
+        return Turn(sequence, span, drafts, draws)
 
-    def _draws(self, sequence: Sequence, span: Span) -> list[Draw]:
-        """One for each position of the span that has logits; they decide the position after."""
-        sampling, num_prompt = sequence.sampling, len(sequence.prompt)
-        draws = []
-        for position in range(span.end - span.num_logits + 1, span.end + 1):
-            if position < num_prompt:
-                draws.append(Draw(sampling, given=sequence.prompt[position]))
-                continue
-            output = sequence.tokens[num_prompt:] if sampling.penalizes else ()
-            mask = sequence.constraint.mask() if sequence.constraint else None
-            uniform = sequence.uniform(position - num_prompt)
-            draws.append(Draw(sampling, uniform, sequence.prompt, output, mask))
-        return draws
+    def _propose(self, sequence: Sequence, min_chance: float) -> list[int]:
+        """Text that the grammar forces is a draft that cannot fail."""
+        drafts: list[int] = []
+        if sequence.constraint and self.traits.chunks:
+            drafts = sequence.constraint.forced()[:MAX_FORCED]
+        if self._guesses:
+            sequence.drafter = sequence.drafter or Drafter(sequence.prompt, sequence.prediction)
+            drafts = drafts or sequence.drafter.propose(min_chance)
+        drafts = drafts[: max(0, sequence.max_tokens - sequence.num_output - 1)]
+        has_room = drafts and self.scheduler.grow(sequence, len(sequence.tokens) + len(drafts))
+        return drafts if has_room else []
 
-    def _record(self, sequence: Sequence, span: Span, tokens: list[Token | None]) -> Progress:
-        progress = Progress(sequence)
-        for position, token in enumerate(tokens, span.end - span.num_logits + 1):
+    def _run(self, turns: list[Turn]) -> list[Progress]:
+        started = time.perf_counter()
+        logits = self._runner.run([turn.span for turn in turns])
+        draws = [draw for turn in turns for draw in turn.draws]
+        tokens = iter(self._sample(logits, draws) if draws else ())
+        num_tokens = sum(len(turn.span.tokens) for turn in turns)
+        self._budget.record(num_tokens, time.perf_counter() - started)
+        self.tally.steps += 1
+        return [self._record(turn, [next(tokens) for _ in turn.draws]) for turn in turns]
+
+    def _record(self, turn: Turn, tokens: list[Token | None]) -> Progress:
+        sequence, drafts = turn.sequence, iter(turn.drafts)
+        progress, num_kept = Progress(sequence), 0
+        for draw, token in zip(turn.draws, tokens, strict=True):
             if token is None:
                 return Progress(sequence, error=GenerationFailed(NOT_NUMBERS))
-            if position < len(sequence.prompt):
+            if draw.given is not None:
                 progress.scored.append(token)
                 sequence.num_scored += 1
-            else:
-                self._accept(sequence, token, progress)
-        self.scheduler.advance(sequence, span.end)
+                continue
+            try:
+                sequence.accept(token, progress)
+            except GrammarError as error:
+                return Progress(sequence, error=InvalidRequest(str(error)))
+            if progress.finish or token.id != next(drafts, None):
+                break  # the later rows follow from a token that did not come
+            num_kept += 1
+        self.tally.drafted_tokens += len(turn.drafts)
+        self.tally.accepted_drafts += num_kept
+        self.scheduler.advance(sequence, turn.span.end - len(turn.drafts) + num_kept)
         return progress
 
-    def _accept(self, sequence: Sequence, token: Token, progress: Progress) -> None:
-        if sequence.num_output < sequence.max_tokens:  # it is not, where only scores are wanted
-            sequence.tokens.append(token.id)
-            progress.tokens.append(token)
-            if token.id in sequence.eos_ids:
-                progress.finish = "stop"
-                return
-            if sequence.constraint:
-                sequence.constraint.advance(token.id)
-        if sequence.num_output == sequence.max_tokens:
-            progress.finish = "length"
+
+def _draws_along(sequence: Sequence, proposed: list[int]) -> tuple[list[int], list[Draw]]:
+    """The drafts that could be kept, and a draw for each position as if those before it were."""
+    sampling, constraint = sequence.sampling, sequence.constraint
+    drafts: list[int] = []
+    draws: list[Draw] = []
+    for draft in [*proposed, None]:
+        mask = constraint.mask() if constraint else None
+        output = sequence.tokens[len(sequence.prompt) :] + drafts if sampling.penalizes else ()
+        uniform = sequence.uniform(sequence.num_output + len(drafts))
+        draws.append(Draw(sampling, uniform, sequence.prompt, output, mask))
+        if draft is None or draft in sequence.eos_ids:
+            break
+        if mask is not None and not mask[draft // 8] >> draft % 8 & 1:
+            break
+        drafts.append(draft)
+        if constraint:
+            constraint.advance(draft)
+    if constraint and drafts:
+        constraint.rollback(len(drafts))
+    return drafts, draws

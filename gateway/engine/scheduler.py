@@ -26,6 +26,10 @@ class Scheduler:
         return [sequence for queue in self._waiting.values() for sequence in queue]
 
     @property
+    def num_sequences(self) -> int:
+        return len(self.running) + sum(map(len, self._waiting.values()))
+
+    @property
     def is_idle(self) -> bool:
         return not (self.running or self._waiting)
 

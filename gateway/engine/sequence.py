@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from adapters.runner import BLOCK_SIZE, Constraint, Sampling, Token
+from gateway.engine.drafts import Drafter
 from gateway.engine.pool import block_key
 from gateway.errors import GatewayError
 
@@ -49,6 +50,7 @@ class Sequence:
     num_computed: int = field(init=False, default=0)  # tokens whose keys and values are stored
     num_scored: int = field(init=False, default=0)  # prompt positions whose logits were reported
     num_cached: int | None = field(init=False, default=None)  # found at its first admission
+    drafter: Drafter | None = field(init=False, default=None)
     _keys: list[bytes] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
@@ -68,6 +70,21 @@ class Sequence:
         if self.scores_prompt and self.num_scored < len(self.prompt) - 1:
             return self.num_scored
         return len(self.tokens) - 1
+
+    def accept(self, token: Token, progress: Progress) -> None:
+        """Append a sampled token, and note it and any finish in `progress`."""
+        if self.num_output < self.max_tokens:  # it is not, where only scores are wanted
+            self.tokens.append(token.id)
+            progress.tokens.append(token)
+            if token.id in self.eos_ids:
+                progress.finish = "stop"
+                return
+            if self.constraint:
+                self.constraint.advance(token.id)
+            if self.drafter:
+                self.drafter.observe(token.id)
+        if self.num_output == self.max_tokens:
+            progress.finish = "length"
 
     def keys(self, start: int, end: int) -> list[bytes]:
         """The keys of the blocks that become full as positions `start` to `end` are computed."""

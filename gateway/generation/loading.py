@@ -11,12 +11,14 @@ from adapters.options import LoadOptions
 from adapters.runner import BLOCK_SIZE, Runner, Sampling
 from adapters.tokenizers import Tokenizer
 from gateway import __version__
+from gateway.assets.encodings import Encodings
 from gateway.assets.models import find_model
 from gateway.engine.engine import Engine
 from gateway.engine.scheduler import blocks_for
 from gateway.engine.worker import Worker
 from gateway.errors import SettingsError
 from gateway.generation.backend import Backend, ModelInfo
+from gateway.generation.embedding import is_embedder, load_embedder
 from gateway.generation.local import CountingModel, LocalModel, overlay
 from gateway.generation.prompt import Prompter
 from gateway.settings import ModelSettings, Settings
@@ -30,11 +32,17 @@ UNSTATED_WINDOW = 4096
 
 
 def load_backend(
-    settings: Settings, worker_for: Callable[[str], Worker], model: ModelSettings
+    settings: Settings,
+    worker_for: Callable[[str], Worker],
+    encodings: Encodings,
+    model: ModelSettings,
 ) -> Backend:
     """Blocks for as long as the load takes."""
     checkpoint = Checkpoint.read(find_model(settings, model, weights=not settings.count_only))
     tokenizer = Tokenizer(checkpoint.folder, _read_template(model), model.trust_remote_code)
+    if is_embedder(checkpoint):
+        options = load_options(settings, model)
+        return load_embedder(settings, worker_for, encodings, model, checkpoint, tokenizer, options)
     if settings.count_only:
         return _load_counter(settings, model, checkpoint, tokenizer)
     return _load_generator(settings, worker_for, model, checkpoint, tokenizer)
@@ -88,7 +96,7 @@ def _load_generator(
         ),
         tokenizer=tokenizer,
         prompter=prompter,
-        engine=Engine(runner, sample, num_blocks, settings.limits.max_running),
+        engine=Engine(runner, sample, num_blocks, settings.limits.max_running, model.drafts),
         worker=worker_for(runner.device),
         defaults=defaults,
         eos_ids=prompter.eos_ids,
@@ -103,6 +111,8 @@ def load_options(settings: Settings, model: ModelSettings) -> LoadOptions:
         device=model.device,
         dtype=model.dtype,
         runner=model.runner,
+        quantize=model.quantize,
+        instruction_set=model.instruction_set,
         trust_remote_code=model.trust_remote_code,
         allow_pickle=model.allow_pickle,
     )

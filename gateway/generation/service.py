@@ -25,7 +25,9 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.encodings = Encodings(settings)
-        self.registry = Registry(settings.models, partial(load_backend, settings, self._worker_for))
+        self.registry = Registry(
+            settings.models, partial(load_backend, settings, self._worker_for, self.encodings)
+        )
         self.started_at = int(time.time())
         self._phase: Literal["starting", "ok", "draining"] = "starting"
         self._loop = asyncio.get_running_loop()

@@ -51,6 +51,7 @@ class ModelOptions(Struct, kw_only=True):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     runner: Literal["auto", "fused", "packed", "sequential"] = "auto"
     quantize: Literal["none", "int8", "int4"] = "none"
+    instruction_set: Literal["auto", "avx512_bf16", "avx512", "avx2"] = "auto"
     drafts: bool = True
 
 

@@ -1,13 +1,16 @@
 """The engine on a runner without tensors, whose output shows any misuse of a block."""
 
+import random
 import zlib
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adapters.errors import GrammarError
 from adapters.runner import BLOCK_SIZE, Sampling, Token, Traits
 from gateway.engine.budget import StepBudget
+from gateway.engine.drafts import Drafter
 from gateway.engine.engine import Engine
 from gateway.engine.scheduler import MAX_SCORED_TOKENS
 from gateway.engine.sequence import Sequence
@@ -66,9 +69,9 @@ def fake_sample(rows, draws):
 
 
 class Bench:
-    def __init__(self, traits=PAGED, num_blocks=64, max_running=8):
+    def __init__(self, traits=PAGED, num_blocks=64, max_running=8, drafts=False):
         self.runner, self.reports = FakeRunner(traits), {}
-        self.engine = Engine(self.runner, fake_sample, num_blocks, max_running)
+        self.engine = Engine(self.runner, fake_sample, num_blocks, max_running, drafts)
 
     def add(self, prompt, max_tokens, **options):
         reports = []
@@ -118,7 +121,7 @@ arrivals = st.fixed_dictionaries(
 def test_in_any_order_of_events_all_end_rightly_and_no_block_leaks(
     actions, traits, num_blocks, max_running
 ):
-    bench, cancelled = Bench(traits, num_blocks, max_running), set()
+    bench, cancelled = Bench(traits, num_blocks, max_running, drafts=True), set()
     for action in actions:
         if isinstance(action, dict):
             options = dict(action)
@@ -234,3 +237,65 @@ def test_the_budget_settles_at_half_a_second(tokens_per_s):
         for size in (budget.tokens(is_alone=False), 1):
             budget.record(size, 0.02 + size / tokens_per_s)
     assert 0.02 + budget.tokens(is_alone=False) / tokens_per_s == pytest.approx(0.5, abs=0.05)
+
+
+def test_drafts_save_steps_where_text_repeats():
+    plain, drafting = Bench(), Bench(drafts=True)
+    for bench in (plain, drafting):
+        sequence = bench.add(range(20), 300)
+        bench.finish()
+        assert bench.output(sequence) == expected_output(range(20), 300)
+    assert len(drafting.runner.steps) < 0.7 * len(plain.runner.steps)
+
+
+def test_a_right_prediction_goes_through_in_few_steps():
+    bench, expected = Bench(drafts=True), expected_output(range(20), 200)
+    sequence = bench.add(range(20), 200, prediction=expected)
+    bench.finish()
+    assert bench.output(sequence) == expected
+    assert len(bench.runner.steps) < 25
+
+
+def test_drafting_backs_off_where_guesses_fail():
+    rng, drafter, proposed = random.Random(1), Drafter([0], []), 0
+    for _ in range(2000):  # so few different tokens that there is always a match, and a wrong one
+        drafter.observe(rng.randrange(30))
+        proposed += len(drafter.propose(min_chance=1 / 6))
+    assert proposed < 100
+
+
+class Script:
+    """A constraint that forces these tokens, and gives up at FAULT."""
+
+    def __init__(self, tokens):
+        self.tokens, self.position = tokens, 0
+
+    def forced(self):
+        return self.tokens[self.position :]
+
+    def mask(self):
+        if FAULT in self.forced()[:1]:
+            raise GrammarError("too complex")
+        return (1 << self.forced()[0]).to_bytes(8, "little") if self.forced() else None
+
+    def advance(self, token):
+        self.position += 1
+
+    def rollback(self, num_tokens):
+        self.position -= num_tokens
+
+
+@pytest.mark.parametrize("traits", [PAGED, Traits(rewinds=False, shares_prefixes=False)])
+def test_forced_text_goes_through_in_one_step(traits):
+    bench, forced = Bench(traits), expected_output([1, 2], 20)
+    sequence = bench.add([1, 2], 21, constraint=Script(forced))
+    bench.finish()
+    assert (bench.output(sequence), len(bench.runner.steps)) == (expected_output([1, 2], 21), 1)
+
+
+def test_a_grammar_that_gives_up_ends_only_its_sequence():
+    bench = Bench()
+    failed, sound = bench.add([1], 5, constraint=Script([FAULT])), bench.add([2], 5)
+    bench.finish()
+    assert bench.reports[failed][-1].error.message == "too complex"
+    assert len(bench.output(sound)) == 5

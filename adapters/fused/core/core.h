@@ -1,0 +1,77 @@
+/* One step of a Llama-shaped decoder. The caller owns all memory and all threads; native.py
+ * mirrors these structs.
+ *
+ * Every sum runs in one fixed order, and work is split by columns, heads and tokens, never along
+ * a sum. So a token's logits do not depend on its neighbours or on the number of threads. */
+#pragma once
+#include <stddef.h>
+#include <stdint.h>
+
+#include "team.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+enum { BLOCK = 16 }; /* positions in a block of the KV pool */
+enum { GROUP = 64 }; /* inputs are taken in groups of this many, the last padded with zeros */
+typedef enum { BF16, INT8, INT4 } Format;
+
+typedef struct {
+    uint8_t *panels;   /* ih_matrix_bytes() of them, filled by ih_pack() */
+    const float *bias; /* (n_out, padded to whole panels), or NULL */
+    int32_t format, n_in, n_out;
+} Matrix;
+
+typedef struct {
+    const float *attention_gain, *mlp_gain; /* (width) */
+    const float *query_gain, *key_gain;     /* (head_width), or NULL */
+    Matrix qkv, out, gate_up, down;         /* each panel of gate_up is half gate, half up */
+    uint16_t *keys;                         /* float16 (kv_heads, blocks, head_width, BLOCK) */
+    uint16_t *values;                       /* float16 (kv_heads, blocks, BLOCK, value_width) */
+    int32_t window;                         /* a token sees this many, itself included */
+} Layer;
+
+typedef struct {
+    int32_t n_layers, width, n_heads, n_kv_heads, head_width, n_blocks;
+    int32_t value_width; /* head_width, padded to whole panels */
+    float epsilon, embedding_scale, attention_scale, residual_scale, logit_scale, rope_scale;
+    const float *frequencies; /* (head_width / 2) */
+    const float *final_gain;  /* (width) */
+    const Layer *layers;
+    Matrix embedding, head; /* the embedding is BF16 or INT8, and may share the head's panels */
+} Model;
+
+typedef struct {
+    int32_t id, position;
+    int32_t table;  /* where its sequence's blocks start in Step.blocks */
+    int32_t wanted; /* whether it gets a row of logits */
+} Token;
+
+/* Query rows that attend together. Row r is token r / n, with head r % n of the n to a KV head. */
+typedef struct {
+    int32_t first, count;
+} Tile;
+
+typedef struct {
+    int32_t n_tokens;
+    Token *tokens; /* a sequence's tokens are adjacent and in order; overwritten */
+    const int32_t *blocks;
+    float *logits; /* (wanted tokens, vocabulary padded to whole panels) */
+
+    /* Scratch. Rows are padded to whole panels, and all of it is aligned to 64 bytes. */
+    float *residual;      /* (n_tokens, width) */
+    float *qkv;           /* (n_tokens, qkv.n_out) */
+    float *mixed;         /* (n_tokens, the larger of out.n_in and gate_up.n_out / 2) */
+    float *rotations;     /* (n_tokens, head_width): cosines, then sines */
+    void *inputs;         /* ih_input_bytes() for n_tokens and the widest input */
+    Tile *tiles;          /* (n_tokens * n_heads) */
+    float *scores;        /* (threads, ih_tile_rows(), score_stride) */
+    int32_t score_stride; /* past the last position, in whole panels */
+} Step;
+
+EXPORT int ih_panel_width(void);
+EXPORT int ih_tile_rows(void);
+EXPORT size_t ih_matrix_bytes(const Matrix *matrix);
+EXPORT size_t ih_input_bytes(int n_rows, int n_in);
+/* Lays out, and if need be quantises, bfloat16 weights (n_out, n_in). */
+EXPORT void ih_pack(Team *team, const Matrix *matrix, const uint16_t *weights);
+EXPORT void ih_step(Team *team, const Model *model, Step *step);

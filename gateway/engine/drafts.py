@@ -1,0 +1,61 @@
+"""Guesses a sequence's next tokens from text that it has already seen.
+
+A draft is kept only where it equals the token that is sampled anyway, so guesses change the
+time and never the output.
+"""
+
+MAX_DRAFT = 17
+GRAM_SIZES = (4, 3, 2)  # longest first
+LEARNING_RATE = 0.12
+
+
+class Drafter:
+    """Finds the latest tokens earlier in the text, and proposes what followed them there.
+
+    Every guess is checked against the outcome, also one that was not sent. So the drafter learns
+    for free how far its guesses hold, and sends none where they do not.
+    """
+
+    def __init__(self, prompt: list[int], prediction: list[int]) -> None:
+        # The output comes last. Of equal n-grams the latest wins, so a prediction beats the prompt.
+        self._text = [*prompt, *prediction]
+        self._after: dict[tuple[int, ...], int] = {}  # where an n-gram's successor lies
+        self._num_indexed = GRAM_SIZES[0]
+        self._cursor = len(prompt) if prediction else None  # where the next token should lie
+        self._matched = GRAM_SIZES[0]  # how many tokens before the cursor equal the latest ones
+        # The share of guesses that held, by that number; the last is for all longer matches.
+        self._hit_rates = [0.0, 0.0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8]
+
+    def observe(self, token: int) -> None:
+        """Take in the next token of the output."""
+        if self._cursor is not None:
+            held, level = self._text[self._cursor] == token, self._level(self._matched)
+            self._hit_rates[level] += LEARNING_RATE * (held - self._hit_rates[level])
+            self._cursor, self._matched = self._cursor + 1 if held else None, self._matched + 1
+        self._text.append(token)
+        if self._cursor is None:
+            self._search()
+
+    def propose(self, min_chance: float) -> list[int]:
+        """As many tokens as have at least this chance of being kept."""
+        if self._cursor is None:
+            return []
+        length, chance = 0, self._hit_rates[self._level(self._matched)]
+        while chance >= min_chance and length < MAX_DRAFT:
+            length += 1
+            chance *= self._hit_rates[self._level(self._matched + length)]
+        return self._text[self._cursor : self._cursor + length]
+
+    def _level(self, num_matched: int) -> int:
+        return min(num_matched, len(self._hit_rates) - 1)
+
+    def _search(self) -> None:
+        text = self._text
+        for end in range(self._num_indexed, len(text)):
+            for size in GRAM_SIZES:
+                self._after[tuple(text[end - size : end])] = end
+        self._num_indexed = max(self._num_indexed, len(text))
+        for size in GRAM_SIZES:
+            if (position := self._after.get(tuple(text[-size:]))) is not None:
+                self._cursor, self._matched = position, size
+                return
