@@ -53,8 +53,9 @@ def write_tar(items):
 
 
 def test_what_the_config_names_is_pulled_and_crosses(mirror, spawn, find, cl100k, monkeypatch):
-    granite = "ibm-granite/granite-4.0-350m"
+    granite, minilm = "ibm-granite/granite-4.0-350m", "sentence-transformers/all-MiniLM-L6-v2"
     mirror.publish(tiny_model(), granite)
+    mirror.publish(tiny_model(b"2" * 3000), minilm)
     mirror.routes["/tiktoken/cl100k_base.tiktoken"] = cl100k
     result = spawn("bundle", "-o", "kit.tar")
     sha256 = hashlib.sha256(Path("kit.tar").read_bytes()).hexdigest()
@@ -66,7 +67,8 @@ def test_what_the_config_names_is_pulled_and_crosses(mirror, spawn, find, cl100k
     assert sha256 in spawn("import", "kit.tar", "--sha256", "0" * 64, status=1).err
     spawn("import", "kit.tar", "--sha256", sha256.upper())
     assert contents(find(granite)) == tiny_model()
-    assert spawn("bundle", "cl100k_base", granite, "-o", "again.tar").out.split()[0] == sha256
+    again = spawn("bundle", "cl100k_base", minilm, granite, "-o", "again.tar")
+    assert again.out.split()[0] == sha256
     assert mirror.requests == []
 
 

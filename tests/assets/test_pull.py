@@ -66,6 +66,7 @@ def test_an_update_fetches_what_changed_and_both_revisions_serve(mirror, spawn, 
 
 def test_missing_makes_no_connection_when_all_is_here(mirror, spawn, hub_cache, cl100k):
     write_hub_cache(hub_cache, tiny_model(), "ibm-granite/granite-4.0-350m")
+    write_hub_cache(hub_cache, tiny_model(), "sentence-transformers/all-MiniLM-L6-v2")
     mirror.routes["/tiktoken/encodings/cl100k_base.tiktoken"] = cl100k
     assert "o200k_base, which is optional" in spawn("pull", "--missing").err
     assert all(path.startswith("/tiktoken/") for path, _ in mirror.requests)
