@@ -1,0 +1,45 @@
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+
+import pytest
+
+from tests.clients import tasks
+from tests.clients.installed import ROOT, inhouse
+
+UNSHARE = ["unshare", "--map-root-user", "--net"]
+
+
+def output_of(*command, env=None):
+    done = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_rag_app_runs_from_the_default_bundle_with_only_loopback():
+    if not shutil.which("unshare"):
+        pytest.skip("no network namespace can be made: `unshare` is not installed")
+    if (probe := subprocess.run([*UNSHARE, "true"], capture_output=True, text=True)).returncode:
+        pytest.skip(f"no network namespace can be made: {probe.stderr.strip()}")
+
+    with tempfile.TemporaryDirectory() as home:  # not tmp_path, which would keep the gigabytes
+        inhouse("bundle", "-o", bundle := f"{home}/default.tar")
+        # No variable that leads to a store, a Hub cache or a tiktoken cache.
+        kept = ("PATH", "OPENAI_API_KEY", "LANGSMITH_TRACING", "INHOUSE_THREADS", "TEST_INHOUSE")
+        env = {name: os.environ[name] for name in kept if name in os.environ}
+        output = output_of(
+            *(*UNSHARE, sys.executable, "-m", "tests.clients.sealed", bundle),
+            *(sys.executable, "examples/rag.py", "examples/handbook", tasks.PARKING),
+            env=env | {"HOME": home, "TMPDIR": home},
+        )
+    assert "45" in output
+    assert "Sources: parking.txt" in output
+
+
+def test_the_agent(server):
+    output = output_of(sys.executable, "examples/agent.py", "What is 23 times 37?")
+    call, answer = output.split("\n", 1)
+    assert call == "Multiply(a=23 b=37) -> 851"
+    assert "851" in answer
