@@ -3,6 +3,7 @@
 import re
 import threading
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
@@ -11,8 +12,11 @@ from adapters.errors import GrammarError
 from adapters.tokenizers import Tokenizer
 
 CACHED_GRAMMARS = 64
+STACK_BYTES_PER_CHAR = 512
 NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text in a grammar matches
 LIMITS = LLParserLimits(verbose_errors=False)  # verbose errors quote the output
+
+_stack_size_lock = threading.Lock()
 
 
 def lark_regex(pattern: str) -> str:
@@ -79,11 +83,24 @@ class Grammars:
             if self._vocabulary is None:
                 pieces = _Pieces(self._tokenizer, self._width, self._eos_ids, self._hidden)
                 self._vocabulary = LLTokenizer(TokenizerWrapper(pieces), eos_token=self._eos_ids)
-        matcher = LLMatcher(self._vocabulary, lark, log_level=0, limits=LIMITS)
-        matcher.compute_bitmask()  # some faults show only now, and the copies share the work
-        if matcher.is_error():
-            raise GrammarError(_summary(matcher.get_error()))
-        return Matcher(matcher)
+        # llguidance follows each $ref by recursion, and an overflow would end the process. So it
+        # gets a thread whose stack grows with the grammar; only the pages that it uses are real.
+        with ThreadPoolExecutor(1, "grammar") as pool:
+            with _stack_size_lock:
+                usual = threading.stack_size((16 + (len(lark) * STACK_BYTES_PER_CHAR >> 20)) << 20)
+                try:
+                    compiled = pool.submit(_build, self._vocabulary, lark)
+                finally:
+                    threading.stack_size(usual)
+            return compiled.result()
+
+
+def _build(vocabulary: LLTokenizer, lark: str) -> Matcher:
+    matcher = LLMatcher(vocabulary, lark, log_level=0, limits=LIMITS)
+    matcher.compute_bitmask()  # some faults show only now, and the copies share the work
+    if matcher.is_error():
+        raise GrammarError(_summary(matcher.get_error()))
+    return Matcher(matcher)
 
 
 class _Pieces:
@@ -132,4 +149,4 @@ def _summary(error: str) -> str:
     """llguidance's reason, without the lines of our own grammar that it quotes."""
     lines = [line.strip() for line in error.splitlines()]
     reason = " ".join(line for line in lines if not line.partition("|")[0].strip().isdigit())
-    return re.sub(r"^at \d+\(\d+\): ", "", reason)[:400].strip(" .")
+    return re.sub(r"^at \d+\(\d+\): ", "", reason)[:400].strip(" .^|")

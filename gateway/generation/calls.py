@@ -41,9 +41,8 @@ class CallFormat:
 
     @property
     def markup(self) -> str:
-        """Every literal, for finding the tokens that they use."""
-        parts = [*vars(self).values(), *(vars(self.pairs).values() if self.pairs else ())]
-        return " ".join(part for part in parts if isinstance(part, str))
+        """Every literal in its place, for finding the tokens and tags that they use."""
+        return self.write([("", "", {"": ""})] * 2)
 
     def head(self, name: str) -> str:
         """A first call, up to its arguments."""

@@ -2,14 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
 from adapters.errors import TemplateError
-from adapters.tokenizers import Tokenizer
+from adapters.tokenizers import Tokenizer, any_of
 from gateway.generation.backend import CallArguments, CallStarted, Tool
 from gateway.generation.calls import FORMATS, HERMES, ID, TAG, Call, CallFormat
 from gateway.generation.reader import Reader
@@ -40,13 +40,14 @@ def exchange(calls: list[Call]) -> list[Turn]:
     return [QUESTION, call_turn("", calls), *results]
 
 
-def detect(tokenizer: Tokenizer) -> tuple[str, CallFormat] | None:
+def detect(tokenizer: Tokenizer, eos_ids: Collection[int]) -> tuple[str, CallFormat] | None:
     """A format's name and the format, if the template or the tokenizer shows one."""
     one, two = (render(tokenizer, [QUESTION, call_turn("", CALLS[:n])]) for n in (1, 2))
-    one, two = _reply_in(tokenizer, one), _reply_in(tokenizer, two)
+    end = any_of(text for token, text in tokenizer.added.items() if token in eos_ids)
+    one, two = (end.split(_reply_in(tokenizer, text))[0].rstrip() for text in (one, two))
     for name, form in [*FORMATS.items(), *(("derived", each) for each in _derive(one, two))]:
         if one.startswith(form.write(CALLS[:1])) and _reads_back(form, one, CALLS[:1]):
-            if form.between is not None and not two.startswith(form.write(CALLS)):
+            if not (two.startswith(form.write(CALLS)) and _reads_back(form, two, CALLS)):
                 form = replace(form, between=None)
             return name, form
     return next((("declared", form) for form in _declared(tokenizer)), None)

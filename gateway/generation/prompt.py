@@ -45,7 +45,9 @@ class Prompter:
         self.eos_ids = checkpoint.eos_ids.union(
             () if tokenizer.eos_id is None else [tokenizer.eos_id]
         )
-        self._template = ChatTemplate(tokenizer, model) if tokenizer.has_template else None
+        self._template = (
+            ChatTemplate(tokenizer, model, self.eos_ids) if tokenizer.has_template else None
+        )
         self._is_encoder_decoder = checkpoint.is_encoder_decoder
         self._vocab_size = logits_width
         starts = (tokenizer.bos_id, checkpoint.bos_id, tokenizer.eos_id, 0)

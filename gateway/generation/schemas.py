@@ -14,6 +14,9 @@ Schema = dict[str, Any]
 NO_PARAMETERS: Schema = {"type": "object", "properties": {}}
 # With one layout, whitespace cannot run away, and all that lies between two values is forced.
 LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
+# The time to compile grows faster than either of these.
+MAX_PROPERTIES = 500
+MAX_PATTERN_CHARS = 2000
 BEST_EFFORT = {"lenient": True, "coerce_one_of": True}
 LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
 HOLD_NAMED = ("properties", "patternProperties", "$defs", "definitions")
@@ -24,18 +27,26 @@ PLAIN_OBJECT = {"type", "properties", "required", "additionalProperties", "$defs
 
 def enforceable(schema: Schema, strict: bool) -> Schema:
     """A copy with our options in place of any of the caller's. Unless `strict`, it may be laxer."""
-    schema = json.loads(json.dumps(schema))
-    nodes = list(_nodes(schema))
+    copy: Schema = json.loads(json.dumps(schema))
+    nodes = list(_nodes(copy))
     may_close = not any(map(_combines, nodes))
     for node in nodes:
         if not str(node.get("$ref", "#")).startswith("#"):
             raise GrammarError("a $ref must start with '#'. Put what it names in $defs")
+        if isinstance(keys := node.get("properties"), dict) and len(keys) > MAX_PROPERTIES:
+            raise GrammarError(f"an object has more than {MAX_PROPERTIES} properties")
+        check_pattern(str(node.get("pattern")))
         if not strict and LOOKS_AROUND.search(str(node.get("pattern"))):
             del node["pattern"]
         # Still valid, and the model cannot ramble on in keys of its own.
         if may_close and _lists_its_keys(node):
             node.setdefault("additionalProperties", False)
-    return schema | {"x-guidance": LAYOUT if strict else LAYOUT | BEST_EFFORT}
+    return copy | {"x-guidance": LAYOUT if strict else LAYOUT | BEST_EFFORT}
+
+
+def check_pattern(pattern: str) -> None:
+    if len(pattern) > MAX_PATTERN_CHARS:
+        raise GrammarError(f"a pattern is longer than {MAX_PATTERN_CHARS} characters")
 
 
 def arguments_schema(tool: Tool) -> Schema:
@@ -88,7 +99,7 @@ class Parameter:
 def parameters_of(tool: Tool) -> dict[str, Parameter] | None:
     """None if the schema names no keys, so that any will do."""
     root = arguments_schema(tool)
-    shared = {key: root[key] for key in ("$defs", "definitions", "x-guidance") if key in root}
+    shared = {key: root[key] for key in root if key in ("$defs", "definitions", "x-guidance")}
     refs = [str(node["$ref"]) for node in _nodes(root) if "$ref" in node]
     top = _resolve({key: root[key] for key in root.keys() - shared.keys()}, root)
     properties, required = top.get("properties", {}), top.get("required", [])
@@ -124,7 +135,10 @@ def _parameter(schema: Schema, is_required: bool, shared: Schema) -> Parameter:
         case {"enum": [_, *_] as choices, **rest} if rest in ({}, {"type": "string"}):
             if all(isinstance(choice, str) and "\n" not in choice for choice in choices):
                 return Parameter(is_required, None, tuple(choices), is_nullable)
-    return Parameter(is_required, schema | shared)
+    refers = any("$ref" in each for each in _nodes(schema))
+    return Parameter(
+        is_required, schema | (shared if refers else {"x-guidance": shared["x-guidance"]})
+    )
 
 
 def _resolve(node: Schema, root: Schema) -> Schema:

@@ -10,13 +10,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from adapters.errors import GrammarError
 from adapters.grammar import lark_regex
 from gateway.generation.backend import Format, Tool
 from gateway.generation.calls import HERMES, ID, TAG, CallFormat, Pairs
-from gateway.generation.schemas import Parameter, arguments_schema, enforceable, parameters_of
+from gateway.generation.schemas import (
+    Parameter,
+    Schema,
+    arguments_schema,
+    check_pattern,
+    enforceable,
+    parameters_of,
+)
 
 THINK, END_THINK = "<think>", "</think>"
 THOUGHT_OPENERS = [lead + THINK for lead in ("", " ", "\n", "\n\n")]
+MAX_SCHEMA_CHARS = 2_000_000  # arguments written as pairs each take a copy of $defs
 JSON_LEXEME = re.compile(r'"[^"]*"|[:,] |.', re.DOTALL)
 
 Thought = Literal["never", "optional", "open"]  # "open": the prompt ends inside one
@@ -48,6 +57,7 @@ class Lark:
     def __init__(self, shape: Shape) -> None:
         self._shape, self._format = shape, shape.call_format
         self._rules = ["ANY: /(?s:.*)/"]
+        self._num_schema_chars = 0
         start = f"start: {self._thought()} ({self._body()})"
         self.text = "\n".join([start, *self._rules])
 
@@ -60,6 +70,13 @@ class Lark:
         name = f"T{len(self._rules)}"
         self._rules.append(f"{name}: {expression}")
         return name
+
+    def _json(self, schema: Schema) -> str:
+        text = json.dumps(schema)
+        self._num_schema_chars += len(text)
+        if self._num_schema_chars > MAX_SCHEMA_CHARS:
+            raise GrammarError(f"the schemas come to more than {MAX_SCHEMA_CHARS} characters")
+        return self._rule(f"%json {text}")
 
     def _literal(self, text: str) -> str:
         if ID not in text:
@@ -94,9 +111,10 @@ class Lark:
 
     def _answer(self, wanted: Format) -> str:
         if wanted.schema is not None:
-            return self._rule(f"%json {json.dumps(enforceable(wanted.schema, strict=True))}")
+            return self._json(enforceable(wanted.schema, strict=True))
         if wanted.choice is not None:
             return self._lexeme(_one_of(wanted.choice))
+        check_pattern(wanted.regex or "")
         return self._lexeme(lark_regex(wanted.regex) if wanted.regex else '""')
 
     def _calls(self, after_text: bool) -> str:
@@ -122,7 +140,7 @@ class Lark:
 
     def _arguments(self, tool: Tool) -> str:
         if (pairs := self._format.pairs) is None:
-            return self._rule(f"%json {json.dumps(arguments_schema(tool))}")
+            return self._json(arguments_schema(tool))
         if (parameters := parameters_of(tool)) is None:
             key = self._lexeme(rf"{_quote(pairs.before_key)} /[\w.-]+/ {_quote(pairs.after_key)}")
             return f"({key} {self._through(pairs.after_value)})*"
@@ -134,8 +152,7 @@ class Lark:
 
     def _value(self, parameter: Parameter, pairs: Pairs) -> str:
         if parameter.schema is not None:
-            value = self._rule(f"%json {json.dumps(parameter.schema)}")
-            return f"{value} {_quote(pairs.after_value)}"
+            return f"{self._json(parameter.schema)} {_quote(pairs.after_value)}"
         if parameter.choices:
             choices = [*parameter.choices, *(["null"] if parameter.is_nullable else [])]
             return self._lexeme(_one_of(choice + pairs.after_value for choice in choices))

@@ -1,7 +1,7 @@
 """Fits any conversation that OpenAI accepts to a model's chat template."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from adapters.errors import TemplateError
@@ -9,7 +9,7 @@ from adapters.tokenizers import Tokenizer
 from gateway.errors import InvalidRequest, SettingsError
 from gateway.generation.backend import Chat
 from gateway.generation.calls import FORMATS, CallFormat
-from gateway.generation.detection import CALLS, detect, exchange, render
+from gateway.generation.detection import ANSWER, CALLS, QUESTION, detect, exchange, render
 from gateway.generation.shape import END_THINK, THINK
 from gateway.generation.turns import Turn, one_call_a_turn, to_turns, tool_entry, with_instructions
 from gateway.settings import ModelSettings
@@ -18,10 +18,12 @@ log = logging.getLogger(__name__)
 
 
 class ChatTemplate:
-    def __init__(self, tokenizer: Tokenizer, model: ModelSettings) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, model: ModelSettings, eos_ids: Collection[int]
+    ) -> None:
         self._tokenizer = tokenizer
         self.knows_thoughts = any(tag in tokenizer.template_source for tag in (THINK, END_THINK))
-        self.format_name, self.call_format = _call_format(tokenizer, model)
+        self.format_name, self.call_format = _call_format(tokenizer, model, eos_ids)
         # Some templates raise at a turn that they do not expect, and some drop it in silence.
         self._takes_system = self._shows("system", "user")
         self._takes_more_system = self._shows(
@@ -36,9 +38,13 @@ class ChatTemplate:
         self._takes_calls = "Oslo" in sample and "proberesult" in sample
         self._takes_parallel_calls = "Lima" in render(tokenizer, exchange(CALLS))
         self._takes_long_ids = bool(render(tokenizer, exchange([("call_1", *CALLS[0][1:])])))
-        self._takes_system_before_result = "probesystem" in render(
-            tokenizer, [system, *exchange(CALLS[:1])]
-        )
+        wanted = ["probesystem", "probetool"] if self._takes_tools else ["probesystem"]
+        self._takes_system_before = {  # by the last turn's role
+            turns[-1]["role"]: all(word in render(tokenizer, turns) for word in wanted)
+            for turns in ([system], [system, QUESTION, ANSWER], [system, *exchange(CALLS[:1])])
+        }
+        # Llama's takes the first turn for the user's, if there are tools to put in it.
+        self._takes_leading_call = "Oslo" in render(tokenizer, exchange(CALLS[:1])[1:])
 
     def encode(self, chat: Chat) -> list[int]:
         if reserved := self._tokenizer.reserved_options.intersection(chat.template_kwargs):
@@ -75,14 +81,15 @@ class ChatTemplate:
     def _fit(self, turns: Sequence[Turn]) -> list[Turn]:
         """Merge turns only as far as this template needs."""
         fitted: list[Turn] = []
-        ends_in_result = bool(turns) and turns[-1]["role"] == "tool"
-        takes_system = self._takes_system_before_result if ends_in_result else self._takes_system
+        last_role = turns[-1]["role"] if turns else "user"
+        takes_system = self._takes_system and self._takes_system_before.get(last_role, True)
         for turn in turns:
             role, is_leading = turn["role"], all(t["role"] == "system" for t in fitted[-1:])
             keeps_role = takes_system and (self._takes_more_system or is_leading)
             if role == "system" and not keeps_role:
                 role = "user"
-            if role == "assistant" and is_leading and not self._takes_any_order:
+            may_lead = self._takes_leading_call if "tool_calls" in turn else self._takes_any_order
+            if role == "assistant" and is_leading and not (may_lead and self._takes_any_order):
                 fitted.append({"role": "user", "content": ""})
             previous = fitted[-1] if fitted else {"role": None}
             if role == "user" and previous["role"] == "tool" and not self._takes_any_order:
@@ -104,7 +111,9 @@ class ChatTemplate:
         return all(turn["content"] in text for turn in turns)
 
 
-def _call_format(tokenizer: Tokenizer, model: ModelSettings) -> tuple[str, CallFormat]:
+def _call_format(
+    tokenizer: Tokenizer, model: ModelSettings, eos_ids: Collection[int]
+) -> tuple[str, CallFormat]:
     if (name := model.tool_format) is not None:
         if name not in FORMATS:
             raise SettingsError(
@@ -112,7 +121,7 @@ def _call_format(tokenizer: Tokenizer, model: ModelSettings) -> tuple[str, CallF
                 f"{', '.join(FORMATS)}, or leave it unset to have it detected."
             )
         return name, FORMATS[name]
-    if found := detect(tokenizer):
+    if found := detect(tokenizer, eos_ids):
         return found
     log.info("%s: its template shows no known form of tool call; using 'generic'.", model.name)
     return "generic", FORMATS["generic"]

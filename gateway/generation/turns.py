@@ -106,9 +106,9 @@ def _short_id(call_id: str) -> str:
     return hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
 
-def _parse(arguments: str) -> Any:
-    """Agents send back arguments that were cut off, with an error as the result: they stay text."""
+def _parse(arguments: str) -> dict[str, Any]:
+    """Templates need an object, even where an agent sends back a call that was cut off."""
     try:
         return msgspec.json.decode(arguments or "{}", type=dict)
     except (msgspec.DecodeError, RecursionError):
-        return arguments
+        return {"invalid_json": arguments}
