@@ -9,7 +9,7 @@ import openai
 import pydantic
 import pytest
 
-from tests.support.server import CHAT, SMOL, text_of, user, wait_for
+from tests.support.server import CHAT, GPT2, SMOL, text_of, user, wait_for
 
 RESPONSES = "/v1/responses"
 COUNT = "/v1/responses/input_tokens"
@@ -239,6 +239,20 @@ def test_a_background_stream_outlives_its_reader_until_it_is_cancelled(server):
     assert cancelled["status"] == "cancelled"
     assert answer(cancelled)
     assert server.post(f"{RESPONSES}/{response_id}/cancel") == cancelled
+
+
+def test_a_stream_whose_reader_leaves_is_not_stored(server):
+    body = ENDLESS | {"stream": True}
+    with server.http.stream("POST", RESPONSES, json=body, headers={"x-test-unread": "1"}) as reply:
+        created = next(line for line in reply.iter_lines() if line.startswith("data: "))
+    assert answer(respond(server, input="Hello"))
+    path = f"{RESPONSES}/{json.loads(created[6:])['response']['id']}"
+    assert server.http.get(path).status_code == 404
+    assert "Traceback" not in server.log
+
+
+def test_counting_names_the_input_when_a_model_cannot_chat(server):
+    assert server.refusal(COUNT, model=GPT2, input="Hi")["param"] == "input"
 
 
 def test_deleting_a_running_response_stops_it_for_good(server):

@@ -6,6 +6,8 @@ it keeps renewing a short-lived claim, and others ask it to stop by writing to t
 
 import asyncio
 import math
+from contextlib import suppress
+from copy import copy
 from urllib.parse import quote
 
 import msgspec
@@ -33,8 +35,11 @@ class Record(Versioned):
 
 
 class Archive:
+    """Make one for each request."""
+
     def __init__(self, store: Store, tenant: str, max_age_s: float) -> None:
         self._store, self._tenant, self._max_age_s = store, tenant, math.ceil(max_age_s)
+        self._referred: dict[str, Item] = {}  # so that many references cost one read a response
 
     async def save(self, items: list[Item], response: Response) -> None:
         data = msgspec.json.encode(Record(FORMAT_VERSION, items, response))
@@ -77,17 +82,16 @@ class Archive:
         return record.input + record.response.output
 
     async def item(self, item_id: str) -> Item:
-        try:
-            output = (await self.load(response_id_of(item_id), "input")).response.output
-        except NotFound:
-            output = []
-        for item in output:
-            if item.id == item_id:
-                return item
-        raise InvalidRequest(
-            f"Item '{item_id[:80]}' is in no stored response's output. Send the item itself.",
-            param="input",
-        )
+        if item_id not in self._referred:
+            with suppress(NotFound):
+                response = (await self.load(response_id_of(item_id), "input")).response
+                self._referred |= {item.id: item for item in response.output}
+        if item_id not in self._referred:
+            raise InvalidRequest(
+                f"Item '{item_id[:80]}' is in no stored response's output. Send the item itself.",
+                param="input",
+            )
+        return copy(self._referred[item_id])
 
     async def delete(self, response_id: str) -> None:
         await self.stop(response_id)  # or its last record would bring it back

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from gateway.api.decoding import convert
 from gateway.api.fields import sampling_of, unsupported
 from gateway.api.responses.items import Item, Reference, read_item, to_messages
+from gateway.api.tools import Function, Mode
 from gateway.errors import InvalidRequest
 from gateway.generation.backend import Chat, Format, Message, NamedTool, Request, Tool
 from gateway.settings import SamplingOptions
@@ -20,11 +21,8 @@ REFUSED = {
 }
 
 
-class FunctionTool(Struct, tag="function"):
-    name: Annotated[str, Meta(min_length=1)]
-    description: str | None = None
-    parameters: dict[str, Any] | None = None
-    strict: bool | None = None
+class FunctionTool(Function, tag="function"):
+    """Chat nests these fields under `function`; here they stand beside `type`."""
 
 
 class NamedFunction(Struct, tag="function"):
@@ -56,7 +54,7 @@ class TextOptions(Struct):
 
 
 class ReasoningOptions(Struct):
-    effort: str | None = None
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
 
 
 class ResponseBody(SamplingOptions, kw_only=True):
@@ -67,7 +65,7 @@ class ResponseBody(SamplingOptions, kw_only=True):
     instructions: str | None = None
     previous_response_id: str | None = None
     tools: list[dict[str, Any]] | None = None
-    tool_choice: Literal["auto", "none", "required"] | NamedFunction | AllowedTools | None = None
+    tool_choice: Mode | NamedFunction | AllowedTools | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
     reasoning: ReasoningOptions | None = None
@@ -124,7 +122,7 @@ class ResponseBody(SamplingOptions, kw_only=True):
                 param="input",
                 code="missing_required_parameter",
             )
-        tools, tool_choice = self._offered_tools()
+        tool_choice, tools = self._offered_tools()
         return Chat(
             messages=messages,
             tools=tools,
@@ -147,23 +145,20 @@ class ResponseBody(SamplingOptions, kw_only=True):
             format=self._format(),
         )
 
-    def _offered_tools(self) -> tuple[list[Tool], Literal["auto", "none", "required"] | NamedTool]:
-        tools = [
-            Tool(f.name, f.description, f.parameters, bool(f.strict)) for f in self.functions()
-        ]
+    def _offered_tools(self) -> tuple[Mode | NamedTool, Sequence[Tool]]:
+        tools = [function.to_tool() for function in self.functions()]
         choice = self.tool_choice or "auto"
-        if isinstance(choice, str):
-            return tools, choice
-        chosen = choice.tools if isinstance(choice, AllowedTools) else [choice]
-        named = {each.name for each in chosen}
-        if missing := named - {tool.name for tool in tools}:
+        if isinstance(choice, NamedFunction):
+            return NamedTool(choice.name), tools
+        if not isinstance(choice, AllowedTools):
+            return choice, tools
+        allowed = {each.name for each in choice.tools}
+        if missing := allowed - {tool.name for tool in tools}:
             raise InvalidRequest(
-                f"'tool_choice' names '{min(missing)[:80]}', which is not in 'tools'. Add it.",
+                f"'tool_choice' allows {min(missing)[:140]!r}, which is not among the 'tools'.",
                 param="tool_choice",
             )
-        if isinstance(choice, AllowedTools):
-            return [tool for tool in tools if tool.name in named], choice.mode
-        return tools, NamedTool(choice.name)
+        return choice.mode, [tool for tool in tools if tool.name in allowed]
 
     def _format(self) -> Format | None:
         match self.text and self.text.format:

@@ -1,5 +1,7 @@
 """POST /v1/responses, and the routes under it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Literal
 
 from litestar import delete, get, post
@@ -49,12 +51,9 @@ class ItemList(Struct):
 @post("/v1/responses")
 async def create_response(request: Call) -> ASGIApp:
     body = await request.read(ResponseBody)
-    items = await _gather_input(request, body)
-    try:
+    with _blaming_input():
+        items = await _gather_input(request, body)
         accepted, events = await accept(request, body.to_request(items))
-    except InvalidRequest as error:
-        error.param = "input" if error.param == "messages" else error.param
-        raise
     run = Run(Response.begin(body, accepted.model), items, events, _archive(request))
     if body.background:
         frames = await run.detach(request.app.state.background_tasks, bool(body.stream))
@@ -67,9 +66,10 @@ async def create_response(request: Call) -> ASGIApp:
 @post("/v1/responses/input_tokens", status_code=200)
 async def count_input(request: Call) -> InputTokens:
     body = await request.read(ResponseBody)
-    chat = body.to_chat(await _gather_input(request, body))
-    async with request.service.lease(body.model, "generation") as backend:
-        return InputTokens(await backend.count(chat), backend.info.window, backend.info.name)
+    with _blaming_input():
+        chat = body.to_chat(await _gather_input(request, body))
+        async with request.service.lease(body.model, "generation") as backend:
+            return InputTokens(await backend.count(chat), backend.info.window, backend.info.name)
 
 
 @get("/v1/responses/{response_id:str}")
@@ -131,6 +131,17 @@ async def _gather_input(call: Call, body: ResponseBody) -> list[Item]:
         return items
     async with call.service.lease(body.model, "generation") as backend:
         return await call.unless_hung_up(truncation.fit(backend, body, items))
+
+
+@contextmanager
+def _blaming_input() -> Iterator[None]:
+    """The layers below name the field as chat does."""
+    try:
+        yield
+    except InvalidRequest as error:
+        if error.param == "messages":
+            error.param = "input"
+        raise
 
 
 def _archive(call: Call) -> Archive:
