@@ -21,6 +21,8 @@ _stack_size_lock = threading.Lock()
 
 def lark_regex(pattern: str) -> str:
     """A terminal for this pattern, in which `\\d` and `\\w` are ASCII, as in JSON Schema."""
+    if (len(pattern) - len(pattern.rstrip("\\"))) % 2:  # llguidance would drop it
+        raise GrammarError("the pattern ends in a lone backslash")
     return f"/{regex_to_lark(pattern, 'dw')}/"
 
 

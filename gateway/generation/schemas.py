@@ -29,7 +29,6 @@ def enforceable(schema: Schema, strict: bool) -> Schema:
     """A copy with our options in place of any of the caller's. Unless `strict`, it may be laxer."""
     copy: Schema = json.loads(json.dumps(schema))
     nodes = list(_nodes(copy))
-    may_close = not any(map(_combines, nodes))
     for node in nodes:
         if not str(node.get("$ref", "#")).startswith("#"):
             raise GrammarError("a $ref must start with '#'. Put what it names in $defs")
@@ -38,8 +37,11 @@ def enforceable(schema: Schema, strict: bool) -> Schema:
         check_pattern(str(node.get("pattern")))
         if not strict and LOOKS_AROUND.search(str(node.get("pattern"))):
             del node["pattern"]
+        if not strict and "oneOf" in node and "anyOf" not in node:
+            node["anyOf"] = node.pop("oneOf")
+    if not any(map(_combines, nodes)):
         # Still valid, and the model cannot ramble on in keys of its own.
-        if may_close and _lists_its_keys(node):
+        for node in filter(_lists_its_keys, nodes):
             node.setdefault("additionalProperties", False)
     return copy | {"x-guidance": LAYOUT if strict else LAYOUT | BEST_EFFORT}
 
