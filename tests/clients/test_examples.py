@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -43,3 +44,9 @@ def test_the_agent(server):
     call, answer = output.split("\n", 1)
     assert call == "Multiply(a=23 b=37) -> 851"
     assert "851" in answer
+
+
+def test_the_lines_in_the_docs(server):
+    page = (ROOT / "docs/clients.md").read_text("utf-8")
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert "name='Ada' age=36" in output_of(sys.executable, "-c", "\n".join(blocks))
