@@ -51,6 +51,7 @@ class Recipe:
         encoder = read_json(folder / "sentence_bert_config.json")
         if (kind := general.get("model_type", "SentenceTransformer")) != "SentenceTransformer":
             raise LoadError(f"{folder} is a {kind}, which makes no vector of a text.")
+        _check_plain_text(encoder, folder)
         pooling, layers = _read_modules(folder)
         prompts = {name: text or "" for name, text in (general.get("prompts") or {}).items()}
         default = general.get("default_prompt_name")
@@ -65,6 +66,18 @@ class Recipe:
             pools_prompt=pooling.get("include_prompt", True),
             layers=layers,
             dimensions=general.get("truncate_dim"),
+        )
+
+
+def _check_plain_text(encoder: dict[str, Any], folder: Path) -> None:
+    """Newer files can prepare a text in other ways, and ignoring one would give wrong vectors."""
+    asked = [key for key in ("processing_kwargs", "query_expansion") if encoder.get(key)]
+    if "message" in (encoder.get("modality_config") or ()):
+        asked.append("a chat template")
+    if asked:
+        raise LoadError(
+            f"{folder} prepares its inputs with {' and '.join(asked)} (sentence_bert_config.json), "
+            "and inhouse embeds only plain text after a prompt. Use another model."
         )
 
 

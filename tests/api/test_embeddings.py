@@ -1,9 +1,10 @@
 import base64
+import http.client
 import json
+import select
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
-import httpx
 import numpy as np
 import pytest
 import torch
@@ -217,22 +218,24 @@ def test_a_bulk_request_stalls_no_one_bounds_the_queue_and_ends_when_dropped(ser
     def status(num_inputs):
         return served.http.post(EMBEDDINGS, json={"input": ["a"] * num_inputs}).status_code
 
-    def send_bulk():  # minutes of work; sent again if a probe below had filled the queue
-        body = {"input": ["word " * 250] * 2000}
-        while served.http.post(EMBEDDINGS, json=body, timeout=8).status_code == 503:
-            pass
+    def is_answered():
+        return bool(select.select([bulk.sock], [], [], 0)[0])
 
-    with ThreadPoolExecutor(1) as thread:
-        sent = thread.submit(send_bulk)
-        time.sleep(1)
-        wait_for(lambda: status(101) == 503)
+    def is_full():
+        if is_answered():  # it came while a probe held the queue
+            assert json.load(bulk.getresponse())["error"]["code"] == "queue_full"
+            bulk.request("POST", EMBEDDINGS, body)
+        time.sleep(0.5)
+        return status(101) == 503
+
+    body = json.dumps({"input": ["word " * 250] * 2000})  # half a million tokens
+    with closing(http.client.HTTPConnection(served.url.removeprefix("http://"))) as bulk:
+        bulk.request("POST", EMBEDDINGS, body)
+        wait_for(is_full)
         assert status(1) == 200
         assert served.chat(max_tokens=2, ignore_eos=True)["usage"]["completion_tokens"] == 2
-        assert not sent.done()
-        assert isinstance(sent.exception(), httpx.ReadTimeout)
-    dropped_at = time.monotonic()
-    wait_for(lambda: status(101) == 200)
-    assert time.monotonic() - dropped_at < 5
+        assert not is_answered()
+    wait_for(lambda: status(101) == 200, timeout_s=5)
 
 
 def test_the_kind_is_detected(tmp_path):
@@ -258,3 +261,9 @@ def test_the_kind_is_detected(tmp_path):
 def test_files_that_cannot_be_followed_are_refused(tmp_path, modules, pooling, general, words):
     with pytest.raises(LoadError, match=words):
         Recipe.read(Checkpoint.read(save_embedder(tmp_path, modules, pooling, general)))
+
+
+def test_a_model_that_embeds_through_its_chat_template_is_refused(tmp_path):
+    write_json(tmp_path / "sentence_bert_config.json", {"modality_config": {"message": {}}})
+    with pytest.raises(LoadError, match="a chat template"):
+        Recipe.read(Checkpoint.read(tmp_path))
