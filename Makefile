@@ -6,7 +6,7 @@ TORCH_INDEX ?=
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/flan-t5-small \
 	intfloat/e5-small-v2
 
-.PHONY: serve install models check test
+.PHONY: serve install models check test test-core
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -35,4 +35,10 @@ check: install
 test: models
 	$(BIN)/pytest $(ARGS)
 
--include tests/clients/clients.mk config/wheelhouse.mk
+# The C core's tests, on fresh builds: warnings are errors, and the sanitizers are on.
+test-core: models
+	TEST_CFLAGS="-Wall -Wextra -Wshadow -Werror -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s tests/adapters/test_fused.py -k avx
+
+include tests/clients/clients.mk config/wheelhouse.mk

@@ -89,7 +89,7 @@ class Core:
         self.panel_width: int = self._c.ih_panel_width()
         self.tile_rows: int = self._c.ih_tile_rows()
 
-        self._team = (c_int32 * 64).from_buffer(allocate(256))
+        self._team = (c_int32 * 64).from_buffer(allocate(256).data)
         self._team[0] = num_threads
         for index in range(1, num_threads):
             helper = threading.Thread(target=self._c.ih_help, args=(self._team, index), daemon=True)

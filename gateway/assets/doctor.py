@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from adapters.encodings import FILES
-from adapters.errors import AdapterError
+from adapters.errors import AdapterError, UnsuitedRunner
 from adapters.machine import format_size
 from gateway.assets import hub_cache
 from gateway.assets.encodings import NAMES, Encodings
@@ -126,10 +126,22 @@ def check_cpu(settings: Settings) -> Iterator[Finding]:
     yield attempt("cpu", partial(describe_cpu, settings), "warning")
 
 
+def check_core(settings: Settings) -> Iterator[Finding]:
+    from adapters.fused.native import find_library
+
+    try:
+        yield Finding("fused runner", "ok", f"uses {find_library().stem.removeprefix('core-')}")
+    except UnsuitedRunner as reason:
+        cure = "On x86-64 Linux, install a C compiler and then inhouse again, or use a built wheel."
+        message = f"The slower packed runner serves instead, since {reason}. {cure}"
+        yield Finding("fused runner", "warning", message)
+
+
 CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [
     check_permissions,
     check_hashes,
     check_encodings,
     check_models,
     check_cpu,
+    check_core,
 ]

@@ -24,6 +24,7 @@ COMMANDS = {
     "doctor": "doctor",
     "count": "count",
     "env": "env",
+    "bench": "bench",
     "config": "config",
 }
 

@@ -31,7 +31,8 @@ static Floats peak_of(const Floats *weights, int count) {
     return peak;
 }
 
-/* With 16 levels the scale matters: try a few, fit each by least squares, and keep the best. */
+/* With 16 levels the scale matters: try a few, fit each by least squares, and keep the best.
+ * Large weights count for more in the fit, since a model is far more sensitive to them. */
 static Floats int4_scale(const Floats weights[HALF_GROUP]) {
     Floats inverse_peak = inverse_or_zero(peak_of(weights, HALF_GROUP));
     Floats best = {0}, best_gain = {0};
@@ -39,7 +40,9 @@ static Floats int4_scale(const Floats weights[HALF_GROUP]) {
         Floats cross = {0}, square = {0};
         for (int k = 0; k < HALF_GROUP; k++) {
             Floats q = level(weights[k], peak_level * inverse_peak, -8, 7);
-            cross = multiply_add(q, weights[k], cross), square = multiply_add(q, q, square);
+            Floats stressed = q * weights[k] * weights[k];
+            cross = multiply_add(stressed, weights[k], cross);
+            square = multiply_add(stressed, q, square);
         }
         Floats scale = cross * inverse_or_zero(square);
         Ints is_better = scale * cross > best_gain;

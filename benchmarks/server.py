@@ -1,0 +1,112 @@
+"""Figures of one server that `inhouse bench` cannot see from outside.
+
+    python benchmarks/server.py MODEL [flags of `inhouse serve`]
+
+It starts the server itself, with a stopwatch around the C core.
+"""
+
+import json
+import random
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+
+from gateway.bench import workloads
+
+STOPWATCH = """
+import sys, time
+from adapters.fused.native import Core
+from gateway.cli import main
+log, step = open(sys.argv.pop(1), "w", buffering=1), Core.step
+def timed(core, model, arguments):
+    tokens, start = arguments.n_tokens, time.time()
+    step(core, model, arguments)
+    print([tokens, start, time.time(), time.clock_gettime(loop_clock)], file=log)
+Core.step = timed
+loop_clock = time.pthread_getcpuclockid(__import__("threading").get_ident())
+main()
+"""
+
+
+def arrivals(url: str, prompt: Any, max_tokens: int, **options: Any) -> list[float]:
+    """When each piece of a stream came."""
+    body = {"prompt": prompt, "max_tokens": max_tokens, "stream": True, "ignore_eos": True}
+    with httpx.stream("POST", f"{url}/completions", json=body | options, timeout=900) as reply:
+        reply.raise_for_status()
+        return [time.time() for line in reply.iter_lines() if line.startswith("data: {")]
+
+
+def measure(url: str, steps_file: Path) -> None:
+    rng = random.Random(1)
+    text = [rng.randrange(1000, 20000) for _ in range(8000)]
+
+    def steps_since(start: float) -> list[list[float]]:
+        steps = map(json.loads, steps_file.read_text().splitlines())
+        return [step for step in steps if step[1] >= start]
+
+    start = time.time()
+    with ThreadPoolExecutor(16) as pool:
+        options = {"temperature": 0.8, "top_p": 0.9}
+        list(pool.map(lambda _: arrivals(url, workloads.story(rng, 2), 100, **options), range(16)))
+    pairs = [(a, b) for a, b in pairwise(steps_since(start)) if 16 <= a[0] < 20 and 16 <= b[0] < 20]
+    between = sum(b[1] - a[2] for a, b in pairs)  # planning and sampling
+    event_loop = sum(b[3] - a[3] for a, b in pairs)  # HTTP, which overlaps the next step
+    wall = sum(b[2] - a[2] for a, b in pairs)
+    print(f"A 16-user step: {1000 * wall / len(pairs):.1f} ms, of which Python", end=" ")
+    print(f"{between / wall:.1%} between steps and {event_loop / wall:.1%} for HTTP")
+
+    with ThreadPoolExecutor() as pool:
+        stream = pool.submit(arrivals, url, "Once upon a time", 150, temperature=1, seed=1)
+        time.sleep(0.3)
+        arrivals(url, text[:4000], 1)
+    pause = max(b - a for a, b in pairwise(stream.result()))
+    print(f"Longest pause of a stream while 4,000 tokens are read: {pause:.2f} s")
+
+    for length in (500, 4000, 8000):
+        start = time.time()
+        arrivals(url, text[:length], 64, temperature=2, seed=1)
+        steps = steps_since(start)[-48:]
+        print(f"Decoding at {length:,} tokens: {47 / (steps[-1][2] - steps[0][2]):.1f} tok/s")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        compiled = Path(scratch, "limits")
+        source = Path(__file__).with_name("limits.c")
+        subprocess.run(
+            ["cc", "-O2", "-march=native", "-fopenmp", source, "-o", compiled], check=True
+        )
+        print(
+            "This machine: {} GB/s, {} GFLOP/s".format(*subprocess.getoutput(str(compiled)).split())
+        )
+
+        steps_file, start = Path(scratch, "steps"), time.time()
+        command = [sys.executable, "-c", STOPWATCH, steps_file, "serve", "--port=0", *sys.argv[1:]]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+            try:
+                assert server.stdout
+                ready = re.search(r"http\S+", server.stdout.readline())
+                assert ready, "the server did not start"
+                seconds, resident = (
+                    time.time() - start,
+                    psutil.Process(server.pid).memory_info().rss,
+                )
+                peak = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
+                print(f"Ready in {seconds:.1f} s; {resident / 1e6:.0f} MB resident,", end=" ")
+                print(f"{int(peak[0]) * 1024 / 1e6:.0f} MB at the peak")
+                measure(ready[0], steps_file)
+            finally:
+                server.kill()
+
+
+if __name__ == "__main__":
+    main()

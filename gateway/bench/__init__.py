@@ -1,0 +1,1 @@
+"""Measures any OpenAI-compatible server from outside. The server knows nothing of this package."""
