@@ -12,3 +12,6 @@ sys.modules.setdefault("kernels", None)  # type: ignore[arg-type]
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+# torch makes this folder at import, in a temp folder that may be read-only and under a user name
+# that may not exist. Only `compile` writes there, and it chooses a folder of its own.
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.dirname(__file__))  # noqa: PTH120

@@ -56,6 +56,11 @@ def free_memory(device: str) -> int:
     return machine.available_memory()
 
 
+def gpu_memory(device: str) -> int | None:
+    """What torch holds there."""
+    return torch.cuda.memory_reserved(device) if device.startswith("cuda") else None
+
+
 def set_threads(count: int) -> None:
     """torch's default is the host's cores, which a container's quota may not allow."""
     if torch.get_num_threads() != count:

@@ -4,8 +4,9 @@ from litestar import Litestar
 from litestar.datastructures import State
 
 from gateway.api import chat, completions, counting, embeddings, errors, generate, health, models
+from gateway.api.access import Access
 from gateway.api.call import Call
-from gateway.api.envelope import with_request_id
+from gateway.api.envelope import Envelope
 from gateway.api.responses import routes as responses
 from gateway.api.responses.archive import STORE_NAME
 from gateway.api.responses.memory import BoundedStore
@@ -22,13 +23,14 @@ ROUTES = [
     generate.generate,
     generate.generate_stream,
     health.health,
+    health.metrics,
     models.list_models,
     models.get_model,
     *responses.ROUTES,
 ]
 
 
-def create_app(service: Service) -> Litestar:
+def create_app(service: Service, listens_on_loopback: bool) -> Litestar:
     app = Litestar(
         ROUTES,
         state=State({"service": service, "background_tasks": set()}),
@@ -38,5 +40,7 @@ def create_app(service: Service) -> Litestar:
         openapi_config=None,  # its pages load from a CDN
         logging_config=None,  # its tracebacks would quote prompts
     )
-    app.asgi_handler = with_request_id(app.asgi_handler)
+    # Litestar's own middleware runs after routing, and so would miss a 404.
+    guarded = Access(app.asgi_handler, service, listens_on_loopback)
+    app.asgi_handler = Envelope(guarded, service.metrics)
     return app

@@ -46,6 +46,24 @@ class ContextLengthExceeded(InvalidRequest):
         )
 
 
+class Unauthorized(GatewayError):
+    """The API key is missing or wrong."""
+
+
+class Forbidden(GatewayError):
+    """The request came by way of a browser or a name that is not allowed."""
+
+
+class WrongMethod(GatewayError):
+    """The route exists, for another HTTP method."""
+
+
+class RateLimited(GatewayError):
+    def __init__(self, message: str, retry_after_s: int) -> None:
+        super().__init__(message, code="rate_limit_exceeded")
+        self.retry_after_s = retry_after_s
+
+
 class NotFound(GatewayError):
     """No such model, route or stored object."""
 
@@ -56,6 +74,8 @@ class TooLarge(GatewayError):
 
 class Unavailable(GatewayError):
     """The server cannot take the request now, and may later."""
+
+    retry_after_s = 1
 
 
 class GenerationFailed(GatewayError):

@@ -8,16 +8,19 @@ from litestar import Request
 
 from gateway.api.decoding import decode
 from gateway.errors import InvalidRequest, TooLarge
+from gateway.generation.caller import Caller
 from gateway.generation.service import Service
 
 T = TypeVar("T")
+
+LARGE_BODY = 100_000  # bytes, past which decoding would hold up the event loop
 
 
 class HungUp(InvalidRequest):
     """The client went away, so no one will read this."""
 
     def __init__(self) -> None:
-        super().__init__("The client closed the connection.")
+        super().__init__("The client closed the connection.", code="hung_up")
 
 
 class Call(Request[Any, Any, Any]):
@@ -27,14 +30,28 @@ class Call(Request[Any, Any, Any]):
         return service
 
     @property
-    def tenant(self) -> str:
-        """Whose request this is. Tenants share neither stored responses nor cached prompts."""
-        tenant: str = self.scope["state"].get("tenant", "")
-        return tenant
+    def caller(self) -> Caller:
+        caller: Caller = self.scope["state"]["caller"]
+        return caller
 
     async def read(self, kind: type[T]) -> T:
         """The body as JSON, whatever its Content-Type: curl's default is a form type."""
-        limit = self.service.settings.limits.max_body
+        limits = self.service.settings.limits
+        try:
+            async with asyncio.timeout(limits.body_timeout):
+                data = await self._receive_body(limits.max_body)
+        except TimeoutError as error:
+            self.caller.headers["connection"] = "close"
+            raise InvalidRequest(
+                f"The body did not arrive within limits.body_timeout, {limits.body_timeout:g} s. "
+                "Check its Content-Length, or send less at a time.",
+                code="body_timeout",
+            ) from error
+        if len(data) > LARGE_BODY:
+            return await asyncio.to_thread(decode, data, kind, limits.max_json_depth)
+        return decode(data, kind, limits.max_json_depth)
+
+    async def _receive_body(self, limit: int) -> bytes:
         too_large = TooLarge(
             f"The body is larger than limits.max_body, {limit} bytes. Send less at a time.",
             code="request_too_large",
@@ -50,7 +67,7 @@ class Call(Request[Any, Any, Any]):
             if len(data) > limit:
                 raise too_large
             if not message.get("more_body"):
-                return decode(bytes(data), kind)
+                return bytes(data)
 
     async def unless_hung_up(self, work: Awaitable[T]) -> T:
         """Await `work`, and cancel it if the client goes away. Read the body first."""

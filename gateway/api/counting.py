@@ -55,22 +55,21 @@ class Detokenized(Struct):
 @post("/v1/chat/completions/input_tokens", status_code=200)
 async def count_chat(request: Call) -> InputTokens:
     body = await request.read(ChatBody)
-    async with request.service.lease(body.model, "generation") as backend:
-        count = await backend.count(to_chat(body))
-        return InputTokens(count, backend.info.window, backend.info.name)
+    backend = request.service.find(request.caller, body.model, "generation").current
+    return InputTokens(await backend.count(to_chat(body)), backend.info.window, backend.info.name)
 
 
 @post("/tokenize")
 async def tokenize(request: Call) -> ASGIApp:
     body = await request.read(TokenizeBody)
-    name, tokenizer = await _find_tokenizer(request.service, body)
+    name, tokenizer = await _find_tokenizer(request, body)
     return json_reply(await asyncio.to_thread(_tokenize, body, name, tokenizer))
 
 
 @post("/detokenize", status_code=200)
 async def detokenize(request: Call) -> Detokenized:
     body = await request.read(DetokenizeBody)
-    name, tokenizer = await _find_tokenizer(request.service, body)
+    name, tokenizer = await _find_tokenizer(request, body)
     return Detokenized(await asyncio.to_thread(_detokenize, body.token_ids, name, tokenizer), name)
 
 
@@ -85,9 +84,10 @@ async def tiktoken_file(request: Call, name: str) -> Response[bytes]:
 
 
 async def _find_tokenizer(
-    service: Service, body: TokenizerChoice
+    call: Call, body: TokenizerChoice
 ) -> tuple[str, Tokenizer | Encoding]:
     """A name that is served here, as an alias too, means that model's own tokenizer."""
+    service = call.service
     service.check_open()
     if body.model and body.encoding:
         raise InvalidRequest("Give 'model' or 'encoding', and not both.", param="encoding")
@@ -97,8 +97,8 @@ async def _find_tokenizer(
     elif not (body.model or encoding or service.registry.entries):
         encoding = next(iter(service.settings.encodings), None)
     if not encoding:
-        async with service.lease(body.model) as backend:
-            return backend.info.name, backend.tokenizer
+        backend = service.find(call.caller, body.model).current
+        return backend.info.name, backend.tokenizer
     try:
         return encoding, await asyncio.to_thread(service.encodings.get, encoding)
     except AssetError as error:

@@ -4,6 +4,8 @@ import codecs
 import json
 import math
 import re
+from array import array
+from itertools import accumulate
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,17 +14,24 @@ from gateway.errors import InvalidRequest
 
 T = TypeVar("T")
 
+NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
+DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 
-def decode(data: bytes, kind: type[T]) -> T:
+
+def decode(data: bytes, kind: type[T], max_depth: int) -> T:
     data = data.removeprefix(codecs.BOM_UTF8)
+    if _is_deeper_than(data, max_depth):
+        raise InvalidRequest(
+            f"The body's JSON is nested deeper than limits.max_json_depth, {max_depth}. "
+            "In a schema, move inner parts to $defs.",
+            code="limit_exceeded",
+        )
     try:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
         raise _invalid_value(error, "") from error
     except (msgspec.DecodeError, UnicodeError) as error:
         raise _broken_json(data, error) from error
-    except RecursionError as error:
-        raise InvalidRequest("The body's JSON is nested too deeply.") from error
 
 
 def convert(value: Any, kind: Any, param: str) -> Any:
@@ -31,6 +40,20 @@ def convert(value: Any, kind: Any, param: str) -> Any:
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise _invalid_value(error, param) from error
+
+
+def _is_deeper_than(data: bytes, limit: int) -> bool:
+    if data.count(b"[") + data.count(b"{") <= limit:
+        return False
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, NOT_STRUCTURE)
+    depth, in_string = 0, False
+    for start in range(0, len(marks), 2**16):  # in pieces, so that other threads get their turn
+        parts = marks[start : start + 2**16].split(b'"')
+        steps = array("b", b"".join(parts[in_string::2]).translate(DEPTH_STEPS))
+        if max(accumulate(steps, initial=depth)) > limit:
+            return True
+        depth, in_string = depth + sum(steps), in_string == bool(len(parts) % 2)
+    return False
 
 
 def _invalid_value(error: msgspec.ValidationError, parent: str) -> InvalidRequest:

@@ -39,13 +39,12 @@ class EmbeddingList(Struct, tag_field="object", tag="list"):
     usage: EmbeddingUsage
 
 
-def to_request(body: EmbeddingBody, tenant: str) -> EmbeddingRequest:
+def to_request(body: EmbeddingBody) -> EmbeddingRequest:
     return EmbeddingRequest(
         model=body.model,
         inputs=split_inputs(body.input, "input"),
         dimensions=body.dimensions,
         prompt_name=body.prompt_name,
-        tenant=tenant,
     )
 
 
@@ -67,5 +66,5 @@ def _as_floats(vector: bytes) -> tuple[float, ...]:
 @post("/v1/embeddings")
 async def create_embeddings(request: Call) -> ASGIApp:
     body = await request.read(EmbeddingBody)
-    result = await request.unless_hung_up(request.service.embed(to_request(body, request.tenant)))
+    result = await request.unless_hung_up(request.service.embed(request.caller, to_request(body)))
     return await asyncio.to_thread(to_reply, result, body)

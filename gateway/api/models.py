@@ -29,19 +29,17 @@ class ModelList(Struct, kw_only=True):
 async def list_models(request: Call) -> ModelList:
     service = request.service
     service.check_open()
-    return ModelList(data=[_describe(service, entry) for entry in service.registry.entries])
+    return ModelList(data=[_describe(service, entry) for entry in service.visible(request.caller)])
 
 
 @get("/v1/models/{name:path}")
 async def get_model(request: Call, name: str) -> Model:
     service = request.service
-    service.check_open()
-    return _describe(service, service.registry.resolve(name.removeprefix("/")))
+    return _describe(service, service.find(request.caller, name.removeprefix("/")))
 
 
 def _describe(service: Service, entry: Entry[Backend]) -> Model:
-    assert entry.model is not None
-    info = entry.model.info
+    info = entry.current.info
     return Model(
         id=info.name,
         created=service.started_at,

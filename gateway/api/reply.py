@@ -45,7 +45,7 @@ async def reply(
 
 async def accept(call: Call, request: Request) -> tuple[Accepted, Events]:
     """Start the work. It comes before any header, so a bad streamed request gets a real status."""
-    events = call.service.generate(msgspec.structs.replace(request, tenant=call.tenant))
+    events = call.service.generate(call.caller, request)
     accepted = await call.unless_hung_up(anext(events))
     assert isinstance(accepted, Accepted)
     return accepted, events
@@ -56,8 +56,7 @@ def stream_reply(call: Call, frames: AsyncIterator[bytes], events: Events | None
 
     async def send_stream(scope: Any, receive: Any, send: Any) -> None:
         async with aclosing(events) if events else nullcontext():
-            ping_interval_s = call.service.settings.ping_interval
-            await sse.send_frames(frames, ping_interval_s, scope, receive, send)
+            await sse.send_frames(frames, call.service.settings, scope, receive, send)
 
     return send_stream
 

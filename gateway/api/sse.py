@@ -10,6 +10,8 @@ from typing import Any
 import msgspec
 from sse_starlette import EventSourceResponse
 
+from gateway.settings import Settings
+
 DONE = b"data: [DONE]\n\n"
 # JSON may hold these raw, and some clients split lines on them.
 LINE_BREAKS = re.compile("\u2028|\u2029|\x85".encode())
@@ -30,10 +32,10 @@ def _escape(found: re.Match[bytes]) -> bytes:
 
 
 async def send_frames(
-    frames: AsyncIterator[bytes], ping_interval_s: float, scope: Any, receive: Any, send: Any
+    frames: AsyncIterator[bytes], settings: Settings, scope: Any, receive: Any, send: Any
 ) -> None:
     """Returns when the frames end or the client goes away."""
-    last_sent = time.monotonic()
+    last_sent, ping_interval_s = time.monotonic(), settings.ping_interval
 
     async def send_and_note(message: Any) -> None:
         nonlocal last_sent
@@ -52,6 +54,7 @@ async def send_frames(
         frames,
         sep="\n",
         ping=0,
+        send_timeout=settings.limits.send_timeout,
         data_sender_callable=ping_when_silent,
         shutdown_grace_period=math.inf,  # the service ends streams itself, with an error event
     )

@@ -6,6 +6,8 @@ import hashlib
 import logging
 import os
 import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from adapters.encodings import BASE_OF, FILES, Encoding, EncodingFile
@@ -20,9 +22,13 @@ MAX_FILE_SIZE = 10_000_000  # the largest, saved as UTF-16 with CRLF, is under t
 Contents = dict[EncodingFile, bytes]
 
 
+Watch = Callable[[str, str], AbstractContextManager[None]]
+
+
 class Encodings:
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, watch: Watch = lambda *_: nullcontext()) -> None:
+        """`watch("encoding", name)` wraps each load."""
+        self._settings, self._watch = settings, watch
         self._store = Store(settings)
         self._loaded: dict[str, Encoding] = {}
         self._lock = threading.Lock()
@@ -42,7 +48,9 @@ class Encodings:
         if name not in self._loaded:
             with self._lock:
                 if name not in self._loaded:
-                    self._loaded[name] = Encoding(name, self.contents(name))
+                    base_name(name)  # only a real name may reach `watch`
+                    with self._watch("encoding", name):
+                        self._loaded[name] = Encoding(name, self.contents(name))
         return self._loaded[name]
 
     def available(self) -> list[str]:

@@ -15,6 +15,7 @@ from gateway.settings import ModelSettings, Settings
 
 OVERHEAD = 700_000_000  # the process itself, with torch loaded
 FLOATS = {"F64", "F32", "BF16", "F16"}
+BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1.03, "int4": 0.62}
 BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
@@ -43,7 +44,7 @@ def describe_memory(models: Sequence[tuple[ModelSettings, Path]]) -> str:
 
         device = str(devices.pick_device(model.device))
         memory = device if device.startswith("cuda") else "cpu"  # Apple's GPU shares the CPU's
-        needed[memory] += _weight_bytes(model, folder, device) + (model.kv_memory or 0)
+        needed[memory] += weight_bytes(model, folder) + (model.kv_memory or 0)
         if memory not in free:
             free[memory] = devices.free_memory(memory)
     summary = "; ".join(
@@ -58,10 +59,9 @@ def describe_memory(models: Sequence[tuple[ModelSettings, Path]]) -> str:
     return summary
 
 
-def _weight_bytes(model: ModelSettings, folder: Path, device: str) -> int:
-    has_bfloat16 = bool(machine.cpu_flags() & BFLOAT16_FLAGS)
-    is_widened = model.dtype == "auto" and device == "cpu" and not has_bfloat16
-    forced = 4 if is_widened else {"float32": 4, "bfloat16": 2, "float16": 2}.get(model.dtype)
+def weight_bytes(model: ModelSettings, folder: Path) -> int:
+    """Once loaded. On a CPU, 16-bit weights stay so even where the arithmetic is float32."""
+    forced = BYTES_A_WEIGHT.get(model.quantize) or BYTES_A_WEIGHT.get(model.dtype)
     total = 0
     for path in Checkpoint.read(folder).weight_files:
         if path.suffix != ".safetensors":
@@ -69,7 +69,7 @@ def _weight_bytes(model: ModelSettings, folder: Path, device: str) -> int:
             continue
         for tensor in read_tensors(path)[1]:
             if forced is not None and tensor.dtype in FLOATS:
-                total += forced * math.prod(tensor.shape)
+                total += int(forced * math.prod(tensor.shape))
             else:
                 total += tensor.data_offsets[1] - tensor.data_offsets[0]
     return total

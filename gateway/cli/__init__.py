@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 from adapters.errors import AdapterError
-from gateway import __version__
+from gateway import __version__, logs
 from gateway.errors import GatewayError
 
 COMMANDS = {
@@ -24,6 +24,7 @@ COMMANDS = {
     "doctor": "doctor",
     "count": "count",
     "env": "env",
+    "key": "key",
     "bench": "bench",
     "config": "config",
 }
@@ -42,9 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
 
-    logging.basicConfig(format="%(message)s", level=logging.WARNING)
-    for package in ("gateway", "adapters"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logs.configure()
     try:
         return int(args.run(args))
     except (GatewayError, AdapterError) as error:

@@ -2,7 +2,8 @@
 
 import argparse
 
-from gateway.settings import load_settings
+from gateway import logs
+from gateway.settings import Settings, load_settings
 
 FLAGS = {
     "host": ("HOST", "address to listen on (default 127.0.0.1)"),
@@ -14,6 +15,13 @@ FLAGS = {
     "threads": ("N", "CPU threads (default: what the container's quota allows)"),
     "runner": ("RUNNER", "auto, fused, packed or sequential"),
     "quantize": ("FORMAT", "int8 or int4: quantise the weights as they load"),
+    "api_key": ("KEY", "require this key; INHOUSE_API_KEY keeps it out of the process list"),
+    "api_key_file": ("FILE", "require the key in this file"),
+    "log_format": ("FORMAT", "text or json"),
+}
+SWITCHES = {
+    "allow_anonymous": "listen beyond loopback with no API key",
+    "count_only": "load no weights and only count tokens; a MODEL may then be a tiktoken encoding",
 }
 
 
@@ -31,21 +39,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name, (metavar, text) in FLAGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
-    parser.add_argument(
-        "--count-only",
-        action="store_const",
-        const=True,
-        help="load no weights and only count tokens; a MODEL may then be a tiktoken encoding",
-    )
+    for name, text in SWITCHES.items():
+        parser.add_argument(f"--{name.replace('_', '-')}", action="store_const", const=True, help=text)
 
 
 def run(args: argparse.Namespace) -> int:
-    flags = {name: getattr(args, name) for name in (*FLAGS, "count_only")}
-    settings = load_settings(args.config, args.models, flags, args.alias)
-
     from gateway.assets.encodings import NAMES
+
+    def read_settings() -> Settings:
+        flags = {name: getattr(args, name) for name in (*FLAGS, *SWITCHES)}
+        settings = load_settings(args.config, args.models, flags, args.alias)
+        settings.encodings += [model.path for model in settings.models if model.path in NAMES]
+        settings.models = [model for model in settings.models if model.path not in NAMES]
+        return settings
+
+    settings = read_settings()
+    logs.configure(as_json=settings.log_format == "json")
+
     from gateway.server import serve
 
-    settings.encodings += [model.path for model in settings.models if model.path in NAMES]
-    settings.models = [model for model in settings.models if model.path not in NAMES]
-    return serve(settings)
+    return serve(settings, read_settings)

@@ -114,6 +114,8 @@ class Engine:
         return turns, failures
 
     def _turn(self, sequence: Sequence, count: int, min_chance: float) -> Turn:
+        if sequence.queue_s is None:
+            sequence.queue_s = time.monotonic() - sequence.created
         start, end = sequence.num_computed, sequence.num_computed + count
         draws = [
             Draw(sequence.sampling, given=token)

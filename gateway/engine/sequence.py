@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import struct
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
@@ -50,6 +51,8 @@ class Sequence:
     num_computed: int = field(init=False, default=0)  # tokens whose keys and values are stored
     num_scored: int = field(init=False, default=0)  # prompt positions whose logits were reported
     num_cached: int | None = field(init=False, default=None)  # found at its first admission
+    created: float = field(init=False, default_factory=time.monotonic)
+    queue_s: float | None = field(init=False, default=None)
     drafter: Drafter | None = field(init=False, default=None)
     _keys: list[bytes] = field(init=False, default_factory=list)
 

@@ -103,6 +103,15 @@ class Accepted(Struct, frozen=True):
 
     model: str
     fingerprint: str
+    prompt_tokens: int
+
+
+class Generated(Struct, frozen=True):
+    """Tokens were made, whether or not they gave text. For the books: no route sees it."""
+
+    choice: int
+    num_tokens: int
+    queue_s: float | None = None  # how long the choice waited for its first step
 
 
 class Text(Struct, frozen=True):
@@ -147,7 +156,7 @@ class Usage(Struct, frozen=True):
     reasoning_tokens: int = 0
 
 
-Event: TypeAlias = Accepted | Text | Reasoning | CallStarted | CallArguments | Finished | Usage
+Event: TypeAlias = Accepted | Generated | Text | Reasoning | CallStarted | CallArguments | Finished | Usage
 Events: TypeAlias = AsyncGenerator[Event, None]
 
 
@@ -190,6 +199,10 @@ class Backend:
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
         """Cancelling it cancels the work."""
         raise InvalidRequest(f"{self.info.name} does not make embeddings.", param="model")
+
+    def figures(self) -> dict[str, float]:
+        """Whichever of `gateway.metrics.MODEL_FIGURES` it has."""
+        return {}
 
     def abort(self, error: GatewayError) -> None:
         """End all its running requests with this error."""

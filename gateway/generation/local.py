@@ -2,6 +2,8 @@
 
 import asyncio
 import secrets
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,6 +18,7 @@ from gateway.generation.backend import (
     Backend,
     Chat,
     Events,
+    Generated,
     ModelInfo,
     Prompts,
     Request,
@@ -58,7 +61,8 @@ class LocalModel(CountingModel):
     eos_ids: frozenset[int]
     fingerprint: str
     max_queue: int
-    num_sequences: int = field(default=0, init=False)  # running or waiting
+    gpu_memory: Callable[[], int | None]
+    queued: Counter[str] = field(default_factory=Counter, init=False)  # running too; by tenant
 
     async def generate(self, request: Request) -> Events:
         prompts = await asyncio.to_thread(self.prompter.prepare, request)
@@ -70,9 +74,10 @@ class LocalModel(CountingModel):
             for index, prompt in enumerate(p for p in prompts for _ in range(request.n))
         }
         unfinished = set(choices)
+        prompt_tokens = sum(len(prompt.ids) for prompt in prompts)
         self._submit(list(choices))
         try:
-            yield Accepted(self.info.name, self.fingerprint)
+            yield Accepted(self.info.name, self.fingerprint, prompt_tokens)
             while unfinished:
                 progress = await inbox.get()
                 if progress.sequence not in unfinished:  # it ran on past its stop string
@@ -80,7 +85,10 @@ class LocalModel(CountingModel):
                 if progress.error:
                     raise progress.error
                 choice = choices[progress.sequence]
+                num_before = choice.num_tokens
                 events = choice.read(progress)
+                if num_new := choice.num_tokens - num_before:
+                    events.insert(0, Generated(choice.index, num_new, progress.sequence.queue_s))
                 if choice.is_finished:
                     unfinished.remove(progress.sequence)
                     self._withdraw([progress.sequence])
@@ -91,11 +99,23 @@ class LocalModel(CountingModel):
 
         first_of_each_prompt = list(choices)[:: request.n]
         yield Usage(
-            prompt_tokens=sum(len(prompt.ids) for prompt in prompts),
+            prompt_tokens=prompt_tokens,
             completion_tokens=sum(choice.num_tokens for choice in choices.values()),
             cached_tokens=sum(sequence.num_cached or 0 for sequence in first_of_each_prompt),
             reasoning_tokens=sum(choice.num_reasoning_tokens for choice in choices.values()),
         )
+
+    def figures(self) -> dict[str, float]:
+        scheduler, tally = self.engine.scheduler, self.engine.tally
+        figures: dict[str, float] = {
+            "batch_size": len(scheduler.running),
+            "waiting_sequences": max(0, self.queued.total() - len(scheduler.running)),
+            "kv_blocks": scheduler.pool.num_blocks,
+            "kv_blocks_used": scheduler.pool.num_blocks - scheduler.pool.num_free,
+        }
+        if (gpu_memory := self.gpu_memory()) is not None:
+            figures["gpu_memory_bytes"] = gpu_memory
+        return figures | {f"{name}_total": total for name, total in vars(tally).items()}
 
     def abort(self, error: GatewayError) -> None:
         self.worker.abort(self.engine, error)
@@ -130,16 +150,19 @@ class LocalModel(CountingModel):
         )
 
     def _submit(self, sequences: list[Sequence]) -> None:
-        if self.num_sequences and self.num_sequences + len(sequences) > self.max_queue:
+        # A full queue is closed only to those who have their share of it.
+        tenant, count = sequences[0].tenant, len(sequences)
+        own, share = self.queued[tenant], self.max_queue // max(1, len(+self.queued))
+        if own and own + count > share and self.queued.total() + count > self.max_queue:
             raise Unavailable(
                 f"The queue of {self.info.name} is full (limits.max_queue is {self.max_queue}). "
                 "Try again shortly.",
                 code="queue_full",
             )
-        self.num_sequences += len(sequences)
+        self.queued[tenant] += count
         self.worker.send(self.engine, partial(self.engine.add, sequences))
 
     def _withdraw(self, sequences: list[Sequence]) -> None:
         if sequences:
-            self.num_sequences -= len(sequences)
+            self.queued[sequences[0].tenant] -= len(sequences)
             self.worker.send(self.engine, partial(self.engine.remove, sequences))

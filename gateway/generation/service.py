@@ -2,67 +2,74 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
-from functools import partial
+from contextlib import aclosing
 from typing import Literal
 
+from msgspec.structs import replace
+
 from gateway.assets.encodings import Encodings
-from gateway.assets.models import find_model
-from gateway.engine.worker import Worker
-from gateway.errors import InvalidRequest, Unavailable
-from gateway.generation.backend import Backend, EmbeddingRequest, Embeddings, Events, Kind, Request
-from gateway.generation.loading import load_backend
+from gateway.errors import InvalidRequest, NotFound, Unavailable
+from gateway.generation.backend import Backend, Chat, EmbeddingRequest, Embeddings, Events, Kind, Request
+from gateway.generation.caller import Caller
+from gateway.generation.loading import Loader
+from gateway.generation.meter import Meter
+from gateway.generation.rates import Counters, Rates
+from gateway.keys import Keyring
+from gateway.metrics import Figures, Metrics
 from gateway.registry import Entry, Registry
 from gateway.settings import Settings
 
-HUNG_AFTER_S = 300
+LAST_WORDS_S = 3  # for aborted requests to send or store their error
+UPKEEP_EVERY_S = 0.5
 
 
 class Service:
     """Make it on the event loop that will use it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, counters: Counters) -> None:
         self.settings = settings
-        self.encodings = Encodings(settings)
-        self.registry = Registry(
-            settings.models, partial(load_backend, settings, self._worker_for, self.encodings)
-        )
+        self.keys = Keyring(settings)
+        self.rates = Rates(counters)
+        self.metrics = Metrics(self.figures)
+        self.encodings = Encodings(settings, self.metrics.loading)
+        self._loader = Loader(settings, self.encodings, self.metrics)
+        self.registry = Registry(self._loader, settings.memory_budget)
         self.started_at = int(time.time())
         self._phase: Literal["starting", "ok", "draining"] = "starting"
-        self._loop = asyncio.get_running_loop()
-        self._workers: dict[str, Worker] = {}  # by device
+        self._upkeep: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        # Everything is looked for first, so that a typing mistake does not wait behind a load.
-        for model in self.settings.models:
-            weights = not self.settings.count_only
-            await asyncio.to_thread(find_model, self.settings, model, weights=weights)
-        await asyncio.to_thread(self.encodings.load_configured)
-        await self.registry.load_all()
+        await asyncio.to_thread(self._loader.check_assets)
+        await self.registry.start(self.settings.models)
+        self._upkeep = asyncio.create_task(self._keep_up())
         self._phase = "ok"
 
     async def drain(self) -> None:
         """Take no more work, give running requests the grace period, and fail what is left."""
         self._phase = "draining"
-        entries = self.registry.entries
-        deadline = time.monotonic() + self.settings.shutdown_grace
-        while any(entry.num_leases for entry in entries) and time.monotonic() < deadline:  # noqa: ASYNC110
+        error = Unavailable(
+            "The server shut down before this request was done. Send it again.", code="draining"
+        )
+        grace_ends = time.monotonic() + self.settings.shutdown_grace
+        while busy := [entry for entry in self.registry.entries if entry.num_leases]:
+            if time.monotonic() > grace_ends + LAST_WORDS_S:
+                return
+            if time.monotonic() > grace_ends:
+                for entry in busy:
+                    entry.current.abort(error)
             await asyncio.sleep(0.05)
-        error = Unavailable("The server shut down before this request was done. Send it again.")
-        for entry in entries:
-            if entry.model:
-                entry.model.abort(error)
 
     def close(self) -> None:
-        for worker in self._workers.values():
+        if self._upkeep:
+            self._upkeep.cancel()
+        for worker in self._loader.workers:
             worker.stop()
 
     @property
     def status(self) -> str:
-        if not all(worker.is_alive for worker in self._workers.values()):
+        if not all(worker.is_alive for worker in self._loader.workers):
             return "engine_dead"
-        if any(worker.current_step_s > HUNG_AFTER_S for worker in self._workers.values()):
+        if any(w.current_step_s > self.settings.hung_after for w in self._loader.workers):
             return "engine_hung"
         return self._phase
 
@@ -73,54 +80,78 @@ class Service:
                 code=status,
             )
 
-    @asynccontextmanager
-    async def lease(self, name: str | None, kind: Kind | None = None) -> AsyncIterator[Backend]:
-        """Borrow a model. With no name, the first one of that kind."""
-        self.check_open()
-        async with self.registry.lease(self._pick(name, kind)) as backend:
-            yield backend
+    def figures(self) -> Figures:
+        return {
+            entry.settings.name: entry.current.figures()
+            | {"model_loaded": float(is_loaded := entry.loaded is not None)}
+            | {"model_memory_bytes": entry.memory * is_loaded}
+            for entry in self.registry.entries
+        }
 
-    async def generate(self, request: Request) -> Events:
-        if request.num_choices > self.settings.limits.max_choices:
-            raise InvalidRequest(
-                f"This asks for {request.num_choices} choices (prompts times n), and "
-                f"limits.max_choices is {self.settings.limits.max_choices}. Split the request.",
-                param="n" if request.n > 1 else "prompt",
+    def visible(self, caller: Caller) -> list[Entry[Backend]]:
+        return [entry for entry in self.registry.entries if caller.may_use(entry.settings)]
+
+    def find(self, caller: Caller, name: str | None, kind: Kind | None = None) -> Entry[Backend]:
+        """With no name, the first model of that kind. Its `current` can count without a lease."""
+        self.check_open()
+        visible = self.visible(caller)
+        suited = [entry for entry in visible if kind in (None, entry.front.info.kind)]
+        entry = self.registry.find(name) if name else next(iter(suited), None)
+        if name and entry not in visible:  # to a key that may not use it, a model does not exist
+            raise NotFound(
+                f"The model '{name[:200]}' is not served here. The models are: {_names(visible)}.",
+                param="model",
+                code="model_not_found",
             )
+        if entry is None or entry not in suited:
+            task = f"for {kind}" if kind else "at all"
+            problem = f"{entry.settings.name} is not a model {task}. " if entry else ""
+            cure = f"Use {_names(suited)}." if suited else f"This server has no model {task}."
+            raise InvalidRequest(problem + cure, param="model")
+        caller.model = entry.settings.name
+        return entry
+
+    async def generate(self, caller: Caller, request: Request) -> Events:
+        entry = self.find(caller, request.model, "generation")
+        self._check("max_choices", request.num_choices, "n" if request.n > 1 else "prompt")
+        self._check("max_stops", len(request.stop), "stop")
+        self._check("max_stop_length", max(map(len, request.stop), default=0), "stop")
+        if isinstance(request.input, Chat):
+            self._check("max_tools", len(request.input.tools), "tools")
+        request = replace(request, tenant=caller.key.name)
+        meter = Meter(caller, self.rates, self.metrics)
         # Leased inside the generator, because a streamed reply outlives its handler.
         async with (
-            self.lease(request.model, "generation") as backend,
-            aclosing(backend.generate(request)) as events,
+            self.registry.lease(entry) as backend,
+            aclosing(meter.watch(backend.generate(request))) as events,
         ):
             async for event in events:
                 yield event
 
-    async def embed(self, request: EmbeddingRequest) -> Embeddings:
-        if len(request.inputs) > self.settings.limits.max_embedding_inputs:
+    async def embed(self, caller: Caller, request: EmbeddingRequest) -> Embeddings:
+        entry = self.find(caller, request.model, "embedding")
+        self._check("max_embedding_inputs", len(request.inputs), "input")
+        await self.rates.admit_tokens(caller, 0)
+        async with self.registry.lease(entry) as backend:
+            result = await backend.embed(replace(request, tenant=caller.key.name))
+        caller.prompt_tokens = result.prompt_tokens
+        Meter(caller, self.rates, self.metrics).close()
+        return result
+
+    def _check(self, limit: str, amount: int, param: str) -> None:
+        if amount > (most := getattr(self.settings.limits, limit)):
             raise InvalidRequest(
-                f"This has {len(request.inputs)} inputs, and limits.max_embedding_inputs is "
-                f"{self.settings.limits.max_embedding_inputs}. Split the request.",
-                param="input",
+                f"'{param}' comes to {amount}, and limits.{limit} is {most}. "
+                "Split the request, or have the operator raise the limit.",
+                param=param,
+                code="limit_exceeded",
             )
-        async with self.lease(request.model, "embedding") as backend:
-            return await backend.embed(request)
 
-    def _pick(self, name: str | None, kind: Kind | None) -> Entry[Backend]:
-        suited = [
-            entry
-            for entry in self.registry.entries
-            if kind is None or (entry.model and entry.model.info.kind == kind)
-        ]
-        entry = self.registry.resolve(name) if name else next(iter(suited), None)
-        if entry is None or entry not in suited:
-            task = f"for {kind}" if kind else "at all"
-            problem = f"{entry.settings.name} is not a model {task}. " if entry else ""
-            names = ", ".join(other.settings.name for other in suited)
-            cure = f"Use {names}." if names else f"This server has no model {task}."
-            raise InvalidRequest(problem + cure, param="model")
-        return entry
+    async def _keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(UPKEEP_EVERY_S)
+            await self.registry.unload_expired()
 
-    def _worker_for(self, device: str) -> Worker:
-        if device not in self._workers:
-            self._workers = self._workers | {device: Worker(self._loop)}  # others may be reading it
-        return self._workers[device]
+
+def _names(entries: list[Entry[Backend]]) -> str:
+    return ", ".join(entry.settings.name for entry in entries) or "none"

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 CONFIG_VERSION = 1
+KEY_NAME = r"^[A-Za-z0-9._@-]{1,64}\Z"
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -53,6 +54,8 @@ class ModelOptions(Struct, kw_only=True):
     quantize: Literal["none", "int8", "int4"] = "none"
     instruction_set: Literal["auto", "avx512_bf16", "avx512", "avx2"] = "auto"
     drafts: bool = True
+    load: Literal["at_start", "on_demand"] = "at_start"
+    idle_unload: Seconds | None = None
 
 
 class ModelSettings(ModelOptions, kw_only=True):
@@ -68,8 +71,22 @@ class ModelSettings(ModelOptions, kw_only=True):
     defaults: ModelDefaults = field(default_factory=ModelDefaults)
 
 
+class KeySettings(Struct, kw_only=True):
+    name: Annotated[str, Meta(pattern=KEY_NAME)]
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+    models: list[str] = field(default_factory=lambda: ["*"])  # names, aliases, or globs of names
+    requests_per_minute: Count | None = None
+    tokens_per_minute: Count | None = None
+
+
 class Limits(Struct, kw_only=True):
     max_body: Size = Size(32_000_000)
+    max_json_depth: Annotated[int, Meta(ge=8, le=256)] = 128
+    body_timeout: Seconds = 120  # for a request's head, and again for its body, to arrive
+    send_timeout: Seconds = 60  # for a reader to take more of its reply
+    max_stops: Count = 128
+    max_stop_length: Count = 1024
+    max_tools: Count = 512
     max_choices: Count = 512  # prompts times n
     max_embedding_inputs: Count = 2048
     max_schema: Size = Size(256_000)  # of a request's schemas and patterns together, as JSON
@@ -86,7 +103,17 @@ class Settings(Struct, kw_only=True):
     threads: Count | None = None
     shutdown_grace: Annotated[float, Meta(ge=0)] = 30
     ping_interval: Seconds = 45  # of silence in a stream, before a comment keeps proxies awake
+    hung_after: Seconds = 300  # in one step, before /health calls the engine hung
+    memory_budget: Size | None = None  # for all loaded models together
+    log_format: Literal["text", "json"] = "text"
     count_only: bool = False
+    api_key: str | None = None
+    api_key_file: str | None = None
+    allow_anonymous: bool = False
+    allowed_hosts: list[str] = []
+    cors_origins: list[str] = []
+    tls_cert: str | None = None
+    tls_key: str | None = None
     home: str | None = None  # the asset store; by default the platform's data folder
     encodings: list[str] = []
     optional_encodings: list[str] = []
@@ -94,3 +121,4 @@ class Settings(Struct, kw_only=True):
     tiktoken_url: str | None = None
     limits: Limits = field(default_factory=Limits)
     models: list[ModelSettings] = []
+    keys: list[KeySettings] = []

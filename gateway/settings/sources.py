@@ -28,7 +28,8 @@ Table = dict[str, Any]
 S = TypeVar("S", bound=Struct)
 
 PREFIX = "INHOUSE_"
-FOLDER_KEYS = ("home", "tiktoken_dir")
+PATH_KEYS = ("home", "tiktoken_dir", "api_key_file", "tls_cert", "tls_key")
+SIMPLE_KEY = {"api_key", "api_key_file"}
 # Kubernetes describes each Service to every pod, so one named `inhouse` sets INHOUSE_PORT.
 KUBERNETES_NAME = re.compile(r".*_(SERVICE_(HOST|PORT(_.*)?)|PORT_\d+_(TCP|UDP|SCTP).*)")
 KUBERNETES_VALUE = re.compile(r"(tcp|udp|sctp)://.*")
@@ -59,6 +60,8 @@ def load_settings(
     else:
         table = {} if models else tomllib.loads(default_config_text())
 
+    if given.keys() & SIMPLE_KEY:  # either way of giving it beats both in the file
+        table = {key: value for key, value in table.items() if key not in SIMPLE_KEY}
     entries = [_complete(entry) for entry in table.pop("models", [])]
     if models:
         entries = [_pick(entries, model) for model in models]
@@ -141,7 +144,7 @@ def _check_keys(table: Table, types: Mapping[str, Any], where: str) -> None:
 
 def _anchor_paths(table: Table, folder: Path) -> None:
     """A relative path in a file starts from the file, wherever the server is started."""
-    for key in FOLDER_KEYS:
+    for key in PATH_KEYS:
         if isinstance(table.get(key), str):
             table[key] = str(folder / Path(table[key]).expanduser())
     for entry in table.get("models", []):
@@ -169,7 +172,8 @@ def _pick(entries: list[Table], model: str) -> Table:
     for entry in entries:
         if model in (entry["name"], entry["path"]):
             return entry
-    return _complete({"path": model})
+    entry = _complete({"path": model})
+    return entry | {"aliases": [model]} if Path(model).is_dir() and model != entry["name"] else entry
 
 
 def _add_alias(entries: list[Table], flag: str) -> None:

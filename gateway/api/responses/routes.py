@@ -68,8 +68,8 @@ async def count_input(request: Call) -> InputTokens:
     body = await request.read(ResponseBody)
     with _blaming_input():
         chat = body.to_chat(await _gather_input(request, body))
-        async with request.service.lease(body.model, "generation") as backend:
-            return InputTokens(await backend.count(chat), backend.info.window, backend.info.name)
+        backend = request.service.find(request.caller, body.model, "generation").current
+        return InputTokens(await backend.count(chat), backend.info.window, backend.info.name)
 
 
 @get("/v1/responses/{response_id:str}")
@@ -129,8 +129,8 @@ async def _gather_input(call: Call, body: ResponseBody) -> list[Item]:
         items.append(item)
     if body.truncation != "auto":
         return items
-    async with call.service.lease(body.model, "generation") as backend:
-        return await call.unless_hung_up(truncation.fit(backend, body, items))
+    backend = call.service.find(call.caller, body.model, "generation").current
+    return await call.unless_hung_up(truncation.fit(backend, body, items))
 
 
 @contextmanager
@@ -146,7 +146,7 @@ def _blaming_input() -> Iterator[None]:
 
 def _archive(call: Call) -> Archive:
     max_age_s = call.service.settings.limits.max_response_age
-    return Archive(call.app.stores.get(STORE_NAME), call.tenant, max_age_s)
+    return Archive(call.app.stores.get(STORE_NAME), call.caller.key.name, max_age_s)
 
 
 ROUTES = [

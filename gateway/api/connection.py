@@ -1,0 +1,52 @@
+"""What uvicorn does before there is a request: wait for its head, or refuse it."""
+
+import asyncio
+import secrets
+from typing import Any
+
+import msgspec
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from gateway.api.errors import translate
+from gateway.errors import InvalidRequest
+
+
+def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
+    class Connection(HttpToolsProtocol):
+        _deadline: asyncio.TimerHandle | None = None
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._expect_head()
+
+        def on_message_begin(self) -> None:
+            super().on_message_begin()
+            self._expect_head()
+
+        def on_headers_complete(self) -> None:
+            self._stop_expecting()
+            super().on_headers_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._stop_expecting()
+            super().connection_lost(exc)
+
+        def send_400_response(self, msg: str) -> None:
+            body = msgspec.json.encode(translate(InvalidRequest(f"{msg} Send plain HTTP/1.1."))[1])
+            head = (
+                "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
+                f"content-length: {len(body)}\r\nx-request-id: req_{secrets.token_hex(12)}\r\n"
+                "connection: close\r\n\r\n"
+            )
+            self.transport.write(head.encode() + body)
+            self.transport.close()
+
+        def _expect_head(self) -> None:
+            self._stop_expecting()
+            self._deadline = self.loop.call_later(head_timeout_s, self.transport.close)
+
+        def _stop_expecting(self) -> None:
+            if self._deadline:
+                self._deadline.cancel()
+
+    return Connection

@@ -1,0 +1,78 @@
+"""What Prometheus can read. Labels take names from the settings and the routes, never a caller's."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
+
+# What a model is asked for when the metrics are read. A name that ends in _total is a counter.
+MODEL_FIGURES = {
+    "model_loaded": "Whether the model's weights are in memory.",
+    "model_memory_bytes": "The model's weights, and its KV pool when full.",
+    "gpu_memory_bytes": "GPU memory that torch holds on the model's device.",
+    "batch_size": "Sequences that are running.",
+    "waiting_sequences": "Sequences that wait for a place.",
+    "kv_blocks": "Blocks in the KV pool.",
+    "kv_blocks_used": "Blocks that running sequences hold.",
+    "steps_total": "Steps of the engine.",
+    "preemptions_total": "Times that a sequence gave up its blocks.",
+    "drafted_tokens_total": "Draft tokens that were tried.",
+    "accepted_drafts_total": "Draft tokens that were kept.",
+}
+Figures = Mapping[str, Mapping[str, float]]  # by model, then by the names above
+
+
+class Metrics:
+    def __init__(self, read_figures: Callable[[], Figures]) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(_ModelCollector(read_figures))
+        self.requests = self._counter("requests", "HTTP requests.", "route model status key")
+        self.failures = self._counter(
+            "generation_failures", "Requests that failed after they were accepted.", "model"
+        )
+        self.tokens = self._counter(
+            "tokens", "Tokens: prompt, completion, or cached (prefix hits).", "model key kind"
+        )
+        self.duration = self._histogram("request_seconds", "Time of a whole request.", "route")
+        self.queue_time = self._histogram("queue_seconds", "Wait for a first step.", "model")
+        self.first_token = self._histogram("first_token_seconds", "Time to a first token.", "model")
+        self.token_gap = self._histogram("token_gap_seconds", "Time between tokens.", "model")
+        self._load_time = self._histogram("load_seconds", "Time of a load.", "kind name")
+        self._load_failures = self._counter("load_failures", "Loads that failed.", "kind name")
+
+    @contextmanager
+    def loading(self, kind: str, name: str) -> Iterator[None]:
+        """Wrap the load of a model or an encoding."""
+        started, failures = time.monotonic(), self._load_failures.labels(kind, name)
+        with failures.count_exceptions():
+            yield
+        self._load_time.labels(kind, name).observe(time.monotonic() - started)
+
+    def _counter(self, name: str, text: str, labels: str) -> Counter:
+        return Counter(f"inhouse_{name}", text, labels.split(), registry=self.registry)
+
+    def _histogram(self, name: str, text: str, labels: str) -> Histogram:
+        return Histogram(
+            f"inhouse_{name}", text, labels.split(), registry=self.registry, buckets=SECONDS
+        )
+
+
+class _ModelCollector(Collector):
+    def __init__(self, read_figures: Callable[[], Figures]) -> None:
+        self._read_figures = read_figures
+
+    def collect(self) -> Iterator[Metric]:
+        by_model = self._read_figures()
+        for name, text in MODEL_FIGURES.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"inhouse_{name}", text, labels=["model"])
+            for model, figures in by_model.items():
+                if name in figures:
+                    family.add_metric([model], figures[name])
+            yield family
