@@ -67,9 +67,13 @@ class Checkpoint:
             return next((config[key] for key in keys if isinstance(config.get(key), int)), 1)
 
         num_heads = first("num_attention_heads", "n_head", "num_heads")
-        head_width = config.get("head_dim") or first("hidden_size", "n_embd", "d_model") // num_heads
+        head_width = (
+            config.get("head_dim") or first("hidden_size", "n_embd", "d_model") // num_heads
+        )
         num_kv_heads = config.get("num_key_value_heads") or num_heads
-        return int(2 * first("num_hidden_layers", "n_layer", "num_layers") * num_kv_heads * head_width)
+        return int(
+            2 * first("num_hidden_layers", "n_layer", "num_layers") * num_kv_heads * head_width
+        )
 
     @property
     def eos_ids(self) -> frozenset[int]:

@@ -38,7 +38,9 @@ class Keyring:
         """All or nothing."""
         keys = _read_keys(settings)
         if self._keys and not keys:
-            raise SettingsError("No key is left, which would open the server. That takes a restart.")
+            raise SettingsError(
+                "No key is left, which would open the server. That takes a restart."
+            )
         self._keys = keys
 
 

@@ -1,4 +1,4 @@
-"""What Prometheus can read. Labels take names from the settings and the routes, never a caller's."""
+"""What Prometheus can read. Labels come from the settings and routes, never from a caller."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping

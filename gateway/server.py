@@ -45,7 +45,9 @@ def serve(settings: Settings, read_again: Callable[[], Settings]) -> int:
     return 0
 
 
-async def _run(settings: Settings, read_again: Callable[[], Settings], listener: socket.socket) -> None:
+async def _run(
+    settings: Settings, read_again: Callable[[], Settings], listener: socket.socket
+) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(NUM_HELPER_THREADS))
     service = Service(settings, LocalCounters())
     host, port = listener.getsockname()[:2]

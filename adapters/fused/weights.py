@@ -137,10 +137,11 @@ class Weights:
 
     def _interleave(self, gate_then_up: Tensor) -> Tensor:
         """Put half a panel of the gate beside the same rows of `up`, panel after panel."""
-        halves, lanes = gate_then_up.unflatten(0, (2, -1)), self._core.panel_width // 2
+        halves = gate_then_up.reshape(2, -1, gate_then_up.shape[-1])
+        lanes = self._core.panel_width // 2
         if missing := -halves.shape[1] % lanes:
             halves = F.pad(halves, (0, 0, 0, missing))
-        return halves.unflatten(1, (-1, lanes)).transpose(0, 1).flatten(0, 2)
+        return halves.reshape(2, -1, lanes, halves.shape[-1]).transpose(0, 1).flatten(0, 2)
 
     def _gain(self, name: str, width: int) -> int:
         return self._keep(self._take(f"{name}.weight", (width,)))

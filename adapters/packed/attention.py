@@ -184,7 +184,11 @@ def _attend_group(
 
 def _gather(source: Tensor, index: Tensor) -> Tensor:
     """(any, heads, width) at (spans, n) gives (spans, heads, n, width)."""
-    return source.index_select(0, index.flatten()).unflatten(0, index.shape).transpose(1, 2)
+    return (
+        source.index_select(0, index.flatten())
+        .view(*index.shape, *source.shape[1:])
+        .transpose(1, 2)
+    )
 
 
 AttentionInterface.register(NAME, attend)

@@ -14,7 +14,6 @@ from gateway.api.chat import ChatBody, to_chat
 from gateway.api.fields import token_text
 from gateway.api.reply import json_reply
 from gateway.errors import AssetError, InvalidRequest, NotFound
-from gateway.generation.service import Service
 
 
 class InputTokens(Struct):
@@ -83,9 +82,7 @@ async def tiktoken_file(request: Call, name: str) -> Response[bytes]:
     return Response(data, media_type="application/octet-stream", headers=headers)
 
 
-async def _find_tokenizer(
-    call: Call, body: TokenizerChoice
-) -> tuple[str, Tokenizer | Encoding]:
+async def _find_tokenizer(call: Call, body: TokenizerChoice) -> tuple[str, Tokenizer | Encoding]:
     """A name that is served here, as an alias too, means that model's own tokenizer."""
     service = call.service
     service.check_open()

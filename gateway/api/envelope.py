@@ -72,4 +72,6 @@ class Envelope:
             "first_token_s": caller.first_token_s and round(caller.first_token_s, 3),
             "total_s": max(0.001, round(total_s, 3)),
         }
-        log.info("request", extra={"fields": {key: value for key, value in fields.items() if value}})
+        log.info(
+            "request", extra={"fields": {key: value for key, value in fields.items() if value}}
+        )

@@ -5,7 +5,6 @@ Heavy imports belong inside `run`, so that `--help` is instant.
 
 import argparse
 import importlib
-import logging
 import sys
 from collections.abc import Sequence
 

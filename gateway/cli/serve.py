@@ -40,7 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for name, (metavar, text) in FLAGS.items():
         parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
     for name, text in SWITCHES.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", action="store_const", const=True, help=text)
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", action="store_const", const=True, help=text
+        )
 
 
 def run(args: argparse.Namespace) -> int:

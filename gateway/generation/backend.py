@@ -156,7 +156,9 @@ class Usage(Struct, frozen=True):
     reasoning_tokens: int = 0
 
 
-Event: TypeAlias = Accepted | Generated | Text | Reasoning | CallStarted | CallArguments | Finished | Usage
+Event: TypeAlias = (
+    Accepted | Generated | Text | Reasoning | CallStarted | CallArguments | Finished | Usage
+)
 Events: TypeAlias = AsyncGenerator[Event, None]
 
 

@@ -109,14 +109,25 @@ class Loader:
             )
             window = pool_tokens
 
-        pool = f"{machine.format_size(pool_tokens * runner.kv_bytes_per_token)} ({pool_tokens:,} tokens)"
-        details = f"{runner.precision} on {runner.device}, KV pool {pool}"
+        size = machine.format_size(pool_tokens * runner.kv_bytes_per_token)
+        details = f"{runner.precision} on {runner.device}, KV pool {size} ({pool_tokens:,} tokens)"
         defaults = overlay(Sampling(**checkpoint.sampling_defaults), model.defaults)
-        identity = (__version__, checkpoint.digest(), tokenizer.digest(), runner.name, runner.arithmetic, defaults)
+        identity = (
+            __version__,
+            checkpoint.digest(),
+            tokenizer.digest(),
+            runner.name,
+            runner.arithmetic,
+            defaults,
+        )
         prompter = Prompter(model, limits, tokenizer, checkpoint, window, runner.vocab_size)
         return LocalModel(
             info=ModelInfo(
-                name=model.name, kind="generation", window=window, runner=runner.name, details=details
+                name=model.name,
+                kind="generation",
+                window=window,
+                runner=runner.name,
+                details=details,
             ),
             tokenizer=tokenizer,
             prompter=prompter,

@@ -9,7 +9,15 @@ from msgspec.structs import replace
 
 from gateway.assets.encodings import Encodings
 from gateway.errors import InvalidRequest, NotFound, Unavailable
-from gateway.generation.backend import Backend, Chat, EmbeddingRequest, Embeddings, Events, Kind, Request
+from gateway.generation.backend import (
+    Backend,
+    Chat,
+    EmbeddingRequest,
+    Embeddings,
+    Events,
+    Kind,
+    Request,
+)
 from gateway.generation.caller import Caller
 from gateway.generation.loading import Loader
 from gateway.generation.meter import Meter

@@ -173,7 +173,9 @@ def _pick(entries: list[Table], model: str) -> Table:
         if model in (entry["name"], entry["path"]):
             return entry
     entry = _complete({"path": model})
-    return entry | {"aliases": [model]} if Path(model).is_dir() and model != entry["name"] else entry
+    return (
+        entry | {"aliases": [model]} if Path(model).is_dir() and model != entry["name"] else entry
+    )
 
 
 def _add_alias(entries: list[Table], flag: str) -> None:

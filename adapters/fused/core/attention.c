@@ -106,8 +106,8 @@ INLINE void mix(int n_rows, const float *factors, size_t factor_stride, Strip st
         Floats right = load_halves(strip.right + k * strip.stride);
         UNROLL for (int r = 0; r < n_rows; r++) {
             Floats x = splat(factors[r * factor_stride + k]);
-            sums[r][0] = multiply_add(left, x, sums[r][0]);
-            sums[r][1] = multiply_add(right, x, sums[r][1]);
+            sums[r][0] = accumulate(left, x, sums[r][0]);
+            sums[r][1] = accumulate(right, x, sums[r][1]);
         }
     }
     UNROLL for (int r = 0; r < n_rows; r++)

@@ -111,13 +111,11 @@ INLINE void tile_bf16(int n_rows, const uint8_t *w, const WideInput *in, int n_g
             }
 #else
             UNROLL for (int second = 0; second < 2; second++) {
-                __asm__("" : "+r"(w)); /* load again: there is no register to keep the pairs in */
-                Floats left = widen(load_ints(w), second);
-                Floats right = widen(load_ints(w + 4 * LANES), second);
+                Floats left = load_widened(w, second), right = load_widened(w + 4 * LANES, second);
                 UNROLL for (int r = 0; r < n_rows; r++) {
                     Floats x = splat(in[r].x[k + second]);
-                    sums[r][0] = multiply_add(left, x, sums[r][0]);
-                    sums[r][1] = multiply_add(right, x, sums[r][1]);
+                    sums[r][0] = accumulate(left, x, sums[r][0]);
+                    sums[r][1] = accumulate(right, x, sums[r][1]);
                 }
             }
 #endif
@@ -132,7 +130,6 @@ INLINE void add_products(int n_rows, Ints left, Ints right, const NarrowInput *i
         Ints x = splat_int(load_pair(in[r].x + k));
         sums[r][0] = dot_pairs(left, x, sums[r][0]);
         sums[r][1] = dot_pairs(right, x, sums[r][1]);
-        __asm__("" : IN_REGISTER(sums[r][0]), IN_REGISTER(sums[r][1])); /* keeps the sums chained */
     }
 }
 
@@ -174,9 +171,7 @@ INLINE void tile_int4(int n_rows, const uint8_t *w, const NarrowInput *in, int n
             for (int k = half * HALF_GROUP; k < (half + 1) * HALF_GROUP; k += 8, w += 4 * PANEL) {
                 look_ahead(&ahead, 4);
                 UNROLL for (int pair = 0; pair < 4; pair++) {
-                    if (n_rows > TILE_ROWS - 2) __asm__("" : "+r"(w));
-                    Ints left = load_ints(w) >> 4 * pair & 0x000f000f;
-                    Ints right = load_ints(w + 4 * LANES) >> 4 * pair & 0x000f000f;
+                    Ints left = load_nibbles(w, pair), right = load_nibbles(w + 4 * LANES, pair);
                     add_products(n_rows, left, right, in, k + 2 * pair, sums);
                 }
             }

@@ -15,7 +15,6 @@
 #endif
 
 enum { PANEL = 2 * LANES }; /* the columns of a tile */
-typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES)));
 
 /* Calls an INLINE function with its row count as a constant, so that its sums stay in registers. */

@@ -3,7 +3,6 @@
 #include_next <immintrin.h>
 #include <math.h>
 
-#define IN_REGISTER "+m"
 #define EACH_LANE(type, value) \
     ({ type result; for (int i = 0; i < 16; i++) result[i] = (value); result; })
 
