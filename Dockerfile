@@ -26,11 +26,11 @@ FROM ${BASE} AS runtime
 COPY --from=build /opt/inhouse /opt/inhouse
 # Group 0 may write, for platforms that pick a UID of their own.
 RUN install -d -o 10001 -g 0 -m 775 /var/lib/inhouse
-# With these, torch needs neither a passwd entry for the UID nor a folder that it can write to.
+# It listens on every address, so run it with INHOUSE_API_KEY, keys in a config file, or
+# INHOUSE_ALLOW_ANONYMOUS=true. HOME and USER serve a UID that has no passwd entry.
 ENV PATH=/opt/inhouse/bin:$PATH \
     HOME=/tmp \
     USER=inhouse \
-    TORCHINDUCTOR_CACHE_DIR=/tmp \
     INHOUSE_HOME=/var/lib/inhouse \
     INHOUSE_HOST=0.0.0.0 \
     INHOUSE_PORT=8000

@@ -6,7 +6,7 @@ TORCH_INDEX ?=
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/flan-t5-small \
 	intfloat/e5-small-v2
 
-.PHONY: serve install models check test test-core
+.PHONY: serve install models check test test-core stress
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -34,6 +34,9 @@ check: install
 
 test: models
 	$(BIN)/pytest $(ARGS)
+
+stress: models
+	TEST_STRESS=1 $(BIN)/pytest -s tests/stress
 
 # The C core's tests, on fresh builds: warnings are errors, and the sanitizers are on.
 test-core: models

@@ -14,4 +14,5 @@ os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
 os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
 # torch makes this folder at import, in a temp folder that may be read-only and under a user name
 # that may not exist. Only `compile` writes there, and it chooses a folder of its own.
-os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", os.path.dirname(__file__))  # noqa: PTH120
+NO_CACHE_DIR = __path__[0]
+os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", NO_CACHE_DIR)

@@ -5,6 +5,7 @@ import importlib.util
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import tiktoken
@@ -83,6 +84,11 @@ class Encoding:
             return [self.encode(text) for text in texts]
         with ThreadPoolExecutor(threads) as pool:
             return list(pool.map(self.encode, texts))
+
+    @cached_property
+    def longest_token(self) -> int:
+        """In bytes, and so no fewer than its characters."""
+        return max(map(len, self._tiktoken.token_byte_values()))
 
     def has_token(self, token_id: int) -> bool:
         """The ids have gaps, between the ordinary tokens and the special ones."""

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from adapters import devices
+from adapters import devices, quantized
 from adapters.checkpoint import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
@@ -39,6 +39,7 @@ RUNNERS: dict[str, Callable[[Checkpoint, LoadOptions], Runner]] = {
 
 
 def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    quantized.check(checkpoint, options)
     needs_fused = options.quantize in ("int8", "int4")
     if needs_fused and options.runner not in ("auto", "fused"):
         raise LoadError(
@@ -53,8 +54,12 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
         except UnsuitedRunner as reason:
             message = f"The {runner_name} runner cannot serve {name}: {reason}."
             if needs_fused:
-                cure = f"Only that runner has --quantize {options.quantize}; leave the setting out."
+                cure = (
+                    f"Only that runner has --quantize {options.quantize}; try bnb-8bit or bnb-4bit."
+                )
                 raise LoadError(f"{message} {cure}") from reason
+            if options.compile and runner_name == "packed":
+                raise LoadError(f"{message} Only that runner has `compile`.") from reason
             if options.runner != "auto":
                 raise LoadError(f"{message} Leave --runner at auto.") from reason
             log.info(message)

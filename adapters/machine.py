@@ -5,13 +5,13 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import psutil
-
 ROOT = Path("/")
 
 
 def cpu_count(root: Path = ROOT) -> int:
     """Physical cores, within the affinity mask and the cgroup's CPU quota."""
+    import psutil  # not at the top: the runners import this module, and need only torch
+
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if hasattr(os, "sched_getaffinity"):
         limits.append(len(os.sched_getaffinity(0)))
@@ -26,6 +26,8 @@ def cpu_count(root: Path = ROOT) -> int:
 
 def available_memory(root: Path = ROOT) -> int:
     """Bytes that can still be taken without swapping or meeting the cgroup's limit."""
+    import psutil
+
     limits = [psutil.virtual_memory().available]
     for folder in _cgroups(root, "memory"):
         limit = _numbers(folder / "memory.max") or _numbers(folder / "memory.limit_in_bytes")

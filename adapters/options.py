@@ -1,5 +1,6 @@
-"""How a model is to be loaded."""
+"""How a model is to be loaded. But for `threads`, each field is the setting of that name."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 
@@ -10,6 +11,17 @@ class LoadOptions:
     dtype: str = "auto"
     runner: str = "auto"
     quantize: str = "none"
+    bnb_double_quant: bool = True
+    bnb_compute_dtype: str = "auto"
+    compile: bool = False
+    device_map: str | Mapping[str, str | int] | None = None
+    max_memory: Mapping[str, int] | None = None
+    offload_folder: str | None = None
     instruction_set: str = "auto"
     trust_remote_code: bool = False
     allow_pickle: bool = False
+
+    @property
+    def spreads(self) -> bool:
+        """The weights may lie on several devices, or on the disk."""
+        return bool(self.device_map or self.max_memory)

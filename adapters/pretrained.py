@@ -6,6 +6,7 @@ import torch
 import transformers
 from transformers.utils import logging as transformers_logging
 
+from adapters import quantized
 from adapters.checkpoint import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
@@ -44,11 +45,12 @@ def load_model(
         model, report = auto_class.from_pretrained(
             checkpoint.folder,
             dtype=dtype,
-            device_map=None if device.type == "cpu" else {"": device},
             local_files_only=True,
             trust_remote_code=options.trust_remote_code,
             use_safetensors=None if options.allow_pickle else True,
             output_loading_info=True,
+            **_placement(checkpoint, options, device),
+            **quantized.load_arguments(checkpoint, options, dtype),
         )
     except Exception as error:
         raise LoadError(f"Cannot load the model in {checkpoint.folder}: {error}") from error
@@ -59,6 +61,20 @@ def load_model(
             f"needs, such as {missing[0]}. It is incomplete, or a model for another task."
         )
     return model.eval().requires_grad_(False)
+
+
+def _placement(
+    checkpoint: Checkpoint, options: LoadOptions, device: torch.device
+) -> dict[str, Any]:
+    if options.spreads:
+        limits = (options.max_memory or {}).items()
+        return {
+            "device_map": options.device_map or "auto",
+            "max_memory": {int(k) if k.isdigit() else k: int(size) for k, size in limits} or None,
+            "offload_folder": options.offload_folder,
+        }
+    is_plain = device.type == "cpu" and not quantized.method_of(checkpoint, options)
+    return {} if is_plain else {"device_map": {"": device}}
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adapters import devices
+from adapters import devices, quantized
 from adapters.checkpoint import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
@@ -30,10 +30,10 @@ class State:
 class SequentialRunner:
     name = "sequential"
 
-    def __init__(self, model: Any, dtype: torch.dtype, threads: int) -> None:
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, threads: int) -> None:
         self._model, self._threads = model, threads
         self._states: dict[int, State] = {}
-        self._device = model.device
+        self._device = device  # of the inputs; offloaded weights say "meta"
         self._arguments = inspect.signature(model.forward).parameters
         self._cache_name = next((n for n in CACHE_ARGUMENTS if n in self._arguments), "")
         self.device = str(self._device)
@@ -61,7 +61,11 @@ class SequentialRunner:
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "SequentialRunner":
         device = devices.pick_device(options.device)
         dtype = devices.pick_dtype(options.dtype, stored_dtype(checkpoint), device)
-        return cls(load_model(checkpoint, options, device, dtype), dtype, options.threads)
+        if options.compile:
+            raise LoadError("Only the packed runner has `compile`. Leave --runner at auto.")
+        runner = cls(load_model(checkpoint, options, device, dtype), device, dtype, options.threads)
+        runner.precision = quantized.precision_of(checkpoint, options, dtype)
+        return runner
 
     def allocate(self, num_blocks: int) -> None:
         """The caches grow by themselves; the engine's blocks only ration them."""

@@ -7,7 +7,9 @@ import hashlib
 import inspect
 import json
 import re
+import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,8 @@ BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _HIDDEN = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTE_OF = {chr(b): b for b in _PRINTABLE} | {chr(256 + i): b for i, b in enumerate(_HIDDEN)}
+
+_huge_text_lock = threading.Lock()
 
 
 class Tokenizer:
@@ -70,8 +74,9 @@ class Tokenizer:
 
     def encode_batch(self, texts: Sequence[str], add_special_tokens: bool) -> list[list[int]]:
         # Unlike `encode`, this releases the GIL.
-        encoded = self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
-        ids: list[list[int]] = [encoding.ids for encoding in encoded]
+        with _in_turn_if_huge(sum(map(len, texts))):
+            encoded = self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
+            ids: list[list[int]] = [encoding.ids for encoding in encoded]
         if not add_special_tokens or self.bos_id is None:
             return ids
         # Text that already starts with BOS gets no second one.
@@ -128,13 +133,14 @@ class Tokenizer:
 
     def encode_chat(self, messages: Sequence[Json], **options: Any) -> list[int]:
         """Render and tokenize. What users wrote stays text, even if it spells a control token."""
-        ids: list[int] = self._apply_template(
-            self._mark_keys(messages),
-            tokenize=True,
-            return_dict=False,
-            sanitize_control_tokens=True,
-            **self._mark_keys(options),
-        )
+        with _in_turn_if_huge(sum(len(message.get("content") or "") for message in messages)):
+            ids: list[int] = self._apply_template(
+                self._mark_keys(messages),
+                tokenize=True,
+                return_dict=False,
+                sanitize_control_tokens=True,
+                **self._mark_keys(options),
+            )
         # Some templates write the BOS that their model needs, and some leave it to the tokenizer.
         return ids if ids[: len(self._start)] == self._start else self._start + ids
 
@@ -167,6 +173,11 @@ class Tokenizer:
             return dict(self._hf.parse_response(text, prefix=prefix, tools=list(tools)))
         except Exception as error:
             raise TemplateError(str(error)) from error
+
+
+def _in_turn_if_huge(num_chars: int) -> AbstractContextManager[object]:
+    """Tokenizing takes about a hundred bytes a character, so a few huge texts could fill memory."""
+    return _huge_text_lock if num_chars > 1_000_000 else nullcontext()
 
 
 def any_of(texts: Iterable[str]) -> re.Pattern[str]:

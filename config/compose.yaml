@@ -1,5 +1,5 @@
 # KIT=/path/to/kit.tar docker compose -f config/compose.yaml run --rm import
-# docker compose -f config/compose.yaml up -d
+# INHOUSE_API_KEY=... docker compose -f config/compose.yaml up -d
 name: inhouse
 
 x-sealed: &sealed
@@ -16,8 +16,10 @@ services:
     volumes:
       - assets:/var/lib/inhouse:ro
       # - ./inhouse.toml:/etc/inhouse/inhouse.toml:ro
-    # environment:
-    #   INHOUSE_CONFIG: /etc/inhouse/inhouse.toml
+    environment:
+      # In a container it listens beyond loopback, so it does not start without a key.
+      INHOUSE_API_KEY: ${INHOUSE_API_KEY:-}
+      # INHOUSE_CONFIG: /etc/inhouse/inhouse.toml
     # gpus: all                 # with an image built for CUDA
     restart: unless-stopped
     stop_grace_period: 45s      # longer than shutdown_grace, so that running requests finish

@@ -2,14 +2,25 @@
 
 from litestar import Litestar
 from litestar.datastructures import State
+from litestar.stores.base import Store
 
-from gateway.api import chat, completions, counting, embeddings, errors, generate, health, models
+from gateway.api import (
+    chat,
+    completions,
+    counting,
+    embeddings,
+    errors,
+    generate,
+    health,
+    models,
+    openapi,
+    page,
+)
 from gateway.api.access import Access
 from gateway.api.call import Call
 from gateway.api.envelope import Envelope
 from gateway.api.responses import routes as responses
 from gateway.api.responses.archive import STORE_NAME
-from gateway.api.responses.memory import BoundedStore
 from gateway.generation.service import Service
 
 ROUTES = [
@@ -26,15 +37,18 @@ ROUTES = [
     health.metrics,
     models.list_models,
     models.get_model,
+    openapi.openapi,
+    page.page,
+    page.static_file,
     *responses.ROUTES,
 ]
 
 
-def create_app(service: Service, listens_on_loopback: bool) -> Litestar:
+def create_app(service: Service, store: Store, listens_on_loopback: bool) -> Litestar:
     app = Litestar(
         ROUTES,
         state=State({"service": service, "background_tasks": set()}),
-        stores={STORE_NAME: BoundedStore(service.settings.limits.max_stored_responses)},
+        stores={STORE_NAME: store},
         request_class=Call,
         exception_handlers={Exception: errors.handle},
         openapi_config=None,  # its pages load from a CDN

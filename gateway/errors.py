@@ -39,8 +39,8 @@ class ContextLengthExceeded(InvalidRequest):
         super().__init__(
             f"This model's maximum context length is {window} tokens. However, you requested "
             f"{at_least}{prompt_tokens + max_tokens} tokens ({at_least}{prompt_tokens} in the "
-            f"{param}, {max_tokens} in the completion). Shorten the {param} or lower max_tokens. "
-            "(context_length_exceeded)",
+            f"{param}, {max_tokens} in the completion). Shorten the {param} or ask for fewer "
+            "tokens. (context_length_exceeded)",
             param=param,
             code="context_length_exceeded",
         )
@@ -76,6 +76,15 @@ class Unavailable(GatewayError):
     """The server cannot take the request now, and may later."""
 
     retry_after_s = 1
+
+    @classmethod
+    def queue_full(cls, model: str, limit: int) -> "Unavailable":
+        message = f"The queue of {model} is full (limits.max_queue is {limit}). Try again shortly."
+        return cls(message, code="queue_full")
+
+
+class BadGateway(GatewayError):
+    """An upstream server failed."""
 
 
 class GenerationFailed(GatewayError):

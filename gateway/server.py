@@ -8,18 +8,19 @@ import socket
 import ssl
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import uvicorn
+from litestar import Litestar
 
 from gateway.api.access import is_loopback
 from gateway.api.connection import protocol
 from gateway.app import create_app
 from gateway.banner import banner
 from gateway.errors import SettingsError
-from gateway.generation.rates import LocalCounters
 from gateway.generation.service import Service
 from gateway.settings import Settings
+from gateway.state import open_state
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +41,7 @@ def serve(settings: Settings, read_again: Callable[[], Settings]) -> int:
     except ImportError:  # there is none for Windows
         from asyncio import new_event_loop  # type: ignore[assignment]
 
+    _allow_many_connections()
     with _listen(settings) as listener, asyncio.Runner(loop_factory=new_event_loop) as runner:
         runner.run(_run(settings, read_again, listener))
     return 0
@@ -49,14 +51,15 @@ async def _run(
     settings: Settings, read_again: Callable[[], Settings], listener: socket.socket
 ) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(NUM_HELPER_THREADS))
-    service = Service(settings, LocalCounters())
+    state = open_state(settings)
+    service = Service(settings, state.counters)
     host, port = listener.getsockname()[:2]
     if not (is_loopback(host) or service.keys or settings.allow_anonymous):
         raise SettingsError(
             f"Other machines can reach {settings.host}, and no API key is set. Set INHOUSE_API_KEY "
             "or --api-key-file, add keys with `inhouse key NAME`, or pass --allow-anonymous."
         )
-    server = _Server(_configure(service, is_loopback(host)))
+    server = _Server(_configure(settings, create_app(service, state.responses, is_loopback(host))))
     stop = _watch_signals(service, read_again)
     serving = asyncio.create_task(server.serve([listener]))  # /health says "starting" meanwhile
     try:
@@ -71,7 +74,16 @@ async def _run(
     finally:
         server.should_exit = True
         await serving
-        service.close()
+        await service.close()
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 files is 500 streams from an upstream."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -90,12 +102,11 @@ def _listen(settings: Settings) -> socket.socket:
     return listener
 
 
-def _configure(service: Service, listens_on_loopback: bool) -> uvicorn.Config:
-    settings = service.settings
+def _configure(settings: Settings, app: Litestar) -> uvicorn.Config:
     if settings.tls_key and not settings.tls_cert:
         raise SettingsError("tls_key is set, and tls_cert is not. Set both.")
     config = uvicorn.Config(
-        create_app(service, listens_on_loopback),
+        app,
         http=protocol(settings.limits.body_timeout),
         ws="none",
         lifespan="off",

@@ -27,6 +27,17 @@ STRICT = (
 
 
 @pytest.fixture(scope="session")
+def quick_model(tmp_path_factory):
+    """A tiny model with a long window. In bfloat16, so that a server of it starts in seconds."""
+    import torch
+
+    from tests.support.tiny import save_model
+
+    folder = tmp_path_factory.mktemp("models") / "quick"
+    return save_model(folder, dtype=torch.bfloat16, max_position_embeddings=400_000)
+
+
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """Small real models, and tiny random ones with a token a byte."""
     from tests.support.tiny import save_model

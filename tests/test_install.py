@@ -15,7 +15,6 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.server import Server
-from tests.support.tiny import save_model
 
 ROOT = Path(__file__).parents[1]
 DOCKERFILE = (ROOT / "Dockerfile").read_text().replace("\\\n", " ")
@@ -57,8 +56,8 @@ def install(folder, requirement):
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return save_model(tmp_path_factory.mktemp("models") / "tiny")
+def model(tmp_path_factory, quick_model):
+    return shutil.copytree(quick_model, tmp_path_factory.mktemp("models") / "tiny")
 
 
 @pytest.fixture(scope="module")

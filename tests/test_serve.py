@@ -10,12 +10,11 @@ import subprocess
 import pytest
 
 from tests.support.server import COMPLETIONS, GRANITE, Server, run
-from tests.support.tiny import save_model
 
 
 @pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    return save_model(tmp_path_factory.mktemp("serve") / "tiny", max_position_embeddings=400_000)
+def tiny(tmp_path_factory, quick_model):
+    return shutil.copytree(quick_model, tmp_path_factory.mktemp("serve") / "tiny")
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")

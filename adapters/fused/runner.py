@@ -31,7 +31,6 @@ class FusedRunner:
         self.precision = precision
         self.arithmetic = f"{precision}, {self._core.instruction_set}, torch {torch.__version__}"
         self.vocab_size = self._shape.vocab_size
-        self.weight_bytes = self._weights.num_bytes
         widths = self._shape.head_width + self._model.value_width
         self.kv_bytes_per_token = 2 * len(self._shape.windows) * self._shape.num_kv_heads * widths
 
@@ -41,6 +40,8 @@ class FusedRunner:
             raise UnsuitedRunner("it runs on a CPU, and the device is not one")
         if options.dtype not in ("auto", "bfloat16"):
             raise UnsuitedRunner(f"it keeps weights in bfloat16, and dtype is {options.dtype}")
+        if options.quantize.startswith("bnb") or options.spreads or options.compile:
+            raise UnsuitedRunner("bitsandbytes, device_map and compile work through transformers")
         read_shape(checkpoint.config)
         if not any(file.suffix == ".safetensors" for file in checkpoint.weight_files):
             raise UnsuitedRunner("it reads safetensors only")

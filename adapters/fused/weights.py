@@ -37,16 +37,17 @@ class Weights:
             except (SafetensorError, OSError) as error:
                 raise LoadError(f"Cannot read {file}: {error}. Pull or import it again.") from error
 
-        # One run of address space on huge pages, which are read faster. It has room for bfloat16
-        # and padding; what is left over is never touched.
-        bound = 3 * sum(file.stat().st_size for file in files) + 2**20 * len(shape.windows)
-        self._memory, self.num_bytes = native.allocate(bound, huge_pages=True), 0
+        # The vocabulary's matrices suffer most from 4 bits, and are a small share of the model.
+        table_precision = "int8" if precision == "int4" else precision
+        # One run of memory, on huge pages, which are read faster.
+        self._memory = native.allocate(
+            self._total_bytes(precision, table_precision), huge_pages=True
+        )
+        self._num_used = 0
         self.layers = (native.Layer * len(shape.windows))()
         for index, window in enumerate(shape.windows):
             self.layers[index] = self._layer(f"model.layers.{index}", window, precision)
 
-        # The vocabulary's matrices suffer most from 4 bits, and are a small share of the model.
-        table_precision = "int8" if precision == "int4" else precision
         size = (shape.vocab_size, shape.width)
         embedding = head = self._matrix({EMBEDDING: size}, table_precision)
         if not shape.ties_head:
@@ -75,6 +76,19 @@ class Weights:
             raise UnsuitedRunner(f"the core has no use for its weight {unused[0]}")
         if others := self._dtypes - {torch.bfloat16}:
             log.info("Converted weights from %s to bfloat16.", str(others.pop()).split(".")[1])
+
+    def _total_bytes(self, precision: str, table_precision: str) -> int:
+        shape, width = self._shape, self._shape.width
+        queries, keys = shape.num_heads * shape.head_width, shape.num_kv_heads * shape.head_width
+        sizes = [(queries + 2 * keys, width), (width, queries)]
+        sizes += [(2 * shape.mlp_width, width), (width, shape.mlp_width)]
+        layer = sum(self._bytes(precision, *size) for size in sizes)
+        table = self._bytes(table_precision, shape.vocab_size, width)
+        return len(shape.windows) * layer + (1 if shape.ties_head else 2) * table
+
+    def _bytes(self, precision: str, num_out: int, num_in: int) -> int:
+        matrix = native.Matrix(format=native.FORMATS[precision], n_out=num_out, n_in=num_in)
+        return -(-self._core.matrix_bytes(matrix) // 64) * 64
 
     def _layer(self, prefix: str, window: int, precision: str) -> native.Layer:
         shape, attention = self._shape, f"{prefix}.self_attn"
@@ -120,7 +134,7 @@ class Weights:
         self._dtypes.add(weight.dtype)
         weight = weight.bfloat16().contiguous()
         matrix = native.Matrix(
-            panels=self._memory.ctypes.data + self.num_bytes,
+            panels=self._memory.ctypes.data + self._num_used,
             format=native.FORMATS[precision],
             n_out=weight.shape[0],
             n_in=weight.shape[1],
@@ -130,8 +144,8 @@ class Weights:
                 [self._take(f"{name}.bias", size[:1])[:, None] for name, size in parts.items()]
             )
             matrix.bias = self._keep(F.pad(bias[:, 0], (0, self._core.panel_width)))
-        self.num_bytes += -(-self._core.matrix_bytes(matrix) // 64) * 64
-        assert self.num_bytes <= len(self._memory)
+        self._num_used += self._bytes(precision, *weight.shape)
+        assert self._num_used <= len(self._memory)
         self._core.pack(matrix, weight.data_ptr())
         return matrix
 

@@ -191,4 +191,5 @@ def _gather(source: Tensor, index: Tensor) -> Tensor:
     )
 
 
-AttentionInterface.register(NAME, attend)
+# Where layers are compiled, this stays plain Python between their two halves.
+AttentionInterface.register(NAME, torch.compiler.disable(attend))

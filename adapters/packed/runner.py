@@ -1,15 +1,17 @@
 """Feeds the model's own modules one flat row of tokens, with no padding."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from adapters import devices
+from adapters import devices, quantized
 from adapters.checkpoint import Checkpoint
-from adapters.errors import UnsuitedRunner
+from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.packed import attention
+from adapters.packed.compiling import CompiledLayers, check_compiler
 from adapters.packed.linear import pack_weights
 from adapters.pretrained import dtype_name, load_config, load_model, stored_dtype
 from adapters.probe import PROBE_TOKENS, agrees, probe_tokens
@@ -22,6 +24,7 @@ class PackedRunner:
     name = "packed"
 
     def __init__(self, model: Any, dtype: torch.dtype, threads: int) -> None:
+        self._compiled: CompiledLayers | None = None
         self._model, self._threads = model, threads
         self._device: torch.device = model.get_input_embeddings().weight.device
         self.device = str(self._device)
@@ -39,15 +42,34 @@ class PackedRunner:
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "PackedRunner":
+        if options.spreads:
+            raise UnsuitedRunner("its weights are spread by device_map or max_memory")
         check_config(load_config(checkpoint, options))
         device, stored = devices.pick_device(options.device), stored_dtype(checkpoint)
         dtype = devices.pick_dtype(options.dtype, stored, device)
-        on_cpu = device.type == "cpu"
-        widens_later = on_cpu and options.dtype == "auto" and dtype == torch.float32
+        if options.compile:
+            check_compiler(device)
+        is_quantized = quantized.method_of(checkpoint, options) is not None
+        packs = device.type == "cpu" and not (is_quantized or options.compile)
+        widens_later = packs and options.dtype == "auto" and dtype == torch.float32
         model = load_model(checkpoint, options, device, stored if widens_later else dtype)
-        if on_cpu:
+        if packs:
             pack_weights(model, dtype)
-        return cls(model, dtype, options.threads)
+        runner = cls(model, dtype, options.threads)
+        runner.precision = quantized.precision_of(checkpoint, options, dtype)
+        if options.compile:
+            runner.compile()
+        return runner
+
+    def compile(self) -> None:
+        """Call it before `allocate`. It builds the kernels now, and not in the first request."""
+        try:
+            self._compiled = CompiledLayers(self._model)
+            for count in (3, 1):  # one token is a shape of its own
+                self.run([Span(index, [0], 0, [index], 1, 1) for index in range(count)])
+        except Exception as error:
+            raise LoadError(f"`compile` failed, so leave the setting out: {error}") from error
+        self.precision += ", compiled"
 
     def allocate(self, num_blocks: int) -> None:
         probed, self._pool = self._pool, attention.Pool(num_blocks)
@@ -55,7 +77,9 @@ class PackedRunner:
             self._pool.add_layer(keys, values)
 
     def run(self, step: Step) -> Tensor:
-        return self._forward(attention.Batch(step, self._pool, self._device))
+        is_decoding = all(len(span.tokens) == 1 for span in step)
+        with self._compiled.on() if self._compiled and is_decoding else nullcontext():
+            return self._forward(attention.Batch(step, self._pool, self._device))
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks."""
@@ -97,7 +121,9 @@ class PackedRunner:
         ]
         batch = attention.Batch(step, self._pool, self._device)
         logits = self._forward(batch)
-        if not agrees(logits, own.logits[0, half:], dtype):
+        # Quantised products round their inputs, in ways that depend on the rest of the batch.
+        rounding = torch.bfloat16 if getattr(self._model, "is_quantized", False) else dtype
+        if not agrees(logits, own.logits[0, half:], rounding):
             raise UnsuitedRunner("a packed batch does not give the model's own logits")
 
         # The probe is shorter than any window, so see that the layers state theirs.

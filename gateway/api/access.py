@@ -1,6 +1,7 @@
 """Who may come in. It stands before the router, so a new route is closed without a word."""
 
 import ipaddress
+import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,14 +16,16 @@ from gateway.errors import Forbidden, GatewayError, Unauthorized
 from gateway.generation.caller import Caller
 from gateway.generation.service import Service
 
-PUBLIC_PATHS = frozenset({"/", "/health"})
-PUBLIC_PREFIX = "/static/"  # the page's own files
-UNMETERED_PATHS = frozenset({"/health", "/metrics"})
+PUBLIC_PATHS = re.compile(r"/|/health|/static/[^/]+")  # the page, and its own files
 RATE_HEADERS = [
     f"x-ratelimit-{figure}-{unit}"
     for figure in ("limit", "remaining", "reset")
     for unit in ("requests", "tokens")
 ]
+
+
+def is_public(path: str) -> bool:
+    return PUBLIC_PATHS.fullmatch(path) is not None
 
 
 def is_loopback(host: str) -> bool:
@@ -59,7 +62,7 @@ class Access:
         try:
             if self._service.keys:
                 self._identify(caller, Headers(scope=scope).get("authorization", ""), path)
-            if path not in UNMETERED_PATHS:
+            if not (is_public(path) or path == "/metrics"):
                 await self._service.rates.admit_request(caller)
         except GatewayError as error:
             await errors.reply_for(error, caller)(scope, receive, send)
@@ -71,7 +74,7 @@ class Access:
         key = self._service.keys.identify(secret.strip()) if scheme.lower() == "bearer" else None
         if key is not None:
             caller.key = key
-        elif path not in PUBLIC_PATHS and not path.startswith(PUBLIC_PREFIX):
+        elif not is_public(path):
             raise Unauthorized(
                 "Incorrect API key provided. Send the key that this server's operator gave you, "
                 "as the header 'Authorization: Bearer KEY'.",

@@ -18,7 +18,7 @@ from gateway.errors import AssetError, InvalidRequest, NotFound
 
 class InputTokens(Struct):
     input_tokens: int
-    max_model_len: int
+    max_model_len: int | None
     model: str
 
 
@@ -95,7 +95,7 @@ async def _find_tokenizer(call: Call, body: TokenizerChoice) -> tuple[str, Token
         encoding = next(iter(service.settings.encodings), None)
     if not encoding:
         backend = service.find(call.caller, body.model).current
-        return backend.info.name, backend.tokenizer
+        return backend.info.name, backend.require_tokenizer()
     try:
         return encoding, await asyncio.to_thread(service.encodings.get, encoding)
     except AssetError as error:

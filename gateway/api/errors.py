@@ -24,6 +24,7 @@ STATUSES: dict[type[errors.GatewayError], int] = {
     errors.WrongMethod: 405,
     errors.TooLarge: 413,
     errors.RateLimited: 429,
+    errors.BadGateway: 502,
     errors.Unavailable: 503,
 }
 

@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -23,6 +23,7 @@ from gateway.generation.backend import (
 from gateway.settings import SamplingOptions
 
 E = TypeVar("E", bound=Event)
+Choice = TypeVar("Choice")
 
 
 class StreamOptions(Struct):
@@ -160,13 +161,13 @@ class UsageBody(Struct):
         return cls(usage.prompt_tokens, usage.completion_tokens, total, *details)
 
 
-class ChoicesBody(Struct):
+class ChoicesBody(Struct, Generic[Choice]):
     id: str
     object: str
     created: int
     model: str
     system_fingerprint: str
-    choices: list[Any]
+    choices: list[Choice]
     usage: UsageBody | UnsetType | None = UNSET
 
 
@@ -188,7 +189,7 @@ class ChoicesWriter(Writer):
     def chunk_choice(self, event: Event) -> object:
         raise NotImplementedError
 
-    def fold(self, events: list[Event]) -> ChoicesBody:
+    def fold(self, events: list[Event]) -> ChoicesBody[Any]:
         choices = [self.whole_choice(index, own) for index, own in enumerate(by_choice(events))]
         return self._reply(self.whole_object, choices, UsageBody.of(only(Usage, events)[0]))
 
@@ -204,6 +205,6 @@ class ChoicesWriter(Writer):
 
     def _reply(
         self, kind: str, choices: list[Any], usage: UsageBody | UnsetType | None
-    ) -> ChoicesBody:
+    ) -> ChoicesBody[Any]:
         model, fingerprint = self._accepted.model, self._accepted.fingerprint
         return ChoicesBody(self._id, kind, self._created, model, fingerprint, choices, usage)

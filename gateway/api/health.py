@@ -23,6 +23,7 @@ class Health(Struct, omit_defaults=True):
     status: str
     resident_bytes: int | None = None
     models: list[ModelHealth] | None = None
+    encodings: list[str] | None = None
 
 
 @get("/health")
@@ -42,7 +43,9 @@ async def health(request: Call) -> Health:
         )
         for entry in service.visible(request.caller)
     ]
-    return Health(service.status, psutil.Process().memory_info().rss, models)
+    return Health(
+        service.status, psutil.Process().memory_info().rss, models, service.available_encodings
+    )
 
 
 @get("/metrics")

@@ -14,7 +14,7 @@ class Model(Struct, kw_only=True):
     object: str = "model"
     created: int
     owned_by: str = "inhouse"
-    max_model_len: int
+    max_model_len: int | None
     runner: str
     kind: str
     aliases: list[str]

@@ -73,6 +73,10 @@ def encoding_counter(settings: Settings, name: str) -> Counter:
 
 
 def model_counter(settings: Settings, model: ModelSettings) -> Counter:
+    if not model.has_files:
+        if model.tokenizer is None:
+            raise SettingsError(f"{model.name} is an upstream model. Give it a `tokenizer`.")
+        return encoding_counter(settings, model.tokenizer)
     """Counts a text whole, since no cut is safe for every tokenizer."""
     folder = find_model(settings, model, weights=False)
     from adapters.tokenizers import Tokenizer

@@ -102,22 +102,25 @@ def check_models(settings: Settings) -> Iterator[Finding]:
     found: list[tuple[ModelSettings, Path]] = []
 
     def tokenize(model: ModelSettings) -> str:
-        located = locate(settings, model)
+        located = locate(settings, model, weights=not model.upstream)
         store = Store(settings)
         if (manifest := located.manifest) and manifest.id != store.version_ids(manifest.name)[0]:
             store.verify(manifest)
         elif hub_cache.is_snapshot(located.folder):
-            files = checked_files(model, hub_cache.snapshot_files(located.folder), weights=True)
+            files = checked_files(
+                model, hub_cache.snapshot_files(located.folder), weights=not model.upstream
+            )
             for name, path in files.items():
                 hub_cache.verify_blob(name, path)
-        found.append((model, located.folder))
+        if not model.upstream:
+            found.append((model, located.folder))
         from adapters.tokenizers import Tokenizer
 
         tokenizer = Tokenizer(located.folder, trust_remote_code=model.trust_remote_code)
         count = len(tokenizer.encode(SAMPLE, add_special_tokens=False))
         return f"in {located.folder}; {SAMPLE!r} is {count} tokens"
 
-    for model in settings.models:
+    for model in (model for model in settings.models if model.has_files):
         yield attempt(f"model {model.name}", partial(tokenize, model))
     yield attempt("devices and memory", partial(describe_memory, found))
 

@@ -15,9 +15,10 @@ from gateway.assets.manifest import FileEntry, Manifest
 from gateway.assets.store import Store
 from gateway.errors import AssetError
 from gateway.settings import Settings
+from gateway.settings.schema import ENCODINGS
 
 log = logging.getLogger(__name__)
-NAMES: tuple[str, ...] = tuple(sorted([*FILES, *BASE_OF]))
+NAMES: tuple[str, ...] = tuple(sorted(ENCODINGS))
 MAX_FILE_SIZE = 10_000_000  # the largest, saved as UTF-16 with CRLF, is under this
 Contents = dict[EncodingFile, bytes]
 

@@ -33,10 +33,11 @@ def pull_all(wanted: Wanted, weights: bool, only_missing: bool) -> Iterator[str]
     settings, store = wanted.settings, Store(wanted.settings)
     before = store.index()
     for model in wanted.models:
+        with_weights = weights and not model.upstream
         if only_missing or not is_hub_id(model):
-            yield f"{model.name} is in {_find_or_pull(settings, model, weights).folder}"
+            yield f"{model.name} is in {_find_or_pull(settings, model, with_weights).folder}"
         else:
-            manifest = pull_model(settings, model, weights)
+            manifest = pull_model(settings, model, with_weights)
             yield f"{manifest.label} is in {store.folder(manifest)}"
 
     here = Encodings(settings).available() if only_missing else []
@@ -63,7 +64,7 @@ def pack_all(wanted: Wanted, weights: bool) -> list[Packed]:
         by_name = {file.name: data for file, data in contents.items()}
         return Packed(encoding_manifest(name, contents), lambda path: [by_name[path]])
 
-    models = [_pack_model(settings, model, weights) for model in wanted.models]
+    models = [_pack_model(settings, m, weights and not m.upstream) for m in wanted.models]
     return models + list(_each_encoding(wanted, pack_encoding))
 
 

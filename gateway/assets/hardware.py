@@ -16,6 +16,7 @@ from gateway.settings import ModelSettings, Settings
 OVERHEAD = 700_000_000  # the process itself, with torch loaded
 FLOATS = {"F64", "F32", "BF16", "F16"}
 BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1.03, "int4": 0.62}
+BYTES_A_WEIGHT |= {"bnb-8bit": 1.1, "bnb-4bit": 0.7}
 BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
@@ -40,6 +41,8 @@ def describe_memory(models: Sequence[tuple[ModelSettings, Path]]) -> str:
     free = {"cpu": machine.available_memory()}  # before importing torch takes a part of it
     needed = Counter({"cpu": OVERHEAD if models else 0})
     for model, folder in models:
+        if model.device_map or model.max_memory:  # they say where its weights go
+            continue
         from adapters import devices
 
         device = str(devices.pick_device(model.device))

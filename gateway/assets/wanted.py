@@ -23,9 +23,8 @@ class Wanted:
             required = _bases(settings.encodings)
             if not (settings.models or required or optional):
                 raise AssetError("The config names no model or encoding. Name one.")
-            return cls(
-                settings, settings.models, required, [n for n in optional if n not in required]
-            )
+            models = [model for model in settings.models if model.has_files]
+            return cls(settings, models, required, [n for n in optional if n not in required])
         encodings = [name for name in names if name in NAMES]
         models = [_model(settings, config, n) for n in dict.fromkeys(names) if n not in NAMES]
         return cls(settings, models, _bases(encodings), [])

@@ -4,6 +4,7 @@ import argparse
 
 from gateway import logs
 from gateway.settings import Settings, load_settings
+from gateway.settings.schema import ENCODINGS
 
 FLAGS = {
     "host": ("HOST", "address to listen on (default 127.0.0.1)"),
@@ -14,7 +15,7 @@ FLAGS = {
     "dtype": ("DTYPE", "auto, float32, bfloat16 or float16"),
     "threads": ("N", "CPU threads (default: what the container's quota allows)"),
     "runner": ("RUNNER", "auto, fused, packed or sequential"),
-    "quantize": ("FORMAT", "int8 or int4: quantise the weights as they load"),
+    "quantize": ("FORMAT", "int8, int4, bnb-8bit or bnb-4bit: quantise the weights as they load"),
     "api_key": ("KEY", "require this key; INHOUSE_API_KEY keeps it out of the process list"),
     "api_key_file": ("FILE", "require the key in this file"),
     "log_format": ("FORMAT", "text or json"),
@@ -46,13 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gateway.assets.encodings import NAMES
-
     def read_settings() -> Settings:
         flags = {name: getattr(args, name) for name in (*FLAGS, *SWITCHES)}
         settings = load_settings(args.config, args.models, flags, args.alias)
-        settings.encodings += [model.path for model in settings.models if model.path in NAMES]
-        settings.models = [model for model in settings.models if model.path not in NAMES]
+        named = [m for m in settings.models if m.path in ENCODINGS and not m.upstream]
+        settings.encodings += [model.path for model in named]
+        settings.models = [model for model in settings.models if model not in named]
         return settings
 
     settings = read_settings()

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from adapters.errors import GrammarError
 from adapters.runner import Draw, Runner, Sampler, Span, Token
@@ -78,13 +78,7 @@ class Engine:
     def step(self, is_alone: bool = True) -> list[Report]:
         """`is_alone` says that no other model waits for the device."""
         turns, progress = self._plan(is_alone and self.scheduler.num_sequences == 1)
-        try:
-            progress += self._run(turns) if turns else []
-        except Exception as error:
-            log.error("A step failed.\n%s", describe(error))
-            progress += [
-                Progress(turn.sequence, error=GenerationFailed.by(error)) for turn in turns
-            ]
+        progress += self._run_or_fail(turns) if turns else []
         self.remove([each.sequence for each in progress if each.finish or each.error])
         return [
             (each.sequence.report, each)
@@ -142,15 +136,35 @@ class Engine:
         has_room = drafts and self.scheduler.grow(sequence, len(sequence.tokens) + len(drafts))
         return drafts if has_room else []
 
-    def _run(self, turns: list[Turn]) -> list[Progress]:
+    def _run_or_fail(self, turns: list[Turn]) -> list[Progress]:
+        """A step that fails is run again in halves, so that it ends only whom it concerns."""
+        try:
+            tokens = iter(self._run(turns))
+        except Exception as error:
+            if len(turns) == 1:
+                log.error("A step failed.\n%s", describe(error))
+                return [Progress(turns[0].sequence, error=GenerationFailed.by(error))]
+        else:
+            return [self._record(turn, [next(tokens) for _ in turn.draws]) for turn in turns]
+        if not self.traits.rewinds:  # the runner may have taken the tokens in: start these afresh
+            turns = [self._from_start(turn) for turn in turns]
+        half = len(turns) // 2
+        return self._run_or_fail(turns[:half]) + self._run_or_fail(turns[half:])
+
+    def _from_start(self, turn: Turn) -> Turn:
+        self._runner.release(turn.sequence.id)
+        tokens = turn.sequence.tokens[: turn.span.start] + turn.span.tokens
+        return replace(turn, span=replace(turn.span, start=0, tokens=tokens))
+
+    def _run(self, turns: list[Turn]) -> list[Token | None]:
         started = time.perf_counter()
         logits = self._runner.run([turn.span for turn in turns])
         draws = [draw for turn in turns for draw in turn.draws]
-        tokens = iter(self._sample(logits, draws) if draws else ())
+        tokens = self._sample(logits, draws) if draws else []
         num_tokens = sum(len(turn.span.tokens) for turn in turns)
         self._budget.record(num_tokens, time.perf_counter() - started)
         self.tally.steps += 1
-        return [self._record(turn, [next(tokens) for _ in turn.draws]) for turn in turns]
+        return tokens
 
     def _record(self, turn: Turn, tokens: list[Token | None]) -> Progress:
         sequence, drafts = turn.sequence, iter(turn.drafts)

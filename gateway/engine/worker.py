@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from gateway.errors import GatewayError, GenerationFailed, describe
+from gateway.errors import GatewayError, GenerationFailed, Unavailable, describe
 
 log = logging.getLogger(__name__)
 
@@ -59,8 +59,13 @@ class Worker:
         return 0 if started is None else time.monotonic() - started
 
     def _run(self) -> None:
-        while self._take_messages():
-            self._take_turns()
+        try:
+            while self._take_messages():
+                self._take_turns()
+        finally:  # whatever ends the thread, no request may be left waiting for it
+            error = Unavailable("The engine has stopped. Restart the server.", code="engine_dead")
+            for work in self._busy:
+                self._deliver(work.abort(error))
 
     def _take_messages(self) -> bool:
         """Returns false when told to stop. Waits only if there is nothing to do."""

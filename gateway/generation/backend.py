@@ -5,13 +5,14 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from adapters.encodings import Encoding
 from adapters.tokenizers import Tokenizer
 from gateway.errors import GatewayError, InvalidRequest
 from gateway.settings import SamplingOptions
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 FinishReason: TypeAlias = Literal["stop", "length", "tool_calls"]
-Kind: TypeAlias = Literal["generation", "embedding"]
+Kind: TypeAlias = Literal["generation", "embedding", "any"]  # of an upstream, we cannot know
 
 
 class ToolCall(Struct, frozen=True):
@@ -179,7 +180,7 @@ class Embeddings(Struct, frozen=True):
 class ModelInfo(Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
-    window: int  # the one in force
+    window: int | None  # the one in force; only an upstream model's may be unknown
     runner: str
     details: str = ""  # for people: precision, device, pool
 
@@ -188,7 +189,16 @@ class Backend:
     """A loaded model, which overrides what it can do. Its methods run on the event loop."""
 
     info: ModelInfo
-    tokenizer: Tokenizer
+    tokenizer: Tokenizer | Encoding | None
+
+    def require_tokenizer(self) -> Tokenizer | Encoding:
+        if self.tokenizer is None:
+            raise InvalidRequest(
+                f"{self.info.name} is served by an upstream, and cannot be counted here until "
+                "the operator gives it a `tokenizer`.",
+                param="model",
+            )
+        return self.tokenizer
 
     def generate(self, request: Request) -> Events:
         """Closing the generator cancels the work."""
@@ -208,3 +218,6 @@ class Backend:
 
     def abort(self, error: GatewayError) -> None:
         """End all its running requests with this error."""
+
+    async def close(self) -> None:
+        """The server is stopping."""

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from adapters.checkpoint import Checkpoint
@@ -70,11 +70,7 @@ class LocalEmbedder(WeightlessEmbedder):
         # The largest request is not counted, so that one bulk upload cannot lock queries out.
         sizes = [*self.queued, len(pieces)]
         if sum(sizes) - max(sizes) > self.max_queue:
-            raise Unavailable(
-                f"The queue of {self.info.name} is full (limits.max_queue is {self.max_queue}). "
-                "Try again shortly.",
-                code="queue_full",
-            )
+            raise Unavailable.queue_full(self.info.name, self.max_queue)
         inbox: asyncio.Queue[Outcome] = asyncio.Queue(1)
         job = Job(pieces, tenant, inbox.put_nowait)
         self.queued.append(len(pieces))
@@ -138,6 +134,7 @@ def load_embedder(
         log.warning("%s has no modules.json, so its vectors are its tokens' mean.", model.name)
     if model.quantize != "none":
         log.warning("%s: quantize does not apply to embedding models.", model.name)
+        options = replace(options, quantize="none")
     cutter = Cutter(model, recipe, tokenizer, encodings, window)
     embedder = Embedder(checkpoint, recipe, options)
     details = (

@@ -4,6 +4,8 @@ import asyncio
 import hashlib
 import logging
 import sys
+from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -23,7 +25,13 @@ from gateway.generation.backend import Backend, ModelInfo
 from gateway.generation.embedding import is_embedder, load_embedder
 from gateway.generation.local import CountingModel, LocalModel, overlay
 from gateway.generation.prompt import Prompter
-from gateway.generation.sizing import pool_blocks, pool_estimate, warn_of_window, window_of
+from gateway.generation.sizing import (
+    check_fit,
+    pool_blocks,
+    pool_estimate,
+    warn_of_window,
+    window_of,
+)
 from gateway.metrics import Metrics
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
@@ -46,14 +54,17 @@ class Loader:
 
     def check_assets(self) -> None:
         """Find everything that the settings name. A later load uses the version found now."""
-        for model in self._settings.models:
-            folder = find_model(self._settings, model, weights=not self._settings.count_only)
+        for model in (model for model in self._settings.models if model.has_files):
+            weights = not (self._settings.count_only or model.upstream)
+            folder = find_model(self._settings, model, weights=weights)
             self._checkpoints[model.name] = Checkpoint.read(folder)
         self._encodings.load_configured()
 
     def load_front(self, model: ModelSettings) -> Backend:
+        if model.upstream:
+            return self._upstream(model)
         checkpoint = self._checkpoints[model.name]
-        tokenizer = Tokenizer(checkpoint.folder, _read_template(model), model.trust_remote_code)
+        tokenizer = self._tokenizer(model)
         if is_embedder(checkpoint):
             return self._embedder(replace(self._settings, count_only=True), model, tokenizer)
         warn_of_window(model, checkpoint)
@@ -66,23 +77,39 @@ class Loader:
         )
 
     def memory_needed(self, model: ModelSettings) -> int:
-        if self._settings.count_only:
+        if self._settings.count_only or model.upstream:
             return 0
         checkpoint = self._checkpoints[model.name]
         pool = 0 if is_embedder(checkpoint) else pool_estimate(model, checkpoint)
         return weight_bytes(model, checkpoint.folder) + pool
 
     def load(self, model: ModelSettings, front: Backend) -> Backend:
-        if self._settings.count_only:
+        if self._settings.count_only or model.upstream:
             return front
         with self._metrics.loading("model", model.name):
-            if front.info.kind == "embedding":
-                return self._embedder(self._settings, model, front.tokenizer)
-            return self._generator(model, front.tokenizer)
+            check_fit(model, self._checkpoints[model.name])
+            if isinstance(front, CountingModel):
+                return self._generator(model, front)
+            assert isinstance(front.tokenizer, Tokenizer)
+            return self._embedder(self._settings, model, front.tokenizer)
 
     def return_memory(self) -> None:
         if "adapters.devices" in sys.modules:  # or else no weights were ever loaded
             sys.modules["adapters.devices"].return_memory()
+
+    def _tokenizer(self, model: ModelSettings) -> Tokenizer:
+        folder = self._checkpoints[model.name].folder
+        return Tokenizer(folder, _read_template(model), model.trust_remote_code)
+
+    def _upstream(self, model: ModelSettings) -> Backend:
+        from gateway.generation.upstream.model import UpstreamModel  # and an HTTP client
+
+        make = partial(UpstreamModel, model, self._settings.limits, self._encodings)
+        if model.has_files:
+            return make(
+                self._tokenizer(model), model.max_context or self._checkpoints[model.name].window
+            )
+        return make(self._encodings.get(model.path) if model.tokenizer else None, model.max_context)
 
     def _embedder(self, settings: Settings, model: ModelSettings, tokenizer: Tokenizer) -> Backend:
         checkpoint, options = self._checkpoints[model.name], self._options(model)
@@ -90,15 +117,16 @@ class Loader:
             settings, self._worker_for, self._encodings, model, checkpoint, tokenizer, options
         )
 
-    def _generator(self, model: ModelSettings, tokenizer: Tokenizer) -> Backend:
+    def _generator(self, model: ModelSettings, front: CountingModel) -> Backend:
         from adapters import devices  # torch, which is slow to import and not always needed
         from adapters.loading import load_runner
         from adapters.sampling import sample
 
         checkpoint, limits = self._checkpoints[model.name], self._settings.limits
+        tokenizer = front.tokenizer
         runner = load_runner(model.name, checkpoint, self._options(model))
         window = window_of(model, checkpoint)
-        num_blocks = pool_blocks(model, runner, window, devices.free_memory(runner.device))
+        num_blocks = pool_blocks(model, limits, runner, window, devices.free_memory(runner.device))
         runner.allocate(num_blocks)
         pool_tokens = num_blocks * BLOCK_SIZE
         if pool_tokens < window:
@@ -117,10 +145,13 @@ class Loader:
             checkpoint.digest(),
             tokenizer.digest(),
             runner.name,
+            runner.precision,
             runner.arithmetic,
             defaults,
         )
-        prompter = Prompter(model, limits, tokenizer, checkpoint, window, runner.vocab_size)
+        prompter = Prompter(
+            model, limits, tokenizer, checkpoint, window, runner.vocab_size, front.prompter
+        )
         return LocalModel(
             info=ModelInfo(
                 name=model.name,
@@ -141,16 +172,9 @@ class Loader:
         )
 
     def _options(self, model: ModelSettings) -> LoadOptions:
-        return LoadOptions(
-            threads=self._settings.threads or machine.cpu_count(),
-            device=model.device,
-            dtype=model.dtype,
-            runner=model.runner,
-            quantize=model.quantize,
-            instruction_set=model.instruction_set,
-            trust_remote_code=model.trust_remote_code,
-            allow_pickle=model.allow_pickle,
-        )
+        shared = (field.name for field in fields(LoadOptions) if field.name != "threads")
+        threads = self._settings.threads or machine.cpu_count()
+        return LoadOptions(threads, **{name: getattr(model, name) for name in shared})
 
     def _worker_for(self, device: str) -> Worker:
         if device not in self._workers:

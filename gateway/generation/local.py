@@ -154,11 +154,7 @@ class LocalModel(CountingModel):
         tenant, count = sequences[0].tenant, len(sequences)
         own, share = self.queued[tenant], self.max_queue // max(1, len(+self.queued))
         if own and own + count > share and self.queued.total() + count > self.max_queue:
-            raise Unavailable(
-                f"The queue of {self.info.name} is full (limits.max_queue is {self.max_queue}). "
-                "Try again shortly.",
-                code="queue_full",
-            )
+            raise Unavailable.queue_full(self.info.name, self.max_queue)
         self.queued[tenant] += count
         self.worker.send(self.engine, partial(self.engine.add, sequences))
 

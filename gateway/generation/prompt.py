@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from adapters.checkpoint import Checkpoint
+from adapters.encodings import Encoding
 from adapters.grammar import Grammars, Matcher
 from adapters.tokenizers import Tokenizer
 from gateway.errors import ContextLengthExceeded, InvalidRequest
@@ -39,15 +40,17 @@ class Prompter:
         checkpoint: Checkpoint,
         window: int,
         logits_width: int,
+        like: "Prompter | None" = None,
     ) -> None:
+        """`like` is one for the same model, whose template need not be probed again."""
         self._name, self._tokenizer, self._window = model.name, tokenizer, window
         self._default_max_tokens = model.defaults.max_tokens
         self.eos_ids = checkpoint.eos_ids.union(
             () if tokenizer.eos_id is None else [tokenizer.eos_id]
         )
-        self._template = (
-            ChatTemplate(tokenizer, model, self.eos_ids) if tokenizer.has_template else None
-        )
+        self._template: ChatTemplate | None = like._template if like else None
+        if tokenizer.has_template and like is None:
+            self._template = ChatTemplate(tokenizer, model, self.eos_ids)
         self._is_encoder_decoder = checkpoint.is_encoder_decoder
         self._vocab_size = logits_width
         starts = (tokenizer.bos_id, checkpoint.bos_id, tokenizer.eos_id, 0)
@@ -136,12 +139,7 @@ class Prompter:
         return Prompt(ids, text, max_tokens, starts_text, Shape(format=request.format))
 
     def _refuse_huge(self, num_chars: int, request: Request, param: str) -> None:
-        """Tokenizing megabytes takes seconds, so text that cannot fit is not counted exactly."""
-        fewest = num_chars // self._tokenizer.longest_token
-        if num_chars > 1_000_000 and fewest > self._window:
-            raise ContextLengthExceeded(
-                self._window, fewest, request.max_tokens or 0, param, is_lower_bound=True
-            )
+        refuse_huge(num_chars, self._tokenizer, self._window, request.max_tokens, param)
 
     def _max_tokens(self, ids: list[int], request: Request, param: str) -> int:
         room = self._window - len(ids)
@@ -151,3 +149,11 @@ class Prompter:
             return request.max_tokens
         fallback = COMPLETION_MAX_TOKENS if isinstance(request.input, Prompts) else room
         return min(room, self._default_max_tokens or fallback)
+
+
+def refuse_huge(
+    num_chars: int, tokenizer: Tokenizer | Encoding, window: int, max_tokens: int | None, param: str
+) -> None:
+    """Tokenizing megabytes takes seconds, so text that cannot fit is not counted exactly."""
+    if num_chars > 1_000_000 and (fewest := num_chars // tokenizer.longest_token) > window:
+        raise ContextLengthExceeded(window, fewest, max_tokens or 0, param, is_lower_bound=True)

@@ -42,12 +42,14 @@ class Service:
         self.encodings = Encodings(settings, self.metrics.loading)
         self._loader = Loader(settings, self.encodings, self.metrics)
         self.registry = Registry(self._loader, settings.memory_budget)
+        self.available_encodings: list[str] = []  # at the start
         self.started_at = int(time.time())
         self._phase: Literal["starting", "ok", "draining"] = "starting"
         self._upkeep: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         await asyncio.to_thread(self._loader.check_assets)
+        self.available_encodings = await asyncio.to_thread(self.encodings.available)
         await self.registry.start(self.settings.models)
         self._upkeep = asyncio.create_task(self._keep_up())
         self._phase = "ok"
@@ -67,7 +69,9 @@ class Service:
                     entry.current.abort(error)
             await asyncio.sleep(0.05)
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        for entry in self.registry.entries:
+            await entry.current.close()
         if self._upkeep:
             self._upkeep.cancel()
         for worker in self._loader.workers:
@@ -103,7 +107,9 @@ class Service:
         """With no name, the first model of that kind. Its `current` can count without a lease."""
         self.check_open()
         visible = self.visible(caller)
-        suited = [entry for entry in visible if kind in (None, entry.front.info.kind)]
+        suited = [
+            entry for entry in visible if kind is None or entry.front.info.kind in (kind, "any")
+        ]
         entry = self.registry.find(name) if name else next(iter(suited), None)
         if name and entry not in visible:  # to a key that may not use it, a model does not exist
             raise NotFound(

@@ -1,19 +1,45 @@
-"""How long a model's window is, and how large its KV pool."""
+"""Whether a model fits, how long its window is, and how large its KV pool."""
 
 import logging
+
+from msgspec.structs import replace
 
 from adapters import machine
 from adapters.checkpoint import Checkpoint
 from adapters.runner import BLOCK_SIZE, Runner
+from gateway.assets.hardware import weight_bytes
 from gateway.engine.scheduler import blocks_for
 from gateway.errors import SettingsError
-from gateway.settings import ModelSettings
+from gateway.settings import Limits, ModelSettings
 
 log = logging.getLogger(__name__)
 
 POOL_WINDOWS = 4
 POOL_TOKENS = 32_768
 UNSTATED_WINDOW = 4096
+
+
+def check_fit(model: ModelSettings, checkpoint: Checkpoint) -> None:
+    """Before the load, which would end with the process killed and no word of why."""
+    from adapters import devices  # torch
+
+    if model.device_map or model.max_memory:
+        return
+    device = str(devices.pick_device(model.device))
+    needed, free = weight_bytes(model, checkpoint.folder), devices.free_memory(device)
+    if needed <= free:
+        return
+    formats = ("int8", "int4") if device == "cpu" else ("bnb-8bit", "bnb-4bit")
+    sizes = {
+        name: weight_bytes(replace(model, quantize=name), checkpoint.folder) for name in formats
+    }
+    options = [f"--quantize {name} ({machine.format_size(size)})" for name, size in sizes.items()]
+    raise SettingsError(
+        f"{model.name} does not fit: its weights need {machine.format_size(needed)} on {device}, "
+        f"and {machine.format_size(free)} is free. The options: {', '.join(options)}; "
+        "`max_memory` in its settings, which leaves the rest on the CPU or the disk and is slow; "
+        "a smaller model; or an `upstream` server."
+    )
 
 
 def window_of(model: ModelSettings, checkpoint: Checkpoint) -> int:
@@ -30,10 +56,14 @@ def warn_of_window(model: ModelSettings, checkpoint: Checkpoint) -> None:
         log.warning("%s: its window is %d, and max_context cannot raise it.", model.name, own)
 
 
-def pool_blocks(model: ModelSettings, runner: Runner, window: int, free_memory: int) -> int:
+def pool_blocks(
+    model: ModelSettings, limits: Limits, runner: Runner, window: int, free_memory: int
+) -> int:
     block_bytes = BLOCK_SIZE * runner.kv_bytes_per_token
     if model.kv_memory is None:
-        wanted = blocks_for(_wanted_tokens(window))
+        # A GPU's memory is there for nothing else, so it gets a window for every place.
+        has_gpu = runner.device.startswith("cuda")
+        wanted = blocks_for(max(_wanted_tokens(window), has_gpu * limits.max_running * window))
         num_blocks = min(wanted, free_memory // 2 // block_bytes)
     elif model.kv_memory > free_memory:
         raise SettingsError(

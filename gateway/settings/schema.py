@@ -6,11 +6,14 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 CONFIG_VERSION = 1
+ENCODINGS = "cl100k_base o200k_base o200k_harmony p50k_base p50k_edit r50k_base gpt2".split()
 KEY_NAME = r"^[A-Za-z0-9._@-]{1,64}\Z"
 
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Url = Annotated[str, Meta(pattern=r"^https?://[^/@?#\s]+(/[^?#\s]*)?\Z")]
 Seconds = Annotated[float, Meta(gt=0)]
 
 
@@ -49,9 +52,12 @@ class ModelOptions(Struct, kw_only=True):
     max_context: Count | None = None
     kv_memory: Size | None = None
     device: str = "auto"
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    dtype: Dtype = "auto"
     runner: Literal["auto", "fused", "packed", "sequential"] = "auto"
-    quantize: Literal["none", "int8", "int4"] = "none"
+    quantize: Literal["none", "int8", "int4", "bnb-8bit", "bnb-4bit"] = "none"
+    bnb_double_quant: bool = True
+    bnb_compute_dtype: Dtype = "auto"
+    compile: bool = False
     instruction_set: Literal["auto", "avx512_bf16", "avx512", "avx2"] = "auto"
     drafts: bool = True
     load: Literal["at_start", "on_demand"] = "at_start"
@@ -69,6 +75,19 @@ class ModelSettings(ModelOptions, kw_only=True):
     trust_remote_code: bool = False
     allow_pickle: bool = False
     defaults: ModelDefaults = field(default_factory=ModelDefaults)
+    device_map: str | dict[str, str | int] | None = None
+    max_memory: dict[str, Size] | None = None  # by "cpu", or a GPU's number
+    offload_folder: str | None = None
+    upstream: list[Url] = []
+    upstream_model: str | None = None
+    upstream_key: str | None = None
+    upstream_timeout: Seconds = 600  # of silence
+    tokenizer: str | None = None  # of an upstream model: a folder, a Hub id or an encoding
+
+    @property
+    def has_files(self) -> bool:
+        """Whether `path` is to be found here. For an upstream model, it is its tokenizer's."""
+        return not self.upstream or (self.tokenizer is not None and self.tokenizer not in ENCODINGS)
 
 
 class KeySettings(Struct, kw_only=True):
@@ -112,6 +131,7 @@ class Settings(Struct, kw_only=True):
     allow_anonymous: bool = False
     allowed_hosts: list[str] = []
     cors_origins: list[str] = []
+    state_url: str | None = None  # Redis, for what replicas share
     tls_cert: str | None = None
     tls_key: str | None = None
     home: str | None = None  # the asset store; by default the platform's data folder

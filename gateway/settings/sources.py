@@ -16,6 +16,7 @@ from msgspec import Struct
 from gateway.errors import SettingsError
 from gateway.settings.schema import (
     CONFIG_VERSION,
+    ENCODINGS,
     Limits,
     ModelOptions,
     ModelSettings,
@@ -74,6 +75,8 @@ def load_settings(
     table["limits"] = table.get("limits", {}) | _take(given, Limits)
     settings = _convert(table | given, Settings)
     _check_names(settings.models)
+    used = [model.path for model in settings.models if model.tokenizer in ENCODINGS]
+    settings.encodings = list(dict.fromkeys(settings.encodings + used))
     return settings
 
 
@@ -148,17 +151,25 @@ def _anchor_paths(table: Table, folder: Path) -> None:
         if isinstance(table.get(key), str):
             table[key] = str(folder / Path(table[key]).expanduser())
     for entry in table.get("models", []):
-        for key in ("path", "chat_template"):
+        for key in ("path", "tokenizer", "chat_template", "offload_folder"):
             value = entry.get(key)
             if not isinstance(value, str) or "{" in value:  # a template's own text
                 continue
             target = folder / Path(value).expanduser()
-            if key == "chat_template" or value.startswith((".", "~")) or target.is_dir():
+            is_path = key in ("chat_template", "offload_folder")
+            if is_path or value.startswith((".", "~")) or target.is_dir():
                 entry[key] = os.path.normpath(target)
 
 
 def _complete(entry: Table) -> Table:
     """Give an entry both its name and its path."""
+    if entry.get("upstream"):
+        if "path" in entry or not isinstance(entry.get("name"), str):
+            raise SettingsError("A model with `upstream` needs a `name`, and has no `path`.")
+        urls = [entry["upstream"]] if isinstance(entry["upstream"], str) else entry["upstream"]
+        return entry | {"path": entry.get("tokenizer", entry["name"]), "upstream": urls}
+    if stray := sorted(key for key in entry if key.startswith(("upstream_", "tokenizer"))):
+        raise SettingsError(f"`{stray[0]}` is for a model with `upstream`. Add that, or remove it.")
     path = entry.get("path", entry.get("name"))
     if not isinstance(path, str) or not path:
         raise SettingsError("Each [[models]] entry needs a `name` or a `path`, as text.")
@@ -170,7 +181,7 @@ def _complete(entry: Table) -> Table:
 
 def _pick(entries: list[Table], model: str) -> Table:
     for entry in entries:
-        if model in (entry["name"], entry["path"]):
+        if model in (entry["name"], None if entry.get("upstream") else entry["path"]):
             return entry
     entry = _complete({"path": model})
     return (
@@ -210,6 +221,8 @@ def _convert(table: Table, struct: type[S]) -> S:
         kind = (_field_types(Settings) | _field_types(ModelSettings)).get(key.rpartition(".")[2])
         if problem.startswith("Invalid enum") and get_args(kind):
             problem += f"; choose from {', '.join(get_args(kind))}"
+        if ".upstream[" in key:
+            problem = "write it as http://HOST:PORT/v1, with any key in upstream_key"
         raise SettingsError(f"Bad setting {key}: {problem}.") from error
 
 

@@ -19,7 +19,7 @@ from tests.support.server import (
     text_of,
     user,
 )
-from tests.support.tiny import EOS, save_model
+from tests.support.tiny import EOS
 
 STORY = {"model": GPT2, "prompt": "The old lighthouse keeper", "temperature": 0, "max_tokens": 20}
 
@@ -150,11 +150,10 @@ def test_an_encoder_decoder_cannot_score_its_prompt(server):
 
 
 @pytest.fixture(scope="module")
-def one_place(tmp_path_factory):
+def one_place(quick_model):
     """A server that runs one sequence at a time, of a length that would take many minutes."""
-    folder = save_model(tmp_path_factory.mktemp("long"), max_position_embeddings=400_000)
     env = {"INHOUSE_MAX_RUNNING": "1", "INHOUSE_MAX_QUEUE": "2", "INHOUSE_PING_INTERVAL": "0.3"}
-    with Server(folder, env=env) as running:
+    with Server(quick_model, env=env) as running:
         yield running
 
 

@@ -1,12 +1,18 @@
 # Other people's libraries have an environment of their own, so that their pins never bind ours.
 CLIENTS_VENV ?= .venv-clients
+# Where there is one, it is tested as an upstream.
+LLAMA_SERVER ?= $(shell command -v llama-server)
 
 .PHONY: test-clients
 
-test-clients: models $(CLIENTS_VENV)/installed
+test-clients: models $(CLIENTS_VENV)/installed $(if $(LLAMA_SERVER),build/granite.gguf)
+	TEST_LLAMA_SERVER=$(LLAMA_SERVER) TEST_GGUF=build/granite.gguf \
 	TEST_INHOUSE=$(abspath $(BIN))/inhouse $(CLIENTS_VENV)/bin/pytest tests/clients $(ARGS)
 
 $(CLIENTS_VENV)/installed: tests/clients/requirements.txt tests/clients/constraints.txt
 	test -x $(CLIENTS_VENV)/bin/pip || $(PYTHON) -m venv $(CLIENTS_VENV)
 	$(CLIENTS_VENV)/bin/pip install -r tests/clients/requirements.txt -c tests/clients/constraints.txt
 	touch $@
+
+build/granite.gguf: | models
+	$(BIN)/python -m tests.support.granite_gguf $@

@@ -41,10 +41,10 @@ class FakeRunner:
 
     def run(self, step):
         self.steps.append(step)
-        if any(FAULT in span.tokens for span in step):
-            raise RuntimeError(SECRET)
         rows = []
         for span in step:
+            if FAULT in span.tokens:
+                raise RuntimeError(SECRET)
             assert span.tokens
             assert self.traits.chunks or span.start == 0 or len(span.tokens) == 1
             assert self.traits.rewinds or span.start == self.ends.get(span.sequence_id, 0)
@@ -220,12 +220,16 @@ def test_nan_ends_only_its_sequence():
     assert len(bench.output(sound)) == 5
 
 
-def test_a_failed_step_ends_its_requests_and_logs_no_text(caplog):
-    bench = Bench(max_running=1)
+@pytest.mark.parametrize("traits", [PAGED, PLAIN])
+def test_a_failed_step_ends_only_the_request_at_fault_and_logs_no_text(caplog, traits):
+    bench = Bench(traits)
+    running = [bench.add([stem], 9) for stem in range(3)]
+    bench.step(3)
     failed, later = bench.add([FAULT], 5), bench.add([1], 5)
     bench.finish()
     assert "RuntimeError" in bench.reports[failed][-1].error.message
-    assert len(bench.output(later)) == 5
+    for sound in (*running, later):
+        assert bench.output(sound) == expected_output(sound.prompt, sound.max_tokens)
     assert "RuntimeError" in caplog.text
     assert SECRET not in caplog.text
 

@@ -68,7 +68,7 @@ class Server:
         except BaseException:
             self.process.kill()
             raise
-        self.url = re.search(r"ready at (\S+)/v1", self.log)[1]
+        self.url = re.search(r"ready at (\S+?)/v1", self.log)[1]
         self.http = httpx.Client(
             base_url=self.url,
             timeout=180,

@@ -41,6 +41,10 @@ class Archive:
         self._store, self._tenant, self._max_age_s = store, tenant, math.ceil(max_age_s)
         self._referred: dict[str, Item] = {}  # so that many references cost one read a response
 
+    async def check(self) -> None:
+        """Raises if the store is away, before work is done that could not be kept."""
+        await self._store.exists(self._key("record", ""))
+
     async def save(self, items: list[Item], response: Response) -> None:
         data = msgspec.json.encode(Record(FORMAT_VERSION, items, response))
         await self._store.set(self._key("record", response.id), data, self._max_age_s)

@@ -23,7 +23,7 @@ from gateway.errors import InvalidRequest
 
 class InputTokens(Struct):
     input_tokens: int
-    max_model_len: int
+    max_model_len: int | None
     model: str
     object: str = "response.input_tokens"
 
@@ -53,6 +53,8 @@ async def create_response(request: Call) -> ASGIApp:
     body = await request.read(ResponseBody)
     with _blaming_input():
         items = await _gather_input(request, body)
+        if body.store is not False:
+            await _archive(request).check()
         accepted, events = await accept(request, body.to_request(items))
     run = Run(Response.begin(body, accepted.model), items, events, _archive(request))
     if body.background:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from gateway.api import errors
 from gateway.api.responses.archive import Archive
@@ -80,7 +80,8 @@ class Run:
             error = failure
         for frame in await self._end(error):
             emit(frame)
-        await self._archive.release(self.response.id)
+        with suppress(Unavailable):  # the claim then runs out by itself
+            await self._archive.release(self.response.id)
 
     async def _generate(self) -> AsyncGenerator[bytes, None]:
         async with aclosing(self._events):

@@ -1,5 +1,6 @@
 """`truncation: "auto"`: drop the oldest turns, whole, until the rest fits the window."""
 
+from gateway.api.fields import unsupported
 from gateway.api.responses.body import ResponseBody
 from gateway.api.responses.items import CallItem, CallOutputItem, Item, MessageItem
 from gateway.generation.backend import Backend
@@ -9,7 +10,9 @@ MAX_ANSWER_ROOM = 2048  # without `max_output_tokens`, a quarter of the window u
 
 async def fit(backend: Backend, body: ResponseBody, items: list[Item]) -> list[Item]:
     """The last turn always stays. If it is too long alone, the usual context check refuses it."""
-    window = backend.info.window
+    if (window := backend.info.window) is None:
+        reason = f"the operator has not stated the window of {backend.info.name} in max_context"
+        raise unsupported("truncation", reason)
     budget = window - (body.max_output_tokens or min(window // 4, MAX_ANSWER_ROOM))
     starts = turn_starts(items)
 

@@ -1,0 +1,206 @@
+"""Serves the upper seam from other servers, with our own checks in front."""
+
+import asyncio
+import base64
+import hashlib
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from adapters.encodings import Encoding
+from adapters.tokenizers import Tokenizer
+from gateway import __version__
+from gateway.assets.encodings import Encodings
+from gateway.errors import (
+    AssetError,
+    BadGateway,
+    ContextLengthExceeded,
+    GatewayError,
+    InvalidRequest,
+    Unavailable,
+)
+from gateway.generation.backend import (
+    Accepted,
+    Backend,
+    Chat,
+    EmbeddingRequest,
+    Embeddings,
+    Events,
+    ModelInfo,
+    Prompts,
+    Request,
+)
+from gateway.generation.constraints import check_size, check_tools
+from gateway.generation.prompt import COMPLETION_MAX_TOKENS, refuse_huge
+from gateway.generation.template import ChatTemplate
+from gateway.generation.turns import tool_entry
+from gateway.generation.upstream import incoming, outgoing
+from gateway.generation.upstream.replicas import Replicas
+from gateway.settings import Limits, ModelSettings
+
+TOKENS_A_MESSAGE = 3  # the framing that OpenAI's own chat models count, and again for the reply
+
+
+class UpstreamModel(Backend):
+    def __init__(
+        self,
+        model: ModelSettings,
+        limits: Limits,
+        encodings: Encodings,
+        tokenizer: Tokenizer | Encoding | None,
+        window: int | None,
+    ) -> None:
+        self._model, self._limits, self._encodings = model, limits, encodings
+        self._replicas = Replicas(model)
+        self.tokenizer = tokenizer
+        self._template = None
+        if isinstance(tokenizer, Tokenizer) and tokenizer.has_template:
+            eos_ids = () if tokenizer.eos_id is None else [tokenizer.eos_id]
+            self._template = ChatTemplate(tokenizer, model, eos_ids)
+        details = ", ".join(model.upstream)
+        if tokenizer is None or window is None:
+            details += "; without `tokenizer` and `max_context`, only the upstream checks lengths"
+        self.info = ModelInfo(
+            name=model.name, kind="any", window=window, runner="upstream", details=details
+        )
+        identity = f"{__version__} {model.upstream} {model.upstream_model}"
+        self._fingerprint = "fp_" + hashlib.sha256(identity.encode()).hexdigest()[:12]
+
+    async def count(self, chat: Chat) -> int:
+        self.require_tokenizer()
+        return await asyncio.to_thread(self._count_chat, chat)
+
+    async def generate(self, request: Request) -> Events:
+        counts = await asyncio.to_thread(self._check, request)
+        path, body = outgoing.write(request, self._model, self._max_tokens(request, max(counts)))
+        self._check_queue()
+        async with self._replicas.post(path, body, outgoing.prefix_of(request)) as response:
+            yield Accepted(self.info.name, self._fingerprint, sum(counts))
+            stream = response.content.iter_any()
+            async for event in incoming.read(stream, request.num_choices, sum(counts)):
+                yield event
+
+    async def embed(self, request: EmbeddingRequest) -> Embeddings:
+        if request.prompt_name:
+            raise InvalidRequest(
+                "An upstream model takes no 'prompt_name'. Put the prompt's text in the input.",
+                param="prompt_name",
+            )
+        inputs, count = await asyncio.to_thread(self._check_inputs, request.inputs)
+        body = {"model": self._model.upstream_model or self.info.name, "input": inputs}
+        self._check_queue()
+        more = {"dimensions": request.dimensions} if request.dimensions else {}
+        async with self._replicas.post(
+            "/embeddings", body | more, str(inputs[0][:256])
+        ) as response:
+            data = await response.read()
+        vectors, reported = await asyncio.to_thread(_read_vectors, data, len(inputs))
+        if request.dimensions and len(vectors[0]) != 4 * request.dimensions:
+            raise InvalidRequest(
+                "The upstream server ignores 'dimensions'. Leave it out.", param="dimensions"
+            )
+        return Embeddings(self.info.name, vectors, reported or count)
+
+    def figures(self) -> dict[str, float]:
+        return {"batch_size": self._replicas.num_active}
+
+    def abort(self, error: GatewayError) -> None:
+        self._replicas.abort(error)
+
+    async def close(self) -> None:
+        await self._replicas.close()
+
+    def _check(self, request: Request) -> list[int]:
+        """Each prompt's length, or 0 where there is no tokenizer."""
+        source = request.input
+        check_size(
+            source if isinstance(source, Chat) else None, request.format, self._limits.max_schema
+        )
+        if isinstance(source, Prompts):
+            return [
+                self._fitting(prompt, request.max_tokens, "prompt") for prompt in source.prompts
+            ]
+        num_chars = sum(len(message.content) for message in source.messages)
+        self._refuse_huge(num_chars, request.max_tokens, "messages")
+        return [self._check_length(self._count_chat(source), request.max_tokens, "messages")]
+
+    def _check_inputs(self, inputs: Sequence[str | list[int]]) -> tuple[list[str | list[int]], int]:
+        """OpenAI's clients send cl100k_base ids, which the engine would take for its own."""
+        inputs = list(inputs)
+        for index, ids in enumerate(inputs):
+            if isinstance(ids, list) and self._model.token_inputs == "cl100k_base":
+                try:
+                    encoding = self._encodings.get("cl100k_base")
+                except AssetError as error:
+                    raise InvalidRequest(error.message, param="input") from error
+                if not all(map(encoding.has_token, set(ids))):
+                    raise InvalidRequest("These are not cl100k_base ids. Send text.", param="input")
+                inputs[index] = encoding.decode(ids)
+        return inputs, sum(self._fitting(each, 0, "input") for each in inputs)
+
+    def _fitting(self, prompt: str | list[int], max_tokens: int | None, param: str) -> int:
+        if isinstance(prompt, list):
+            return self._check_length(len(prompt), max_tokens, param)
+        self._refuse_huge(len(prompt), max_tokens, param)
+        return self._check_length(self._count_text(prompt, True), max_tokens, param)
+
+    def _refuse_huge(self, num_chars: int, max_tokens: int | None, param: str) -> None:
+        if self.tokenizer and self.info.window:
+            refuse_huge(num_chars, self.tokenizer, self.info.window, max_tokens, param)
+
+    def _check_length(self, count: int, max_tokens: int | None, param: str) -> int:
+        if self.info.window and count + (max_tokens or 0) > self.info.window:
+            raise ContextLengthExceeded(self.info.window, count, max_tokens or 0, param)
+        return count
+
+    def _count_chat(self, chat: Chat) -> int:
+        """Exact with a model's own template, and otherwise an estimate."""
+        check_tools(chat)
+        if self._template:
+            return len(self._template.encode(chat))
+        if self.tokenizer is None:
+            return 0
+        texts = [msgspec.json.encode(tool_entry(tool)).decode() for tool in chat.tools]
+        for message in chat.messages:
+            texts += [message.role, message.content, message.name or ""]
+            texts += [call.name + call.arguments for call in message.tool_calls]
+        framing = TOKENS_A_MESSAGE * (len(chat.messages) + 1)
+        return framing + sum(self._count_text(text, False) for text in texts)
+
+    def _count_text(self, text: str, add_special_tokens: bool) -> int:
+        if isinstance(self.tokenizer, Tokenizer):
+            return len(self.tokenizer.encode(text, add_special_tokens))
+        return len(self.tokenizer.encode(text)) if self.tokenizer else 0
+
+    def _max_tokens(self, request: Request, longest_prompt: int) -> int | None:
+        if request.max_tokens is not None:
+            return request.max_tokens
+        fallback = COMPLETION_MAX_TOKENS if isinstance(request.input, Prompts) else None
+        default = self._model.defaults.max_tokens or fallback
+        # Only an exact count can say what is left of the window.
+        is_exact = self._template or (fallback and isinstance(self.tokenizer, Tokenizer))
+        if self.info.window and (default or is_exact):
+            room = max(1, self.info.window - longest_prompt)
+            return min(default or room, room)
+        return default
+
+    def _check_queue(self) -> None:
+        if self._replicas.num_active >= self._limits.max_queue:
+            raise Unavailable.queue_full(self.info.name, self._limits.max_queue)
+
+
+def _read_vectors(data: bytes, count: int) -> tuple[list[bytes], int | None]:
+    try:
+        reply: dict[str, Any] = msgspec.json.decode(data)
+        by_index = {row.get("index", i): row["embedding"] for i, row in enumerate(reply["data"])}
+        vectors = [
+            base64.b64decode(row) if isinstance(row, str) else struct.pack(f"<{len(row)}f", *row)
+            for row in (by_index[index] for index in range(count))
+        ]
+        return vectors, (reply.get("usage") or {}).get("prompt_tokens")
+    except (LookupError, TypeError, ValueError, AttributeError, struct.error) as error:
+        raise BadGateway(
+            "The upstream server's reply is not a list of embeddings.", code="upstream_failed"
+        ) from error

@@ -1,0 +1,116 @@
+"""A real llama.cpp as an upstream. TEST_LLAMA_SERVER names the program, TEST_GGUF a model."""
+
+import json
+import os
+import socket
+import subprocess
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from tests.clients.installed import INHOUSE
+from tests.support.server import CHAT, GRANITE, Server, streamed_text, text_of, user, wait_for
+
+PROGRAM, GGUF = os.environ.get("TEST_LLAMA_SERVER"), os.environ.get("TEST_GGUF")
+pytestmark = pytest.mark.skipif(not (PROGRAM and GGUF), reason="llama-server is not on the PATH")
+
+CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Lima"]}}, "required": ["city"]}
+
+
+@pytest.fixture(scope="module")
+def front():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [
+        PROGRAM,
+        "-m",
+        GGUF,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--jinja",
+        "--offline",
+    ]
+    command += [
+        "-c",
+        "1024",
+        "-np",
+        "1",
+        "--api-key",
+        "theirs",
+        "--embeddings",
+        "--pooling",
+        "mean",
+    ]
+    entry = f"upstream = 'http://127.0.0.1:{port}/v1'\nupstream_key = 'theirs'\n"
+    config = f"[[models]]\nname = 'llama'\n{entry}tokenizer = '{GRANITE}'\nmax_context = 1024\n"
+    config += f"[[models]]\nname = 'unchecked'\n{entry}"
+
+    def is_up():
+        assert engine.poll() is None
+        with suppress(httpx.HTTPError):
+            return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
+
+    with subprocess.Popen(command) as engine:
+        try:
+            wait_for(is_up, 120)
+            with Server(config=config, command=[INHOUSE]) as server:
+                yield server
+        finally:
+            engine.kill()
+
+
+def test_chat_and_its_usage(front):
+    body = {
+        "messages": [user("What is the capital of France?")],
+        "temperature": 0,
+        "max_tokens": 12,
+    }
+    reply = front.post(CHAT, logprobs=True, top_logprobs=2, **body)
+    assert "Paris" in text_of(reply)
+    assert (
+        reply["usage"]["prompt_tokens"]
+        == front.post(f"{CHAT}/input_tokens", **body)["input_tokens"]
+    )
+    assert len(reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]) == 2
+    assert "Paris" in streamed_text(front.chunks(CHAT, **body))
+
+
+def test_a_completion_and_an_embedding(front):
+    assert "4" in text_of(front.complete("1, 2, 3,", max_tokens=3))
+    [vector] = front.client.embeddings.create(model="llama", input="Hello").data
+    assert len(vector.embedding) == 1024
+
+
+def test_a_tool_call_and_a_schema(front):
+    tool = {"type": "function", "function": {"name": "get_weather", "parameters": CITY}}
+    [choice] = front.chat("What is the weather in Oslo?", tools=[tool], max_tokens=40)["choices"]
+    [call] = choice["message"]["tool_calls"]
+    assert (choice["finish_reason"], json.loads(call["function"]["arguments"])) == (
+        "tool_calls",
+        {"city": "Oslo"},
+    )
+    shape = {
+        "format": {
+            "type": "json_schema",
+            "name": "city",
+            "schema": CITY | {"additionalProperties": False},
+        }
+    }
+    response = front.client.responses.create(
+        model="llama",
+        input="Norway's capital, as JSON.",
+        text=shape,
+        temperature=0,
+        max_output_tokens=40,
+    )
+    assert set(json.loads(response.output_text)) == {"city"}
+
+
+@pytest.mark.parametrize("model", ["llama", "unchecked"])
+def test_too_long_a_prompt_is_the_same_error_whoever_finds_it(front, model):
+    error = front.refusal(CHAT, model=model, messages=[user("word " * 2000)])
+    assert error["code"] == "context_length_exceeded"
+    assert error["message"].startswith("This model's maximum context length is")

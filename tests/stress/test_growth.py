@@ -1,0 +1,93 @@
+"""Ten times the input costs the gateway no more than ten times the work and memory.
+
+Work is counted in Python's calls, since a test may not depend on a clock.
+"""
+
+import sys
+import tracemalloc
+
+import msgspec
+import pytest
+
+from adapters.checkpoint import Checkpoint
+from adapters.runner import Sampling, Token, Traits
+from adapters.tokenizers import Tokenizer
+from gateway.api.chat import ChatBody, ChatWriter, to_request
+from gateway.api.decoding import decode
+from gateway.engine.engine import Engine
+from gateway.engine.sequence import Sequence
+from gateway.generation.backend import Accepted
+from gateway.generation.choice import Choice
+from gateway.generation.prompt import Prompter
+from gateway.settings import Limits, ModelSettings
+from tests.support.server import GRANITE, folder_of, user
+
+
+class Idle:
+    """A runner that does nothing, so that all that is measured is the gateway's own."""
+
+    traits = Traits()
+
+    def run(self, step):
+        return None
+
+    def release(self, sequence_id):
+        pass
+
+
+@pytest.fixture(scope="module")
+def serve():
+    folder = folder_of(GRANITE)
+    tokenizer, model = Tokenizer(folder), ModelSettings(name="m", path="m")
+    prompter = Prompter(
+        model, Limits(), tokenizer, Checkpoint.read(folder), 10**6, tokenizer.vocab_size
+    )
+
+    def sample(_, draws):
+        return [Token(1000 + int(draw.uniform * 5000)) for draw in draws]
+
+    def serve(words=100, messages=3, max_tokens=30):
+        sent = {
+            "messages": [user("word " * words)] * messages,
+            "max_tokens": max_tokens,
+            "stop": "the end",
+        }
+        body = decode(msgspec.json.encode(sent), ChatBody, 128)
+        request = to_request(body)
+        [prompt] = prompter.prepare(request)
+        choice, writer = (
+            Choice(0, request, prompt, tokenizer),
+            ChatWriter(body, Accepted("m", "", 0)),
+        )
+        engine = Engine(Idle(), sample, 1 + (len(prompt.ids) + max_tokens) // 16, 1, drafts=True)
+        engine.add([Sequence(prompt.ids, max_tokens, Sampling(), choice.read)])
+        while not engine.is_idle:
+            for read, progress in engine.step():
+                assert all(list(writer.frames(event)) for event in read(progress))
+
+    serve(max_tokens=5000)  # fills the caches
+    return serve
+
+
+def cost(work):
+    calls = 0
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    tracemalloc.start()
+    sys.setprofile(count)
+    try:
+        work()
+        return calls, tracemalloc.get_traced_memory()[1]
+    finally:
+        sys.setprofile(None)
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("size", "usual"), [("words", 300), ("messages", 10), ("max_tokens", 200)])
+def test_ten_times_the_size(serve, size, usual):
+    small, large = (cost(lambda n=n: serve(**{size: n})) for n in (usual, 10 * usual))
+    assert large[0] <= 10 * small[0]
+    assert large[1] <= 10.5 * small[1]  # a list grows in steps
