@@ -33,7 +33,7 @@ def test_the_dashboard_and_the_alerts_name_only_real_metrics(server):
 
 
 def test_metrics_count_what_happened(server):
-    def read(name, **labels):
+    def read(name, /, **labels):
         families = text_string_to_metric_families(server.http.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples)
         return sum(
