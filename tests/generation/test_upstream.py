@@ -183,6 +183,7 @@ def test_the_callers_key_stays_here_and_redirects_are_not_followed(front, mock, 
             "context_length_exceeded",
         ),
         (401, {"error": "upstream-secret is wrong"}, 502, "upstream_key"),
+        (500, {"error": {"message": "input (900 tokens) is too large to process"}}, 400, "900"),
         (429, {"error": "overloaded"}, 503, "429"),
         (500, {"error": {"message": "template failed"}}, 502, "template failed"),
     ],
@@ -194,6 +195,99 @@ def test_each_engines_error_becomes_ours(front, mock, status, body, expected, wo
     ]
     assert words in message
     assert "upstream-secret" not in message + front.log
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "max_tokens=900 cannot be greater than max_model_len=512.",
+        "Input length (900 tokens) exceeds the maximum allowed length (512 tokens).",
+        "Input validation error: `inputs` must have less than 512 tokens. Given: 900",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 512.",
+    ],
+)
+def test_each_engines_words_for_an_overflow(front, mock, words):
+    mock.refuse(400, {"error": {"message": words}})
+    error = front.refusal(CHAT, model="mock", messages=[user("x")])
+    assert error["code"] == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("event", "status", "code"),
+    [
+        (
+            {"error": "Input validation error: `inputs` must have less than 5 tokens."},
+            400,
+            "context_length_exceeded",
+        ),
+        ({"error": {"object": "error", "message": "bad top_k", "code": 400}}, 400, None),
+        ({"object": "error", "message": "bad top_k", "code": 400}, 400, None),
+        ({"error": "Model is overloaded", "error_type": "overloaded"}, 503, "upstream_unavailable"),
+        ({"error": {"message": "out of memory", "code": 500}}, 502, "upstream_failed"),
+    ],
+)
+def test_a_refusal_after_a_200_keeps_its_kind(front, mock, event, status, code):
+    mock.script = [event]
+    body = {"model": "mock", "messages": [user("x")]}
+    error = front.refusal(CHAT, status, **body)
+    assert error["code"] == code
+    text = front.http.post(CHAT, json=body | {"stream": True}).text
+    assert (error["message"] in text, "[DONE]" in text) == (True, False)
+
+
+def usage(prompt, completion, **more):
+    return {"usage": {"prompt_tokens": prompt, "completion_tokens": completion, **more}}
+
+
+def test_tgis_completions_have_a_usage_each_and_spell_out_eos(front, mock):
+    def piece(index, text, finish=""):
+        return {"choices": [{"index": index, "text": text, "finish_reason": finish}]}
+
+    mock.script = [piece(0, "a"), piece(1, "b"), piece(0, "</s>", "eos_token") | usage(3, 2)]
+    mock.script += [piece(1, "c", "length") | usage(4, 2)]
+    reply = front.complete(["x", "y"], model="mock")
+    endings = [(choice["text"], choice["finish_reason"]) for choice in reply["choices"]]
+    assert endings == [("a", "stop"), ("bc", "length")]
+    assert (reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"]) == (7, 4)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [chunk("stop"), usage(9, 2), chunk("stop", 1), usage(9, 3)],
+        [chunk("stop"), chunk("stop", 1), usage(9, 5)],
+        [chunk("stop") | usage(9, 2), chunk("stop", 1) | usage(9, 3), usage(9, 5)],
+    ],
+    ids=["for each choice", "a total", "both"],
+)
+def test_usage_of_several_choices(front, mock, script):
+    mock.script = script
+    counts = front.chat(model="mock", n=2)["usage"]
+    assert (counts["prompt_tokens"], counts["completion_tokens"]) == (9, 5)
+
+
+def test_sglangs_reasoning_tokens_and_top_k(front, mock):
+    mock.script = [*HELLO, usage(9, 5, reasoning_tokens=4)]
+    counts = front.chat(model="mock", top_k=0)["usage"]
+    assert counts["completion_tokens_details"]["reasoning_tokens"] == 4
+    assert mock.requests[0][2]["top_k"] == -1
+
+
+def test_a_whole_call_and_usage_need_no_finish_reason(front, mock):
+    def call(arguments, name=None):
+        function = {"name": name, "arguments": arguments}
+        return chunk(tool_calls=[{"index": 0, "id": "", "function": function}])
+
+    mock.script = [call("{", "get_weather"), call('"city":"Oslo"}'), usage(9, 5)]
+    named = {"type": "function", "function": {"name": "get_weather"}}
+    tools = [WEATHER, {"type": "function", "function": {"name": "other"}}]
+    [choice] = front.chat(model="mock", tools=tools, tool_choice=named)["choices"]
+    assert choice["message"]["tool_calls"][0]["function"]["arguments"] == '{"city":"Oslo"}'
+    sent = mock.requests[0][2]
+    assert (sent["tool_choice"], len(sent["tools"])) == ("required", 1)
+    for script in ([call("{", "get_weather"), usage(9, 5)], [call("{}", "get_weather")]):
+        mock.script = script
+        front.refusal(CHAT, 502, model="mock", messages=[user("x")])
 
 
 def test_no_replica_is_a_503(front):
@@ -220,7 +314,7 @@ def test_reasoning_interleaved_calls_and_missing_usage(front, mock):
     reply = front.chat(model="mock")
     [choice] = reply["choices"]
     calls = choice["message"]["tool_calls"]
-    assert [tuple(c["function"].values()) for c in calls] == [
+    assert [(c["function"]["name"], c["function"]["arguments"]) for c in calls] == [
         ("first", '{"a":1}'),
         ("second", '{"b":2}'),
     ]

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.errors import BadGateway, InvalidRequest
+from gateway.errors import BadGateway, GatewayError, InvalidRequest, Unavailable
 from gateway.generation.backend import (
     CallArguments,
     CallStarted,
@@ -25,8 +25,13 @@ from gateway.generation.backend import (
 )
 
 LOGPROB_FLOOR = -9999.0
+CALLERS_MISTAKES = (400, 413, 422)
 OVERFLOW = re.compile(
-    r"context[_ ]length|context size|maximum model length|`max_new_tokens` must be <=", re.I
+    r"context[_ ]length|context size|maximum model length"
+    r"|greater than max_model_len"  # vLLM
+    r"|exceeds the maximum allowed length"  # SGLang
+    r"|`max_new_tokens` must be <=|inputs`? must have less than",  # TGI
+    re.I,
 )
 
 
@@ -61,6 +66,7 @@ class Chunk(Struct):
     usage: dict[str, Any] | None = None
     object: str | None = None
     error: Any = None
+    code: Any = None
 
 
 def refusal(body: bytes) -> InvalidRequest:
@@ -83,33 +89,73 @@ def refusal(body: bytes) -> InvalidRequest:
 
 
 async def read(
-    stream: AsyncIterable[bytes], num_choices: int, prompt_tokens: int
+    stream: AsyncIterable[bytes], num_choices: int, prompt_tokens: int, n: int = 1
 ) -> AsyncIterator[Event]:
     """`prompt_tokens` is our own count, for an engine that reports no usage."""
     choices = [_Choice(index) for index in range(num_choices)]
-    usage: dict[str, Any] | None = None
+    reports: list[tuple[int, Usage]] = []  # each with how many choices had finished by then
     async for data in _data_lines(stream):
         try:
             chunk = msgspec.json.decode(data, type=Chunk)
             if chunk.error or chunk.object == "error":
-                raise _broken(f"failed: {refusal(data).message}")
-            usage = chunk.usage or usage
+                raise _failure(chunk, refusal(data))
             events = [
                 e for choice in chunk.choices or () for e in choices[choice.index].read(choice)
             ]
-        except (msgspec.DecodeError, LookupError, TypeError, ValueError) as error:
+            if chunk.usage:
+                reports.append((sum(c.is_finished for c in choices), _usage(chunk.usage)))
+        except (msgspec.DecodeError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise _broken("sent something that is not a chunk of OpenAI's API") from error
         for event in events:
             yield event
-    if not all(choice.is_finished for choice in choices):
-        raise _broken("ended its stream before the reply was done")
-    usage = usage or {"completion_tokens": sum(choice.num_pieces for choice in choices)}
-    yield Usage(
-        usage.get("prompt_tokens") or prompt_tokens,
-        usage.get("completion_tokens") or 0,
-        (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0,
+    for choice in choices:
+        if choice.is_finished:
+            continue
+        # TGI can go from a whole call to its usage, with no finish reason between them.
+        if not (reports and choice.has_whole_calls):
+            raise _broken("ended its stream before the reply was done")
+        for event in choice.read(ChunkChoice(finish_reason="tool_calls")):
+            yield event
+    if reports:
+        yield _total(reports, num_choices, prompt_tokens, n)
+    else:
+        yield Usage(prompt_tokens, sum(choice.num_pieces for choice in choices), 0, 0)
+
+
+def _usage(sent: dict[str, Any]) -> Usage:
+    details = sent.get("completion_tokens_details") or sent  # SGLang's are at the top
+    return Usage(
+        int(sent.get("prompt_tokens") or 0),
+        int(sent.get("completion_tokens") or 0),
+        int((sent.get("prompt_tokens_details") or {}).get("cached_tokens") or 0),
+        int(details.get("reasoning_tokens") or 0),
     )
+
+
+def _total(reports: list[tuple[int, Usage]], num_choices: int, prompt_tokens: int, n: int) -> Usage:
+    """The last report is the total, but TGI and llama.cpp send one as each choice ends."""
+    parts = [usage for _, usage in reports]
+    if [num_finished for num_finished, _ in reports] != list(range(1, num_choices + 1)):
+        parts, n = parts[-1:], 1
+    return Usage(
+        sum(part.prompt_tokens for part in parts) // n or prompt_tokens,
+        sum(part.completion_tokens for part in parts),
+        sum(part.cached_tokens for part in parts) // n,
+        sum(part.reasoning_tokens for part in parts),
+    )
+
+
+def _failure(chunk: Chunk, refused: InvalidRequest) -> GatewayError:
+    """An engine may answer 200 before it looks at the request. TGI always does, with no code."""
+    error = chunk.error if isinstance(chunk.error, dict) else {}
+    status, words = error.get("code", chunk.code), refused.message
+    if status in CALLERS_MISTAKES or "Input validation error" in words:
+        return refused
+    if status in (429, 503) or words == "Model is overloaded":
+        return Unavailable(
+            "The upstream server is overloaded. Try again shortly.", code="upstream_unavailable"
+        )
+    return _broken(f"failed: {words}")
 
 
 def _broken(what: str) -> BadGateway:
@@ -145,10 +191,16 @@ class _Choice:
         self._calls: dict[object, _Call] = {}
         self._num_done = 0  # calls that are sent whole
 
+    @property
+    def has_whole_calls(self) -> bool:
+        calls = self._calls.values()
+        return bool(calls) and all(call.name and _is_json(call.arguments) for call in calls)
+
     def read(self, choice: ChunkChoice) -> Iterator[Event]:
         if self.is_finished:
             return
-        delta = choice.delta or Delta(choice.text)
+        is_eos = choice.finish_reason == "eos_token"  # TGI's completions spell that token out
+        delta = choice.delta or Delta(None if is_eos else choice.text)
         thought = delta.reasoning_content or delta.reasoning
         if delta.content or thought or delta.tool_calls:
             self.num_pieces += 1

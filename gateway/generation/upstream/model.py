@@ -79,7 +79,7 @@ class UpstreamModel(Backend):
         async with self._replicas.post(path, body, outgoing.prefix_of(request)) as response:
             yield Accepted(self.info.name, self._fingerprint, sum(counts))
             stream = response.content.iter_any()
-            async for event in incoming.read(stream, request.num_choices, sum(counts)):
+            async for event in incoming.read(stream, request.num_choices, sum(counts), request.n):
                 yield event
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:

@@ -34,6 +34,8 @@ def write(request: Request, model: ModelSettings, max_tokens: int | None) -> tup
         own = getattr(request.sampling, key)
         body[key] = getattr(model.defaults, key) if own is None else own
     body["repeat_penalty"] = body["repetition_penalty"]  # llama.cpp's name for it
+    if body["top_k"] == 0:  # no limit, which SGLang takes only as -1
+        body["top_k"] = -1
 
     if isinstance(source := request.input, Chat):
         path = "/chat/completions"

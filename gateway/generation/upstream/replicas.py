@@ -12,7 +12,7 @@ import aiohttp
 import msgspec
 
 from gateway.errors import BadGateway, GatewayError, Unavailable
-from gateway.generation.upstream.incoming import refusal
+from gateway.generation.upstream.incoming import CALLERS_MISTAKES, refusal
 from gateway.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 REST_S = 5  # a replica that failed is tried last for this long
 CONNECT_S = 5
 KEEP_ALIVE_S = 4  # the engines close an idle connection after 5
-CALLERS_MISTAKES = (400, 413, 422)
 
 
 @dataclass(eq=False)
@@ -109,7 +108,9 @@ class Replicas:
             return Unavailable(
                 f"No upstream server of {name} answers.", code="upstream_unavailable"
             )
-        if response.status in CALLERS_MISTAKES:
+        # llama.cpp calls an input that is past its batch size a 500, though the replica is well.
+        is_too_long = response.status == 500 and b"is too large to process" in text
+        if response.status in CALLERS_MISTAKES or is_too_long:
             raise refusal(text)
         self._pass_over(replica, f"status {response.status}")
         problem = f"The upstream server of {name} answered {response.status}"
