@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
 
@@ -34,9 +35,11 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> None:
         )
     needed = PACKAGES.get(method or "", [])
     if missing := [name for name in needed if find_spec(name.replace("-", "_")) is None]:
+        # Without the pins, pip replaces torch to suit the newest gptqmodel.
+        pins = [f"{name}=={version(name)}" for name in ("torch", "transformers")]
         raise LoadError(
             f"{checkpoint.folder} is quantised with {method}, which needs more packages. "
-            f"In inhouse's environment, run: pip install {' '.join(missing)}"
+            f"In inhouse's environment, run: pip install {' '.join(missing + pins)}"
         )
 
 
