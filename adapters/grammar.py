@@ -1,5 +1,6 @@
 """Grammars over a reply's text, enforced token by token with llguidance."""
 
+import json
 import re
 import threading
 from collections.abc import Collection
@@ -24,6 +25,12 @@ def lark_regex(pattern: str) -> str:
     if (len(pattern) - len(pattern.rstrip("\\"))) % 2:  # llguidance would drop it
         raise GrammarError("the pattern ends in a lone backslash")
     return f"/{regex_to_lark(pattern, 'dw')}/"
+
+
+def is_enforceable_pattern(pattern: str) -> bool:
+    """Whether llguidance compiles this as a JSON schema's `pattern`."""
+    schema = json.dumps({"type": "string", "pattern": pattern})
+    return not LLMatcher.validate_grammar(f"start: %json {schema}", limits=LIMITS)
 
 
 class Matcher:
@@ -151,4 +158,5 @@ def _summary(error: str) -> str:
     """llguidance's reason, without the lines of our own grammar that it quotes."""
     lines = [line.strip() for line in error.splitlines()]
     reason = " ".join(line for line in lines if not line.partition("|")[0].strip().isdigit())
+    reason = re.sub(r"Enable 'coerce_one_of'[^.]*", "", reason)  # callers cannot set it
     return re.sub(r"^at \d+\(\d+\): ", "", reason)[:400].strip(" .^|")

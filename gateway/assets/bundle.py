@@ -40,12 +40,16 @@ class Listing(Struct, kw_only=True):
 class Packed:
     manifest: Manifest
     read: Callable[[str], Iterable[bytes]]  # a file's bytes, by its path in the manifest
+    is_pinned: bool = False  # asked for by its revision
 
 
 def write_bundle(assets: Sequence[Packed], target: Path) -> str:
     """Returns its SHA-256. `target` appears only when it is whole."""
-    unique = {(asset.manifest.name, asset.manifest.id): asset for asset in assets}
-    ordered = [unique[key] for key in sorted(unique)]
+    # An import puts the last version of a name in use, so the pinned ones go first.
+    unique = {asset.manifest.id: asset for asset in sorted(assets, key=lambda a: not a.is_pinned)}
+    ordered = sorted(
+        unique.values(), key=lambda a: (a.manifest.name, not a.is_pinned, a.manifest.id)
+    )
     digest, unfinished = hashlib.sha256(), target.with_name(f"{target.name}.{os.getpid()}.part")
     total = sum(asset.manifest.size for asset in ordered)
     try:
@@ -127,7 +131,7 @@ def read_bundle(change: Change, path: Path, sha256: str | None) -> list[Manifest
             pass
     if reader.size < end:
         raise AssetError(f"{path} is cut off in its last blocks. {COPY_AGAIN}")
-    if sha256 is not None and (actual := reader.digest.hexdigest()) != sha256.strip().lower():
+    if sha256 is not None and (actual := reader.digest.hexdigest()) != sha256:
         raise AssetError(f"{path} has the SHA-256 {actual}, not {sha256}. {COPY_AGAIN}")
     return manifests
 

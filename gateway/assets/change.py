@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -55,6 +55,7 @@ class Change:
         self.store = store
         self._index = store.index()
         self._staged: list[tuple[Manifest, Path]] = []
+        self.passed_over: list[Manifest] = []  # given to `add`, and not stored
         if not store.index_path.exists():
             self._adopt_folder()
         _sweep(store)
@@ -70,24 +71,37 @@ class Change:
             sizes = f"{format_size(num_bytes)} needed, {format_size(free)} free"
             raise OSError(errno.ENOSPC, f"No space left on device ({sizes})")
 
-    def add(self, manifest: Manifest, folder: Path) -> None:
-        """Put a version in use. `folder` is from `new_folder`, and holds the manifest's files."""
+    def add(self, manifest: Manifest, folder: Path, *, behind: bool = False) -> None:
+        """Put a version in use, or `behind` the one that is.
+
+        `folder` is from `new_folder`, and holds the manifest's files.
+        """
         if (manifest.kind == "encoding") != (manifest.name in FILES):
             raise AssetError(f"{manifest.name} is an encoding's name. Give the model another.")
-        if self._is_tokenizer_of_current(manifest):
-            log.info("Keeping the whole of %s, which has this tokenizer in it.", manifest.name)
+        if self._would_displace_weights(manifest):
+            log.warning(
+                "Keeping the whole of %s, with its own tokenizer. To replace it with a version "
+                "that has no weights, `inhouse remove` it first.",
+                manifest.name,
+            )
+            self.passed_over.append(manifest)
             return
         self._staged.append((manifest, folder))
         versions = self._index.assets.setdefault(manifest.name, Versions([]))
-        versions.history = [old for old in versions.history if old != manifest.id] + [manifest.id]
+        last = list(dict.fromkeys([manifest.id, *(versions.history[-1:] if behind else [])]))
+        versions.history = [old for old in versions.history if old not in last] + last
         versions.undone = [old for old in versions.undone if old != manifest.id]
 
     def remove(self, name: str) -> None:
         self._versions(name)
         del self._index.assets[name]
 
-    def remove_old(self, name: str) -> None:
-        self._index.assets[name] = Versions(self._versions(name).history[-1:])
+    def remove_old(self, name: str, keep: Collection[str] = ()) -> None:
+        """Leave the version in use, and those whose ids are in `keep`."""
+        versions = self._versions(name)
+        *earlier, in_use = versions.history
+        versions.history = [*(old for old in earlier if old in keep), in_use]
+        versions.undone = [old for old in versions.undone if old in keep]
 
     def rollback(self, name: str) -> Manifest:
         versions = self._versions(name)
@@ -144,12 +158,15 @@ class Change:
             raise AssetError(f"{name} is not in the store ({self.store.home}), which holds {held}.")
         return self._index.assets[name]
 
-    def _is_tokenizer_of_current(self, manifest: Manifest) -> bool:
-        if has_weights(file.path for file in manifest.files):
+    def _would_displace_weights(self, manifest: Manifest) -> bool:
+        versions = self._index.assets.get(manifest.name)
+        if versions is None or has_weights(file.path for file in manifest.files):
             return False
+        in_use = versions.history[-1]
+        staged = {each.id: each for each, _ in self._staged}
         with suppress(AssetError):  # a damaged version is no reason to refuse a sound one
-            current = self.store.find(manifest.name)
-            return current is not None and set(manifest.files) < set(current.files)
+            current = staged.get(in_use) or self.store.manifest(manifest.name, in_use)
+            return has_weights(file.path for file in current.files)
         return False
 
 

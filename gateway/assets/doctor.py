@@ -21,6 +21,7 @@ from gateway.assets.store import Store, repair_cure
 from gateway.assets.streams import read_chunks
 from gateway.errors import AssetError, GatewayError
 from gateway.settings import ModelSettings, Settings
+from gateway.settings.sources import read_text
 
 Status = Literal["ok", "warning", "failed"]
 SAMPLE = "Hello, how are you?"
@@ -125,6 +126,17 @@ def check_models(settings: Settings) -> Iterator[Finding]:
     yield attempt("devices and memory", partial(describe_memory, found))
 
 
+def check_templates(settings: Settings) -> Iterator[Finding]:
+    def read(path: str) -> str:
+        read_text(Path(path))
+        return f"in {path}"
+
+    for model in settings.models:
+        template = model.chat_template
+        if template is not None and "{{" not in template and "{%" not in template:
+            yield attempt(f"chat template of {model.name}", partial(read, template))
+
+
 def check_cpu(settings: Settings) -> Iterator[Finding]:
     yield attempt("cpu", partial(describe_cpu, settings), "warning")
 
@@ -145,6 +157,7 @@ CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [
     check_hashes,
     check_encodings,
     check_models,
+    check_templates,
     check_cpu,
     check_core,
 ]

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
+from gateway.assets import hub_cache
 from gateway.assets.bundle import Packed
 from gateway.assets.encodings import Encodings, encoding_manifest
 from gateway.assets.folders import checked_files, list_files
@@ -32,12 +33,13 @@ def pull_all(wanted: Wanted, weights: bool, only_missing: bool) -> Iterator[str]
     """
     settings, store = wanted.settings, Store(wanted.settings)
     before = store.index()
-    for model in wanted.models:
+    for model, behind in _in_order(wanted.models):
         with_weights = weights and not model.upstream
         if only_missing or not is_hub_id(model):
-            yield f"{model.name} is in {_find_or_pull(settings, model, with_weights).folder}"
+            found = _find_or_pull(settings, model, with_weights, behind)
+            yield f"{model.name} is in {found.folder}"
         else:
-            manifest = pull_model(settings, model, with_weights)
+            manifest = pull_model(settings, model, with_weights, behind=behind)
             yield f"{manifest.label} is in {store.folder(manifest)}"
 
     here = Encodings(settings).available() if only_missing else []
@@ -64,31 +66,48 @@ def pack_all(wanted: Wanted, weights: bool) -> list[Packed]:
         by_name = {file.name: data for file, data in contents.items()}
         return Packed(encoding_manifest(name, contents), lambda path: [by_name[path]])
 
-    models = [_pack_model(settings, m, weights and not m.upstream) for m in wanted.models]
+    models = [
+        _pack_model(settings, m, weights and not m.upstream, behind)
+        for m, behind in _in_order(wanted.models)
+    ]
     return models + list(_each_encoding(wanted, pack_encoding))
 
 
-def _pack_model(settings: Settings, model: ModelSettings, weights: bool) -> Packed:
+def _in_order(models: list[ModelSettings]) -> list[tuple[ModelSettings, bool]]:
+    """Each model, and whether it is a pinned revision that goes behind the unpinned one.
+
+    The unpinned come first, or they would be found as a pinned revision that was just pulled.
+    """
+    unpinned = [model for model in models if split_revision(model)[1] is None]
+    pinned = sorted((model for model in models if model not in unpinned), key=lambda m: m.path)
+    names = {split_revision(model)[0] for model in unpinned}
+    return [(m, False) for m in unpinned] + [(m, split_revision(m)[0] in names) for m in pinned]
+
+
+def _pack_model(settings: Settings, model: ModelSettings, weights: bool, behind: bool) -> Packed:
     """A folder or the Hub cache is packed from where it lies, with no copy in the store."""
-    found = _find_or_pull(settings, model, weights)
+    found = _find_or_pull(settings, model, weights, behind)
+    name, revision = split_revision(model)
     if found.manifest is None:
-        manifest = describe_model(model, split_revision(model)[0], found.folder, weights)
+        manifest = describe_model(model, name, found.folder, weights)
+        if revision and hub_cache.read_ref(hub_cache.repo_folder(name), revision):
+            manifest = msgspec.structs.replace(manifest, ref=revision)  # main may name it too
     elif weights:
         manifest = found.manifest
     else:
         needed = checked_files(model, list_files(found.folder), weights)
         files = tuple(file for file in found.manifest.files if file.path in needed)
         manifest = msgspec.structs.replace(found.manifest, files=files)
-    return Packed(manifest, lambda path: read_chunks(found.folder / path))
+    return Packed(manifest, lambda path: read_chunks(found.folder / path), revision is not None)
 
 
-def _find_or_pull(settings: Settings, model: ModelSettings, weights: bool) -> Found:
+def _find_or_pull(settings: Settings, model: ModelSettings, weights: bool, behind: bool) -> Found:
     try:
         return locate(settings, model, weights=weights)
     except AssetError as error:
         if isinstance(error, Refused) or not is_hub_id(model):
             raise
-    pull_model(settings, model, weights)
+    pull_model(settings, model, weights, behind=behind)
     return locate(settings, model, weights=weights)
 
 

@@ -65,14 +65,18 @@ def describe_memory(models: Sequence[tuple[ModelSettings, Path]]) -> str:
 def weight_bytes(model: ModelSettings, folder: Path) -> int:
     """Once loaded. On a CPU, 16-bit weights stay so even where the arithmetic is float32."""
     forced = BYTES_A_WEIGHT.get(model.quantize) or BYTES_A_WEIGHT.get(model.dtype)
-    total = 0
-    for path in Checkpoint.read(folder).weight_files:
+    checkpoint, total = Checkpoint.read(folder), 0
+    method = (checkpoint.config.get("quantization_config") or {}).get("quant_method")
+    for path in checkpoint.weight_files:
         if path.suffix != ".safetensors":
             total += path.stat().st_size
             continue
         for tensor in read_tensors(path)[1]:
             if forced is not None and tensor.dtype in FLOATS:
                 total += int(forced * math.prod(tensor.shape))
+            elif method == "compressed-tensors" and tensor.dtype not in FLOATS:
+                # transformers unpacks these to 16 bits, from 4 in an int32 or from 8.
+                total += (16 if tensor.dtype == "I32" else 2) * math.prod(tensor.shape)
             else:
                 total += tensor.data_offsets[1] - tensor.data_offsets[0]
     return total

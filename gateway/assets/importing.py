@@ -35,10 +35,15 @@ def import_path(
     sha256: str | None = None,
     weights: bool = True,
 ) -> list[Manifest]:
-    """`name` is for one model's folder, and `sha256` for a bundle."""
+    """`name` is for one model's folder, and `sha256` for a bundle. Returns what was stored."""
+    sha256 = None if sha256 is None else _bare_hash(sha256)
     path = path.absolute()
     if not os.access(path, os.R_OK):
         raise AssetError(f"Cannot read {path}. Check the path, its permissions and the mount.")
+    if not (path.is_file() or path.is_dir()):
+        raise AssetError(
+            f"{path} is not a regular file or a folder. Save it to a file, and import that."
+        )
     is_bundle = not path.is_dir() and _is_tar(path)
     models = _model_folders(path) if path.is_dir() else []
     if sha256 is not None and not is_bundle:
@@ -48,18 +53,28 @@ def import_path(
 
     with changing(Store(settings)) as change:
         if is_bundle:
-            return read_bundle(change, path, sha256)
-        if not models:
-            return _add_encodings(change, path)
-        try:
-            return [_add_model(change, settings, folder, name, weights) for folder in models]
-        except AssetError as error:
-            if len(models) == 1:
-                raise
-            raise AssetError(
-                f"{error}\nNothing was imported. To leave that model out, import the "
-                f"{hub_cache.REPO_PREFIX}* folders that you need, one at a time."
-            ) from error
+            manifests = read_bundle(change, path, sha256)
+        elif not models:
+            manifests = _add_encodings(change, path)
+        else:
+            try:
+                manifests = [_add_model(change, settings, each, name, weights) for each in models]
+            except AssetError as error:
+                if len(models) == 1:
+                    raise
+                raise AssetError(
+                    f"{error}\nNothing was imported. To leave that model out, import the "
+                    f"{hub_cache.REPO_PREFIX}* folders that you need, one at a time."
+                ) from error
+    return [manifest for manifest in manifests if manifest not in change.passed_over]
+
+
+def _bare_hash(text: str) -> str:
+    """The hash alone, also from a whole line of sha256sum."""
+    found = re.match(r"\s*([0-9a-f]{64})(\s|$)", text.lower())
+    if found is None:
+        raise AssetError(f"--sha256 takes the 64 hex digits that `bundle` printed, not {text!r}.")
+    return found[1]
 
 
 def describe_model(

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,12 +48,19 @@ def locate(settings: Settings, model: ModelSettings, *, weights: bool = True) ->
     manifest = store.find(name, revision)
     if manifest is not None and manifest.kind == "encoding":
         raise Refused(f"{name} is an encoding, not a model. For GPT-2, use openai-community/gpt2.")
-    if manifest is not None and (not weights or has_weights(f.path for f in manifest.files)):
-        if not is_hub_id(model):
-            log.info("There is no folder %s, so %s comes from the store.", folder, name)
-        store.verify(manifest, hash_up_to=SMALL_FILE)
-        checked_files(model, list_files(store.folder(manifest)), weights)
-        return Found(store.folder(manifest), manifest)
+
+    def is_enough(stored: Manifest) -> bool:
+        return not weights or has_weights(file.path for file in stored.files)
+
+    def from_store(stored: Manifest) -> Found:
+        if not is_hub_id(model) or stored.name != name:
+            log.info("There is no folder %s, so %s comes from the store.", folder, stored.name)
+        store.verify(stored, hash_up_to=SMALL_FILE)
+        checked_files(model, list_files(store.folder(stored)), weights)
+        return Found(store.folder(stored), stored)
+
+    if manifest is not None and is_enough(manifest):
+        return from_store(manifest)
 
     places = [f"the folder {folder}", f"the store in {store.home}"]
     if manifest is not None:
@@ -72,6 +80,10 @@ def locate(settings: Settings, model: ModelSettings, *, weights: bool = True) ->
             places[2] += f", whose copy cannot be used: {error}"
         else:
             return Found(snapshot)
+    # A relative folder, such as models/ft, reads as a Hub id on a machine that lacks it.
+    named = store.find(model.name) if revision is None else None
+    if named is not None and named.source == "folder" and is_enough(named):
+        return from_store(named)
     command = f"inhouse pull {'' if weights else '--tokenizer-only '}{shlex.quote(model.path)}"
     raise _missing(
         model,
@@ -91,6 +103,21 @@ def split_revision(model: ModelSettings) -> tuple[str, str | None]:
         return model.name, None
     name, _, revision = model.path.partition("@")
     return name, revision or None
+
+
+def pinned_versions(settings: Settings, name: str) -> dict[str, str]:
+    """The ids of the stored versions of `name` that the config pins, each with a model's name."""
+    store, pinned = Store(settings), {}
+    for model in settings.models:
+        stored_as, revision = split_revision(model)
+        if stored_as != name or revision is None:
+            continue
+        for version_id in store.version_ids(name):
+            with suppress(AssetError):  # a damaged version must not stop its own removal
+                if version_id == revision or store.manifest(name, version_id).is_revision(revision):
+                    pinned[version_id] = model.name
+                    break
+    return pinned
 
 
 def _missing(model: ModelSettings, places: list[str], cure: str) -> AssetError:

@@ -20,8 +20,10 @@ from gateway.settings import ModelSettings, Settings
 log = logging.getLogger(__name__)
 
 
-def pull_model(settings: Settings, model: ModelSettings, weights: bool = True) -> Manifest:
-    """`model.path` is a Hub id. Returns the version that is now in use."""
+def pull_model(
+    settings: Settings, model: ModelSettings, weights: bool = True, *, behind: bool = False
+) -> Manifest:
+    """`model.path` is a Hub id. Returns the version, now in use or `behind` the one that is."""
     store, (name, revision) = Store(settings), split_revision(model)
     try:
         hub = HubModel(name, revision)
@@ -74,7 +76,7 @@ def pull_model(settings: Settings, model: ModelSettings, weights: bool = True) -
             licence=None if hub.licence is None else str(hub.licence),
             files=tuple(describe_file(f.path, read_chunks(folder / f.path)) for f in files),
         )
-        change.add(manifest, folder)
+        change.add(manifest, folder, behind=behind)
     for file in files:
         with suppress(OSError):
             (partial / file.id).unlink()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from adapters.errors import GrammarError
+from adapters.grammar import is_enforceable_pattern
 from gateway.generation.backend import Tool
 
 Schema = dict[str, Any]
@@ -19,6 +20,8 @@ MAX_PROPERTIES = 500
 MAX_PATTERN_CHARS = 2000
 BEST_EFFORT = {"lenient": True, "coerce_one_of": True}
 LOOKS_AROUND = re.compile(r"\(\?<?[=!]|\\[1-9bB]")
+MAX_BOUND = 10**18  # llguidance works out ranges in 64 bits
+BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 HOLD_NAMED = ("properties", "patternProperties", "$defs", "definitions")
 HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 ANNOTATIONS = {"title", "description", "default", "examples", "deprecated", "$schema", "$comment"}
@@ -35,15 +38,49 @@ def enforceable(schema: Schema, strict: bool) -> Schema:
         if isinstance(keys := node.get("properties"), dict) and len(keys) > MAX_PROPERTIES:
             raise GrammarError(f"an object has more than {MAX_PROPERTIES} properties")
         check_pattern(str(node.get("pattern")))
-        if not strict and LOOKS_AROUND.search(str(node.get("pattern"))):
-            del node["pattern"]
-        if not strict and "oneOf" in node and "anyOf" not in node:
-            node["anyOf"] = node.pop("oneOf")
+        _require_tag(node, copy)
+        if not strict:
+            _relax(node)
     if not any(map(_combines, nodes)):
         # Still valid, and the model cannot ramble on in keys of its own.
         for node in filter(_lists_its_keys, nodes):
             node.setdefault("additionalProperties", False)
     return copy | {"x-guidance": LAYOUT if strict else LAYOUT | BEST_EFFORT}
+
+
+def _relax(node: Schema) -> None:
+    """Drop what llguidance refuses even when it is lenient."""
+    pattern = str(node.get("pattern"))
+    if "pattern" in node and (LOOKS_AROUND.search(pattern) or not is_enforceable_pattern(pattern)):
+        del node["pattern"]
+    for key in BOUNDS:
+        if isinstance(bound := node.get(key), int | float) and abs(bound) > MAX_BOUND:
+            del node[key]
+    if "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")
+
+
+def _require_tag(union: Schema, root: Schema) -> None:
+    """Pydantic leaves a tag that has a default out of `required`, so the branches overlap."""
+    discriminator, definitions = union.get("discriminator"), root.get("$defs")
+    tag = discriminator.get("propertyName") if isinstance(discriminator, dict) else None
+    if not isinstance(tag, str):
+        return
+    pending: list[Any] = [union]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if not isinstance(node, dict) or id(node) in seen:
+            continue
+        seen.add(id(node))
+        if "$ref" in node and isinstance(definitions, dict):
+            pending.append(definitions.get(str(node["$ref"]).removeprefix("#/$defs/")))
+        for key in ("oneOf", "anyOf"):
+            pending += node[key] if isinstance(node.get(key), list) else []
+        properties, required = node.get("properties"), node.get("required", [])
+        has_tag = isinstance(properties, dict) and tag in properties
+        if has_tag and isinstance(required, list) and tag not in required:
+            node["required"] = [*required, tag]
 
 
 def check_pattern(pattern: str) -> None:

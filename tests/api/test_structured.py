@@ -10,8 +10,11 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from llguidance import LLMatcher
 from pydantic import BaseModel, Field
 
+from adapters.grammar import _summary
+from gateway.generation.schemas import enforceable
 from tests.support.server import (
     CHAT,
     COMPLETIONS,
@@ -194,3 +197,35 @@ def test_the_sdk_parses_and_arrays_are_not_driven_empty(granite):
         model=GRANITE, messages=[user("Name three fruits.")], response_format=Basket, temperature=0
     )
     assert len(reply.choices[0].message.parsed.names) == 3
+
+
+def refusal_of(schema, strict):
+    lark = f"start: %json {json.dumps(enforceable(schema, strict))}"
+    return _summary(LLMatcher.validate_grammar(lark))
+
+
+def test_a_union_whose_tag_has_a_default_compiles():
+    class Cat(BaseModel):
+        kind: Literal["cat"] = "cat"
+
+    class Dog(BaseModel):
+        kind: Literal["dog"] = "dog"
+
+    class Home(BaseModel):
+        pet: Cat | Dog = Field(discriminator="kind")
+
+    assert refusal_of(Home.model_json_schema(), strict=True) == ""
+    overlapping = refusal_of({"oneOf": [{"type": "object"}] * 2}, strict=True)
+    assert "oneOf" in overlapping and "coerce" not in overlapping
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "number", "minimum": -3.4e38, "maximum": 3.4e38},
+        {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1},
+        {"type": "string", "pattern": "a\\Z"},
+    ],
+)
+def test_keywords_that_cannot_be_enforced_are_skipped_unless_strict(schema):
+    assert refusal_of(schema, strict=True) and not refusal_of(schema, strict=False)
