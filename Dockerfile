@@ -36,8 +36,9 @@ ENV PATH=/opt/inhouse/bin:$PATH \
     INHOUSE_PORT=8000
 USER 10001:0
 EXPOSE 8000
+# It reads the port, and whether TLS is on, from the variables; so set those there, not in a file.
 HEALTHCHECK --interval=30s --timeout=10s --start-period=10m \
-    CMD ["python", "-c", "import http.client, os, sys; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['INHOUSE_PORT'])); c.request('GET', '/health'); sys.exit(c.getresponse().status != 200)"]
+    CMD ["python", "-c", "import http.client as h, os, ssl, sys; at = '127.0.0.1', int(os.environ['INHOUSE_PORT']); c = h.HTTPSConnection(*at, context=ssl._create_unverified_context()) if os.environ.get('INHOUSE_TLS_CERT') else h.HTTPConnection(*at); c.request('GET', '/health'); sys.exit(c.getresponse().status != 200)"]
 ENTRYPOINT ["inhouse"]
 CMD ["serve"]
 

@@ -55,7 +55,7 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
             message = f"The {runner_name} runner cannot serve {name}: {reason}."
             if needs_fused:
                 cure = (
-                    f"Only that runner has --quantize {options.quantize}; try bnb-8bit or bnb-4bit."
+                    f"Only it has --quantize {options.quantize}; others take bnb-8bit or bnb-4bit."
                 )
                 raise LoadError(f"{message} {cure}") from reason
             if options.compile and runner_name == "packed":

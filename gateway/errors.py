@@ -78,9 +78,9 @@ class Unavailable(GatewayError):
     retry_after_s = 1
 
     @classmethod
-    def queue_full(cls, model: str, limit: int) -> "Unavailable":
-        message = f"The queue of {model} is full (limits.max_queue is {limit}). Try again shortly."
-        return cls(message, code="queue_full")
+    def shut_down(cls) -> "Unavailable":
+        message = "The server shut down before this request was done. Send it again."
+        return cls(message, code="draining")
 
 
 class BadGateway(GatewayError):

@@ -46,6 +46,10 @@ class Metrics:
         self._load_time = self._histogram("load_seconds", "Time of a load.", "kind name")
         self._load_failures = self._counter("load_failures", "Loads that failed.", "kind name")
 
+    def expect_load(self, kind: str, name: str) -> None:
+        """Prometheus sees no increase in a counter that it first meets at 1."""
+        self._load_failures.labels(kind, name)
+
     @contextmanager
     def loading(self, kind: str, name: str) -> Iterator[None]:
         """Wrap the load of a model or an encoding."""

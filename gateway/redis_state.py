@@ -31,8 +31,15 @@ def connect(url: str) -> Redis:
             socket_connect_timeout=TIMEOUT_S,
             retry=Retry(NoBackoff(), 1),  # for a connection from before a restart
         )
-    except ValueError as error:  # the message leaves the URL out: it may hold a password
-        raise SettingsError("state_url must be a redis://, rediss:// or unix:// URL.") from error
+        pool.connection_class(**pool.connection_kwargs)  # opens nothing; shows a wrong option
+    except (
+        ValueError,
+        TypeError,
+    ) as error:  # the message leaves the URL out: it may hold a password
+        raise SettingsError(
+            "state_url must be a redis://, rediss:// or unix:// URL, with only options that "
+            "redis-py knows."
+        ) from error
     return Redis(connection_pool=pool)
 
 

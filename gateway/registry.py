@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Generic, Literal, Protocol, TypeVar
@@ -28,7 +28,8 @@ class Loader(Protocol[Model]):
     def load_front(self, settings: ModelSettings) -> Model:
         """The model without its weights: it can be listed, and count. It is never unloaded."""
 
-    def memory_needed(self, settings: ModelSettings) -> int: ...
+    def memory_needed(self, settings: ModelSettings) -> int:
+        """An estimate at first, which a load may correct."""
 
     def load(self, settings: ModelSettings, front: Model) -> Model: ...
 
@@ -135,26 +136,33 @@ class Registry(Generic[Model]):
             entry.loading = None
 
     async def _load(self, entry: Entry[Model]) -> None:
-        async with self._one_load_at_a_time:
-            await self._make_room(entry)
-            entry.loaded = await _on_own_thread(self._loader.load, entry.settings, entry.front)
-            entry.last_used = self._clock()
-
-    async def _make_room(self, entry: Entry[Model]) -> None:
         deadline = self._clock() + MAX_WAIT_FOR_ROOM_S
-        while self._budget is not None:
-            held = [other for other in self.entries if other.loaded is not None and other.memory]
-            if entry.memory + sum(other.memory for other in held) <= self._budget:
-                return
-            if idle := list(filter(_is_idle, held)):
-                oldest = min(idle, key=lambda other: other.last_used)
-                await self._unload(oldest, f"{entry.settings.name} needs the room")
-            elif self._clock() < deadline:
+        while True:
+            async with self._one_load_at_a_time if entry.memory else nullcontext():
+                if await self._make_room(entry):
+                    loaded = await _on_own_thread(self._loader.load, entry.settings, entry.front)
+                    entry.memory = await _on_own_thread(self._loader.memory_needed, entry.settings)
+                    entry.loaded, entry.last_used = loaded, self._clock()
+                    return
                 self._became_idle.clear()
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._became_idle.wait(), deadline - self._clock())
-            else:
-                raise Unavailable("memory_budget is taken by models that stayed in use.")
+            try:  # without the lock, since another model may fit meanwhile
+                await asyncio.wait_for(self._became_idle.wait(), deadline - self._clock())
+            except TimeoutError:
+                raise Unavailable("memory_budget is taken by models that stayed in use.") from None
+
+    async def _make_room(self, entry: Entry[Model]) -> bool:
+        """Unloads nothing unless that would be enough."""
+        while self._budget is not None and entry.memory:
+            held = [other for other in self.entries if other.loaded is not None and other.memory]
+            idle = list(filter(_is_idle, held))
+            lacking = entry.memory + sum(other.memory for other in held) - self._budget
+            if lacking <= 0:
+                break
+            if lacking > sum(other.memory for other in idle):
+                return False
+            oldest = min(idle, key=lambda other: other.last_used)
+            await self._unload(oldest, f"{entry.settings.name} needs the room")
+        return True
 
     async def _unload(self, entry: Entry[Model], reason: str) -> None:
         entry.loaded = None

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -81,6 +82,16 @@ def from_wheel(tmp_path_factory):
 def test_a_wheel_has_the_default_config(from_wheel, tmp_path):
     printed = call(from_wheel / "inhouse", "config", cwd=tmp_path)
     assert printed == (ROOT / "config/default.toml").read_text()
+
+
+@pytest.mark.skipif(
+    platform.machine() != "x86_64" or not shutil.which("cc"), reason="has no C core"
+)
+def test_a_wheel_suits_any_python_and_an_old_glibc(from_wheel):
+    [wheel] = from_wheel.parents[1].glob("*.whl")
+    assert wheel.name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
+    report = " ".join(call(sys.executable, "-m", "auditwheel", "show", wheel).split())
+    assert int(re.search(r'platform tag: "manylinux_2_(\d+)', report)[1]) <= 28
 
 
 def test_it_serves_when_installed_from_a_git_url_with_no_compiler(model, tmp_path, monkeypatch):

@@ -64,6 +64,7 @@ def test_a_named_model_keeps_its_entry(load):
         ("[[models]]\nname = 'a'\n[[models]]\nname = 'b'\naliases = ['a']", "Two models"),
         ("dtype = 'fp16'", "dtype.*float16"),
         ("kv_memory = 'lots'", "kv_memory.*2GiB"),
+        ("[[models]]\nname = 'a'\naliases = 'gpt-*'", "is a list"),
         ("port = 70000", "port"),
         ("version = 2", "Upgrade"),
         ('home = "C:\\Users"', "single quotes"),

@@ -16,6 +16,8 @@ from adapters.fused.weights import Weights
 from adapters.options import LoadOptions
 from adapters.runner import BLOCK_SIZE, Step, Traits
 
+GROWTH = 2  # a buffer that proves too small gets this many times what is needed
+
 
 class FusedRunner:
     name = "fused"
@@ -29,7 +31,8 @@ class FusedRunner:
         self._model = self._weights.model
         self._buffers: dict[str, NDArray[np.uint8]] = {}
         self.precision = precision
-        self.arithmetic = f"{precision}, {self._core.instruction_set}, torch {torch.__version__}"
+        sampler = devices.describe_arithmetic(torch.device("cpu"), torch.float32)
+        self.arithmetic = f"{self._core.instruction_set}; {sampler}"
         self.vocab_size = self._shape.vocab_size
         widths = self._shape.head_width + self._model.value_width
         self.kv_bytes_per_token = 2 * len(self._shape.windows) * self._shape.num_kv_heads * widths
@@ -37,9 +40,9 @@ class FusedRunner:
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "FusedRunner":
         if devices.pick_device(options.device).type != "cpu":
-            raise UnsuitedRunner("it runs on a CPU, and the device is not one")
+            raise UnsuitedRunner("it runs only with --device cpu")
         if options.dtype not in ("auto", "bfloat16"):
-            raise UnsuitedRunner(f"it keeps weights in bfloat16, and dtype is {options.dtype}")
+            raise UnsuitedRunner(f"it needs --dtype auto or bfloat16, and not {options.dtype}")
         if options.quantize.startswith("bnb") or options.spreads or options.compile:
             raise UnsuitedRunner("bitsandbytes, device_map and compile work through transformers")
         read_shape(checkpoint.config)
@@ -110,6 +113,7 @@ class FusedRunner:
     def _buffer(self, name: str, num_bytes: int) -> int:
         """The address of at least that much memory, kept from step to step."""
         if len(self._buffers.get(name, ())) < num_bytes:
-            has_grown = name in self._buffers
-            self._buffers[name] = native.allocate(num_bytes * (2 if has_grown else 1))
+            self._buffers[name] = native.allocate(
+                num_bytes * (GROWTH if name in self._buffers else 1)
+            )
         return self._buffers[name].ctypes.data

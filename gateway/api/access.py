@@ -83,7 +83,7 @@ class Access:
 
     def _check_host(self, host: str) -> None:
         """A page can point its own name at this address, and would then be of our own origin."""
-        name = _host_name(f"//{host}")
+        name = _host_name(host)
         if self._checks_host and not (is_loopback(name) or self._is_allowed_host(name)):
             raise Forbidden(
                 "This server has no API key, so it answers only to names of its own. "
@@ -92,7 +92,9 @@ class Access:
             )
 
     def _check_origin(self, origin: str, host: str) -> None:
-        is_own = origin.partition("://")[2] == host or self._is_allowed_host(_host_name(origin))
+        # A proxy may change the Host, so a name that is allowed to the letter is our own too.
+        own_names = [name.lower() for name in (host, *self._settings.allowed_hosts)]
+        is_own = origin.partition("://")[2].lower() in own_names
         if not (is_own or self._cors.is_allowed_origin(origin)):
             raise Forbidden(
                 "A page of this origin may not use the server. Add it to `cors_origins`.",
@@ -104,8 +106,8 @@ class Access:
         return bool(name) and any(fnmatchcase(name, pattern.lower()) for pattern in patterns)
 
 
-def _host_name(url: str) -> str:
+def _host_name(host: str) -> str:
     try:
-        return urlsplit(url).hostname or ""
+        return urlsplit(f"//{host}").hostname or ""
     except ValueError:
         return ""

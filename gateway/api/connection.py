@@ -10,14 +10,25 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from gateway.api.errors import translate
 from gateway.errors import InvalidRequest
 
+MAX_HEAD_BYTES = 65_536
+
 
 def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
     class Connection(HttpToolsProtocol):
-        _deadline: asyncio.TimerHandle | None = None
+        _deadline: asyncio.TimerHandle | None = None  # set while a head is awaited
+        _head_bytes = 0
 
         def connection_made(self, transport: Any) -> None:
             super().connection_made(transport)
             self._expect_head()
+
+        def data_received(self, data: bytes) -> None:
+            awaited = self._deadline
+            super().data_received(data)
+            if awaited and self._deadline:  # all of it was a part of the head
+                self._head_bytes += len(data)
+                if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+                    self.send_400_response(f"The headers are past {MAX_HEAD_BYTES} bytes.")
 
         def on_message_begin(self) -> None:
             super().on_message_begin()
@@ -32,7 +43,9 @@ def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
             super().connection_lost(exc)
 
         def send_400_response(self, msg: str) -> None:
-            body = msgspec.json.encode(translate(InvalidRequest(f"{msg} Send plain HTTP/1.1."))[1])
+            body = msgspec.json.encode(
+                translate(InvalidRequest(f"{msg} Send a plain, short HTTP/1.1 head."))[1]
+            )
             head = (
                 "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
                 f"content-length: {len(body)}\r\nx-request-id: req_{secrets.token_hex(12)}\r\n"
@@ -48,5 +61,6 @@ def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
         def _stop_expecting(self) -> None:
             if self._deadline:
                 self._deadline.cancel()
+            self._deadline, self._head_bytes = None, 0
 
     return Connection

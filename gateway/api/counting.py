@@ -54,15 +54,18 @@ class Detokenized(Struct):
 @post("/v1/chat/completions/input_tokens", status_code=200)
 async def count_chat(request: Call) -> InputTokens:
     body = await request.read(ChatBody)
-    backend = request.service.find(request.caller, body.model, "generation").current
-    return InputTokens(await backend.count(to_chat(body)), backend.info.window, backend.info.name)
+    count, model = await request.service.count(request.caller, body.model, to_chat(body))
+    return InputTokens(count, model.window, model.name)
 
 
 @post("/tokenize")
 async def tokenize(request: Call) -> ASGIApp:
     body = await request.read(TokenizeBody)
+    texts = [body.text] if isinstance(body.text, str) else body.text
+    # An empty text takes memory too.
+    request.service.check_limit("max_counted_chars", sum(len(text) or 1 for text in texts), "text")
     name, tokenizer = await _find_tokenizer(request, body)
-    return json_reply(await asyncio.to_thread(_tokenize, body, name, tokenizer))
+    return await asyncio.to_thread(lambda: json_reply(_tokenize(texts, body, name, tokenizer)))
 
 
 @post("/detokenize", status_code=200)
@@ -103,8 +106,9 @@ async def _find_tokenizer(call: Call, body: TokenizerChoice) -> tuple[str, Token
         raise InvalidRequest(error.message, param=param, code="encoding_not_found") from error
 
 
-def _tokenize(body: TokenizeBody, name: str, tokenizer: Tokenizer | Encoding) -> Tokenized:
-    texts = [body.text] if isinstance(body.text, str) else body.text
+def _tokenize(
+    texts: list[str], body: TokenizeBody, name: str, tokenizer: Tokenizer | Encoding
+) -> Tokenized:
     if isinstance(tokenizer, Encoding):
         ids = tokenizer.encode_batch(texts)
     else:

@@ -1,5 +1,6 @@
 """The outermost layer. It covers replies that no handler wrote: an id, a log line, a count."""
 
+import asyncio
 import logging
 import secrets
 import time
@@ -10,6 +11,7 @@ from litestar.types import ASGIApp
 from sse_starlette.sse import SendTimeoutError
 
 from gateway.api import errors
+from gateway.errors import Unavailable
 from gateway.generation.caller import Caller
 from gateway.metrics import Metrics
 
@@ -41,6 +43,11 @@ class Envelope:
 
         try:
             await self._app(scope, receive, send_and_note)
+        except asyncio.CancelledError:  # only the end of a drain does that
+            if status is None:
+                await errors.reply_for(Unavailable.shut_down(), caller)(
+                    scope, receive, send_and_note
+                )
         except Exception as error:
             if isinstance(error.__cause__ or error, SendTimeoutError):
                 caller.error = "send_timeout"

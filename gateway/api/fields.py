@@ -56,6 +56,7 @@ class GenerationBody(SamplingOptions, kw_only=True):
     stop: str | list[str] | None = None
     logit_bias: dict[str, Annotated[float, Meta(ge=-100, le=100)]] | None = None
     ignore_eos: bool | None = None
+    cache_salt: Annotated[str, Meta(max_length=1024)] | None = None
     response_format: ResponseFormat | None = None
     regex: str | None = None
     choice: Annotated[list[str], Meta(min_length=1)] | None = None
@@ -88,6 +89,7 @@ class GenerationBody(SamplingOptions, kw_only=True):
             logit_bias=logit_bias,
             top_logprobs=top_logprobs,
             ignore_eos=bool(self.ignore_eos),
+            cache_salt=self.cache_salt or "",
             format=self._format(),
         )
 

@@ -52,18 +52,18 @@ class Target:
         start, first, usage = time.perf_counter(), None, None
         pieces: list[str] = []
         with self._send("POST", "/chat/completions", json.dumps(body)) as response:
-            for line in response:
-                if not (line := line.removeprefix(b"data: ")).startswith(b"{"):
-                    continue
-                chunk: dict[str, Any] = json.loads(line)
+            for chunk in self._chunks(response, bool(body["stream"])):
                 if chunk.get("error"):
                     raise TargetError(f"{self._url.netloc} failed: {str(chunk['error'])[:200]}")
                 usage = chunk.get("usage") or usage
                 for choice in chunk.get("choices") or []:
-                    if piece := choice.get("delta", {}).get("content"):
-                        pieces.append(piece)
+                    delta = choice.get("delta") or {}
+                    if any(map(delta.get, ("content", "reasoning_content", "reasoning"))):
+                        pieces.append(delta.get("content") or "")
                         first = first or time.perf_counter() - start
         total = time.perf_counter() - start
+        if not (usage or pieces):
+            raise TargetError(f"{self._url.netloc} sent neither text nor usage.")
         # llama-cpp-python's streams carry no usage, but one piece a token.
         usage = usage or {"prompt_tokens": 0, "completion_tokens": len(pieces)}
         counts = usage["prompt_tokens"], usage["completion_tokens"]
@@ -77,6 +77,16 @@ class Target:
         with ThreadPoolExecutor(users) as pool:
             replies = list(pool.map(lambda prompt: self.ask(prompt, max_tokens, **extra), prompts))
         return replies, time.perf_counter() - start
+
+    def _chunks(
+        self, response: http.client.HTTPResponse, is_stream: bool
+    ) -> Iterator[dict[str, Any]]:
+        for line in response if is_stream else [response.read()]:
+            if (line := line.removeprefix(b"data:").lstrip()).startswith(b"{"):
+                try:
+                    yield json.loads(line)
+                except ValueError as error:
+                    raise TargetError(f"{self._url.netloc} sent broken JSON.") from error
 
     def _first_model(self) -> str:
         with self._send("GET", "/models") as response:

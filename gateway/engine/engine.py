@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 # Reading the weights costs a step about as much as the arithmetic for this many tokens. So the
 # more tokens a step has, the less a kept draft saves, and the surer one has to be.
 FREE_TOKENS = 5
-MAX_FORCED = 32
+MAX_STEP_DRAFTS = 96  # each takes a row of logits as wide as the vocabulary
 NOT_NUMBERS = (
     "The model's logits are not numbers (NaN). Some models overflow in 16 bits: "
-    "serve this one with --dtype bfloat16 or float32."
+    "serve this one with --dtype float32."
 )
 
 
@@ -94,20 +94,24 @@ class Engine:
 
     def _plan(self, is_alone: bool) -> tuple[list[Turn], list[Progress]]:
         """The turns, and the ends of the sequences whose grammar gave up."""
-        plan = self.scheduler.plan(self._budget.tokens(is_alone))
+        budget = self._budget.tokens(is_alone)
+        plan = self.scheduler.plan(budget)
         while self.scheduler.preempted:
             self._runner.release(self.scheduler.preempted.pop().id)
             self.tally.preemptions += 1
         num_tokens = sum(plan.values())
+        min_chance = num_tokens / (num_tokens + FREE_TOKENS)
+        room = min(MAX_STEP_DRAFTS, max(budget - num_tokens, budget // 3))
         turns, failures = [], []
         for sequence, count in plan.items():
             try:
-                turns.append(self._turn(sequence, count, num_tokens / (num_tokens + FREE_TOKENS)))
+                turns.append(self._turn(sequence, count, min_chance, room))
+                room -= len(turns[-1].drafts)
             except GrammarError as error:
                 failures.append(Progress(sequence, error=InvalidRequest(str(error))))
         return turns, failures
 
-    def _turn(self, sequence: Sequence, count: int, min_chance: float) -> Turn:
+    def _turn(self, sequence: Sequence, count: int, min_chance: float, room: int) -> Turn:
         if sequence.queue_s is None:
             sequence.queue_s = time.monotonic() - sequence.created
         start, end = sequence.num_computed, sequence.num_computed + count
@@ -118,21 +122,21 @@ class Engine:
         ]
         drafts: list[int] = []
         if end == len(sequence.tokens):
-            drafts, more = _draws_along(sequence, self._propose(sequence, min_chance))
+            drafts, more = _draws_along(sequence, self._propose(sequence, min_chance, room))
             draws += more
         tokens = sequence.tokens[start:end] + drafts
         span = Span(sequence.id, tokens, start, sequence.blocks, len(draws), len(sequence.prompt))
         return Turn(sequence, span, drafts, draws)
 
-    def _propose(self, sequence: Sequence, min_chance: float) -> list[int]:
+    def _propose(self, sequence: Sequence, min_chance: float, room: int) -> list[int]:
         """Text that the grammar forces is a draft that cannot fail."""
         drafts: list[int] = []
         if sequence.constraint and self.traits.chunks:
-            drafts = sequence.constraint.forced()[:MAX_FORCED]
+            drafts = sequence.constraint.forced()
         if self._guesses:
             sequence.drafter = sequence.drafter or Drafter(sequence.prompt, sequence.prediction)
             drafts = drafts or sequence.drafter.propose(min_chance)
-        drafts = drafts[: max(0, sequence.max_tokens - sequence.num_output - 1)]
+        drafts = drafts[: max(0, min(room, sequence.max_tokens - sequence.num_output - 1))]
         has_room = drafts and self.scheduler.grow(sequence, len(sequence.tokens) + len(drafts))
         return drafts if has_room else []
 

@@ -44,6 +44,7 @@ class Sequence:
     constraint: Constraint | None = None
     prediction: list[int] = field(default_factory=list)  # tokens that the output may resemble
     tenant: str = ""  # tenants take fair turns, and share no blocks
+    cache_salt: str = ""  # divides a tenant's blocks further
 
     id: int = field(init=False, default_factory=_ids.__next__)
     tokens: list[int] = field(init=False)  # the prompt and the output so far
@@ -92,10 +93,13 @@ class Sequence:
     def keys(self, start: int, end: int) -> list[bytes]:
         """The keys of the blocks that become full as positions `start` to `end` are computed."""
         for index in range(len(self._keys), end // BLOCK_SIZE):
-            parent = self._keys[-1] if index else hashlib.sha256(self.tenant.encode()).digest()
+            parent = self._keys[-1] if index else self._root_key()
             tokens = self.tokens[index * BLOCK_SIZE : (index + 1) * BLOCK_SIZE]
             self._keys.append(block_key(parent, tokens))
         return self._keys[start // BLOCK_SIZE : end // BLOCK_SIZE]
+
+    def _root_key(self) -> bytes:
+        return hashlib.sha256(f"{self.tenant}\0{self.cache_salt}".encode()).digest()
 
     def uniform(self, output_index: int) -> float:
         """A function of the seed, the choice and the position: no neighbour can change it."""

@@ -79,6 +79,7 @@ class Request(Struct, frozen=True, kw_only=True):
     top_logprobs: int | None = None  # None asks for no logprobs at all
     ignore_eos: bool = False
     format: Format | None = None
+    cache_salt: str = ""  # requests share a cached prefix only where this is equal
     prediction: str | None = None  # text that the output is expected to resemble
     tenant: str = ""  # the API key's name
 

@@ -23,6 +23,8 @@ class Caller:
 
     def may_use(self, model: ModelSettings) -> bool:
         return any(
-            fnmatchcase(model.name, pattern) or pattern in (model.name, *model.aliases)
+            pattern == model.name
+            or fnmatchcase(model.name, pattern)
+            or any(fnmatchcase(pattern, alias) for alias in model.aliases)
             for pattern in self.key.models
         )

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from adapters.checkpoint import Checkpoint
@@ -13,9 +13,10 @@ from adapters.tokenizers import Tokenizer
 from gateway.assets.encodings import Encodings
 from gateway.engine.embedding import EmbeddingEngine, Job, Outcome, Piece
 from gateway.engine.worker import Worker
-from gateway.errors import GatewayError, GenerationFailed, InvalidRequest, Unavailable
+from gateway.errors import GatewayError, GenerationFailed, InvalidRequest
 from gateway.generation.backend import Backend, EmbeddingRequest, Embeddings, ModelInfo
 from gateway.generation.pieces import Cutter, Window
+from gateway.generation.places import Places
 from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,7 @@ class LocalEmbedder(WeightlessEmbedder):
     engine: EmbeddingEngine
     worker: Worker
     size: int
-    max_queue: int
-    queued: list[int] = field(default_factory=list, init=False)  # each request's number of pieces
+    places: Places  # one a piece
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
         if request.dimensions and request.dimensions > self.size:
@@ -67,19 +67,15 @@ class LocalEmbedder(WeightlessEmbedder):
         self.worker.abort(self.engine, error)
 
     async def _run(self, pieces: list[Piece], tenant: str) -> list[bytes]:
-        # The largest request is not counted, so that one bulk upload cannot lock queries out.
-        sizes = [*self.queued, len(pieces)]
-        if sum(sizes) - max(sizes) > self.max_queue:
-            raise Unavailable.queue_full(self.info.name, self.max_queue)
         inbox: asyncio.Queue[Outcome] = asyncio.Queue(1)
         job = Job(pieces, tenant, inbox.put_nowait)
-        self.queued.append(len(pieces))
-        self.worker.send(self.engine, partial(self.engine.add, job))
-        try:
-            outcome = await inbox.get()
-        finally:
-            self.queued.remove(len(pieces))
-            self.worker.send(self.engine, partial(self.engine.remove, job))
+        # No request takes more than half, so that one bulk upload cannot lock queries out.
+        with self.places.holding(tenant, min(len(pieces), max(1, self.places.limit // 2))):
+            self.worker.send(self.engine, partial(self.engine.add, job))
+            try:
+                outcome = await inbox.get()
+            finally:
+                self.worker.send(self.engine, partial(self.engine.remove, job))
         if isinstance(outcome, GatewayError):
             raise outcome
         return outcome
@@ -149,5 +145,5 @@ def load_embedder(
         engine=EmbeddingEngine(embedder),
         worker=worker_for(embedder.device),
         size=embedder.size,
-        max_queue=settings.limits.max_queue,
+        places=Places(model.name, settings.limits.max_queue),
     )

@@ -24,6 +24,7 @@ from gateway.engine.worker import Worker
 from gateway.generation.backend import Backend, ModelInfo
 from gateway.generation.embedding import is_embedder, load_embedder
 from gateway.generation.local import CountingModel, LocalModel, overlay
+from gateway.generation.places import Places
 from gateway.generation.prompt import Prompter
 from gateway.generation.sizing import (
     check_fit,
@@ -34,6 +35,7 @@ from gateway.generation.sizing import (
 )
 from gateway.metrics import Metrics
 from gateway.settings import ModelSettings, Settings
+from gateway.settings.schema import Size
 from gateway.settings.sources import read_text
 
 log = logging.getLogger(__name__)
@@ -44,8 +46,11 @@ class Loader:
 
     def __init__(self, settings: Settings, encodings: Encodings, metrics: Metrics) -> None:
         self._settings, self._encodings, self._metrics = settings, encodings, metrics
+        for model in settings.models:
+            metrics.expect_load("model", model.name)
         self._loop = asyncio.get_running_loop()
         self._checkpoints: dict[str, Checkpoint] = {}
+        self._pool_bytes: dict[str, int] = {}  # estimated, and after a load known
         self._workers: dict[str, Worker] = {}  # by device
 
     @property
@@ -80,8 +85,11 @@ class Loader:
         if self._settings.count_only or model.upstream:
             return 0
         checkpoint = self._checkpoints[model.name]
-        pool = 0 if is_embedder(checkpoint) else pool_estimate(model, checkpoint)
-        return weight_bytes(model, checkpoint.folder) + pool
+        if model.name not in self._pool_bytes:
+            self._pool_bytes[model.name] = (
+                0 if is_embedder(checkpoint) else pool_estimate(model, checkpoint)
+            )
+        return weight_bytes(model, checkpoint.folder) + self._pool_bytes[model.name]
 
     def load(self, model: ModelSettings, front: Backend) -> Backend:
         if self._settings.count_only or model.upstream:
@@ -126,6 +134,8 @@ class Loader:
         tokenizer = front.tokenizer
         runner = load_runner(model.name, checkpoint, self._options(model))
         window = window_of(model, checkpoint)
+        if self._settings.memory_budget and model.kv_memory is None:  # no more than it has room for
+            model = replace(model, kv_memory=Size(self._pool_bytes[model.name]))
         num_blocks = pool_blocks(model, limits, runner, window, devices.free_memory(runner.device))
         runner.allocate(num_blocks)
         pool_tokens = num_blocks * BLOCK_SIZE
@@ -137,7 +147,8 @@ class Loader:
             )
             window = pool_tokens
 
-        size = machine.format_size(pool_tokens * runner.kv_bytes_per_token)
+        self._pool_bytes[model.name] = pool_tokens * runner.kv_bytes_per_token
+        size = machine.format_size(self._pool_bytes[model.name])
         details = f"{runner.precision} on {runner.device}, KV pool {size} ({pool_tokens:,} tokens)"
         defaults = overlay(Sampling(**checkpoint.sampling_defaults), model.defaults)
         identity = (
@@ -167,7 +178,7 @@ class Loader:
             defaults=defaults,
             eos_ids=prompter.eos_ids,
             fingerprint="fp_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:12],
-            max_queue=limits.max_queue,
+            places=Places(model.name, limits.max_queue),
             gpu_memory=lambda: devices.gpu_memory(runner.device),
         )
 

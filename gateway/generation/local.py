@@ -2,9 +2,8 @@
 
 import asyncio
 import secrets
-from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from adapters.runner import Sampling
@@ -12,7 +11,7 @@ from adapters.tokenizers import Tokenizer
 from gateway.engine.engine import Engine
 from gateway.engine.sequence import Progress, Sequence
 from gateway.engine.worker import Worker
-from gateway.errors import GatewayError, InvalidRequest, Unavailable
+from gateway.errors import GatewayError, InvalidRequest
 from gateway.generation.backend import (
     Accepted,
     Backend,
@@ -25,6 +24,7 @@ from gateway.generation.backend import (
     Usage,
 )
 from gateway.generation.choice import Choice
+from gateway.generation.places import Places
 from gateway.generation.prompt import Prompt, Prompter
 from gateway.settings import SamplingOptions
 
@@ -60,9 +60,8 @@ class LocalModel(CountingModel):
     defaults: Sampling
     eos_ids: frozenset[int]
     fingerprint: str
-    max_queue: int
+    places: Places  # one a sequence, running or waiting
     gpu_memory: Callable[[], int | None]
-    queued: Counter[str] = field(default_factory=Counter, init=False)  # running too; by tenant
 
     async def generate(self, request: Request) -> Events:
         prompts = await asyncio.to_thread(self.prompter.prepare, request)
@@ -109,7 +108,7 @@ class LocalModel(CountingModel):
         scheduler, tally = self.engine.scheduler, self.engine.tally
         figures: dict[str, float] = {
             "batch_size": len(scheduler.running),
-            "waiting_sequences": max(0, self.queued.total() - len(scheduler.running)),
+            "waiting_sequences": max(0, self.places.num_held - len(scheduler.running)),
             "kv_blocks": scheduler.pool.num_blocks,
             "kv_blocks_used": scheduler.pool.num_blocks - scheduler.pool.num_free,
         }
@@ -147,18 +146,14 @@ class LocalModel(CountingModel):
             constraint=prompt.matchers[index % request.n] if prompt.matchers else None,
             prediction=prompt.prediction,
             tenant=request.tenant,
+            cache_salt=request.cache_salt,
         )
 
     def _submit(self, sequences: list[Sequence]) -> None:
-        # A full queue is closed only to those who have their share of it.
-        tenant, count = sequences[0].tenant, len(sequences)
-        own, share = self.queued[tenant], self.max_queue // max(1, len(+self.queued))
-        if own and own + count > share and self.queued.total() + count > self.max_queue:
-            raise Unavailable.queue_full(self.info.name, self.max_queue)
-        self.queued[tenant] += count
+        self.places.take(sequences[0].tenant, len(sequences))
         self.worker.send(self.engine, partial(self.engine.add, sequences))
 
     def _withdraw(self, sequences: list[Sequence]) -> None:
         if sequences:
-            self.queued[sequences[0].tenant] -= len(sequences)
+            self.places.give_back(sequences[0].tenant, len(sequences))
             self.worker.send(self.engine, partial(self.engine.remove, sequences))

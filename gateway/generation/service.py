@@ -16,6 +16,7 @@ from gateway.generation.backend import (
     Embeddings,
     Events,
     Kind,
+    ModelInfo,
     Request,
 )
 from gateway.generation.caller import Caller
@@ -57,16 +58,13 @@ class Service:
     async def drain(self) -> None:
         """Take no more work, give running requests the grace period, and fail what is left."""
         self._phase = "draining"
-        error = Unavailable(
-            "The server shut down before this request was done. Send it again.", code="draining"
-        )
         grace_ends = time.monotonic() + self.settings.shutdown_grace
         while busy := [entry for entry in self.registry.entries if entry.num_leases]:
             if time.monotonic() > grace_ends + LAST_WORDS_S:
                 return
             if time.monotonic() > grace_ends:
                 for entry in busy:
-                    entry.current.abort(error)
+                    entry.current.abort(Unavailable.shut_down())
             await asyncio.sleep(0.05)
 
     async def close(self) -> None:
@@ -127,12 +125,13 @@ class Service:
 
     async def generate(self, caller: Caller, request: Request) -> Events:
         entry = self.find(caller, request.model, "generation")
-        self._check("max_choices", request.num_choices, "n" if request.n > 1 else "prompt")
-        self._check("max_stops", len(request.stop), "stop")
-        self._check("max_stop_length", max(map(len, request.stop), default=0), "stop")
+        self.check_limit("max_choices", request.num_choices, "n" if request.n > 1 else "prompt")
+        self.check_limit("max_stops", len(request.stop), "stop")
+        self.check_limit("max_stop_length", max(map(len, request.stop), default=0), "stop")
         if isinstance(request.input, Chat):
-            self._check("max_tools", len(request.input.tools), "tools")
+            self.check_limit("max_tools", len(request.input.tools), "tools")
         request = replace(request, tenant=caller.key.name)
+        await self.rates.admit_tokens(caller, 0)  # before it can cause a load, or reach an upstream
         meter = Meter(caller, self.rates, self.metrics)
         # Leased inside the generator, because a streamed reply outlives its handler.
         async with (
@@ -142,9 +141,16 @@ class Service:
             async for event in events:
                 yield event
 
+    async def count(self, caller: Caller, name: str | None, chat: Chat) -> tuple[int, ModelInfo]:
+        backend = self.find(caller, name, "generation").current
+        self.check_limit(
+            "max_counted_chars", sum(len(m.content) for m in chat.messages), "messages"
+        )
+        return await backend.count(chat), backend.info
+
     async def embed(self, caller: Caller, request: EmbeddingRequest) -> Embeddings:
         entry = self.find(caller, request.model, "embedding")
-        self._check("max_embedding_inputs", len(request.inputs), "input")
+        self.check_limit("max_embedding_inputs", len(request.inputs), "input")
         await self.rates.admit_tokens(caller, 0)
         async with self.registry.lease(entry) as backend:
             result = await backend.embed(replace(request, tenant=caller.key.name))
@@ -152,7 +158,7 @@ class Service:
         Meter(caller, self.rates, self.metrics).close()
         return result
 
-    def _check(self, limit: str, amount: int, param: str) -> None:
+    def check_limit(self, limit: str, amount: int, param: str) -> None:
         if amount > (most := getattr(self.settings.limits, limit)):
             raise InvalidRequest(
                 f"'{param}' comes to {amount}, and limits.{limit} is {most}. "

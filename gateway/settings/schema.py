@@ -105,6 +105,7 @@ class Limits(Struct, kw_only=True):
     send_timeout: Seconds = 60  # for a reader to take more of its reply
     max_stops: Count = 128
     max_stop_length: Count = 1024
+    max_counted_chars: Count = 8_000_000  # on the counting routes, which have no window to stop at
     max_tools: Count = 512
     max_choices: Count = 512  # prompts times n
     max_embedding_inputs: Count = 2048

@@ -163,6 +163,8 @@ def _anchor_paths(table: Table, folder: Path) -> None:
 
 def _complete(entry: Table) -> Table:
     """Give an entry both its name and its path."""
+    if not isinstance(entry.get("aliases", []), list):
+        raise SettingsError('`aliases` is a list, as in aliases = ["gpt-*"].')
     if entry.get("upstream"):
         if "path" in entry or not isinstance(entry.get("name"), str):
             raise SettingsError("A model with `upstream` needs a `name`, and has no `path`.")

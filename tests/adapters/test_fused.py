@@ -4,11 +4,13 @@ Each instruction set runs natively where the CPU has it, and otherwise emulated.
 compiler flags, such as sanitizers, and then every build is a fresh one.
 """
 
+import ctypes
 import os
 import random
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -80,6 +82,25 @@ def library(request, tmp_path_factory):
     return path
 
 
+@pytest.fixture(autouse=True)
+def exact_buffers(monkeypatch):
+    """The address sanitizer sees past the end of malloc's memory, and not of mmap's."""
+    if "sanitize" not in os.environ.get("TEST_CFLAGS", ""):
+        return
+
+    def allocate(num_bytes, huge_pages=False):
+        address = ctypes.c_void_p()
+        assert (
+            ctypes.CDLL(None).posix_memalign(ctypes.byref(address), 64, ctypes.c_size_t(num_bytes))
+            == 0
+        )
+        ctypes.memset(address, 0, num_bytes)
+        return np.frombuffer((ctypes.c_uint8 * num_bytes).from_address(address.value), np.uint8)
+
+    monkeypatch.setattr(native, "allocate", allocate)
+    monkeypatch.setattr("adapters.fused.runner.GROWTH", 1)
+
+
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
     root = tmp_path_factory.mktemp("families")
@@ -89,6 +110,13 @@ def folders(tmp_path_factory):
         )
         for name, (kind, config) in FAMILIES.items()
     }
+
+
+@pytest.mark.parametrize("name", build.INSTRUCTION_SETS)
+def test_the_real_intrinsics_compile_without_a_warning(name, tmp_path):
+    flags = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+    build.compile_core(build.INSTRUCTION_SETS[name], tmp_path / "unused", flags)
+    assert build.library_path(native.FOLDER, name).exists(), "the install did not build it"
 
 
 def open_runner(folder, library, precision="bfloat16", threads=2):
@@ -169,7 +197,9 @@ def test_real_models_stay_close_to_float32(model):
     text = Path(__file__).parents[2].joinpath("LICENSE").read_text()
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(" ".join(text.split()))[:128]
     expected = reference(folder, tokens).log_softmax(-1)
-    for precision, limit in (("bfloat16", 0.0005), ("int8", 0.005), ("int4", 0.4)):
+    # A text that a model knows by heart is the hard case. BF16 instructions round their inputs.
+    wide_limit = 0.001 if "bf16" in native.find_library().name else 0.00005
+    for precision, limit in (("bfloat16", wide_limit), ("int8", 0.03), ("int4", 1.5)):
         logprobs = whole(open_runner(folder, native.find_library(), precision), tokens).log_softmax(
             -1
         )

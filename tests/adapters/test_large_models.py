@@ -56,7 +56,7 @@ def varied(tiny, tmp_path_factory):
 @pytest.mark.parametrize("name", ["bnb-8bit", "bnb-4bit"])
 def test_bitsandbytes_answers_sensibly_in_a_batch_and_quietly(varied, name):
     assert varied.client.models.retrieve(name).runner == "packed"
-    prompts = {"The capital of France is": "Paris", "1, 2, 3, 4,": "5"}
+    prompts = {"Monday, Tuesday, Wednesday,": "Thursday", "1, 2, 3, 4,": "5"}
     with ThreadPoolExecutor() as crowd:
         replies = crowd.map(
             lambda prompt: varied.complete(prompt, model=name, max_tokens=3), prompts

@@ -42,7 +42,7 @@ def locked(quick_model):
         [[models]]
         name = "first"
         path = '{quick_model}'
-        aliases = ["nick"]
+        aliases = ["ni*"]
         [[models]]
         name = "second"
         path = '{quick_model}'
@@ -240,10 +240,12 @@ def test_with_no_key_another_origin_is_refused(server, headers, status):
 
 def test_a_proxys_name_can_be_allowed():
     with Server(
-        "--count-only", "cl100k_base", env={"INHOUSE_ALLOWED_HOSTS": "ai.example"}
+        "--count-only", "cl100k_base", env={"INHOUSE_ALLOWED_HOSTS": "ai.example,*.corp.example"}
     ) as server:
         headers = {"Host": "AI.example:443", "Origin": "https://ai.example"}
         assert server.http.post("/tokenize", json={"text": "x"}, headers=headers).status_code == 200
+        headers = {"Host": "ai.corp.example", "Origin": "https://wiki.corp.example"}
+        assert server.http.post("/tokenize", json={"text": "x"}, headers=headers).status_code == 403
 
 
 def test_beyond_loopback_takes_a_key_or_a_flag(tmp_path):

@@ -215,27 +215,22 @@ def test_an_embedder_does_not_chat(served):
 
 
 def test_a_bulk_request_stalls_no_one_bounds_the_queue_and_ends_when_dropped(served):
-    def status(num_inputs):
-        return served.http.post(EMBEDDINGS, json={"input": ["a"] * num_inputs}).status_code
+    def status():
+        return served.http.post(EMBEDDINGS, json={"input": "a"}).status_code
 
-    def is_answered():
-        return bool(select.select([bulk.sock], [], [], 0)[0])
+    def start_bulk():
+        link = http.client.HTTPConnection(served.url.removeprefix("http://"))
+        link.request("POST", EMBEDDINGS, json.dumps({"input": ["word " * 250] * 2000}))
+        time.sleep(2)
+        return closing(link)
 
-    def is_full():
-        if is_answered():  # it came while a probe held the queue
-            assert json.load(bulk.getresponse())["error"]["code"] == "queue_full"
-            bulk.request("POST", EMBEDDINGS, body)
-        time.sleep(0.5)
-        return status(101) == 503
-
-    body = json.dumps({"input": ["word " * 250] * 2000})  # half a million tokens
-    with closing(http.client.HTTPConnection(served.url.removeprefix("http://"))) as bulk:
-        bulk.request("POST", EMBEDDINGS, body)
-        wait_for(is_full)
-        assert status(1) == 200
+    with start_bulk() as bulk:  # half a million tokens
+        assert status() == 200
         assert served.chat(max_tokens=2, ignore_eos=True)["usage"]["completion_tokens"] == 2
-        assert not is_answered()
-    wait_for(lambda: status(101) == 200, timeout_s=5)
+        with start_bulk():
+            wait_for(lambda: time.sleep(1) or status() == 503)
+        assert not select.select([bulk.sock], [], [], 0)[0]
+    wait_for(lambda: status() == 200, timeout_s=5)
 
 
 def test_the_kind_is_detected(tmp_path):

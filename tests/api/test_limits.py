@@ -25,6 +25,7 @@ LARGE_SCHEMA = {
     [
         ("max_json_depth", CHAT, {"metadata": json.loads("[" * 129 + "]" * 129)}),
         ("max_choices", COMPLETIONS, {"prompt": ["x"] * 5, "n": 128}),
+        ("max_counted_chars", "/tokenize", {"text": "x" * 8_000_001}),
         ("max_stops", CHAT, {"stop": list(map(str, range(129)))}),
         ("max_stop_length", CHAT, {"stop": "x" * 1025}),
         ("max_tools", CHAT, {"tools": TOOLS}),
@@ -117,3 +118,9 @@ def test_a_reader_that_has_stopped_is_dropped(impatient):
         wait_for(lambda: not running())
     assert "status=499" in impatient.log
     assert "Traceback" not in impatient.log
+
+
+def test_a_head_that_never_ends_is_cut_off(server):
+    with connect(server, b"GET /health HTTP/1.1\r\n") as link, pytest.raises(ConnectionError):
+        for _ in range(2000):
+            link.sendall(b"X: " + b"x" * 10_000 + b"\r\n")

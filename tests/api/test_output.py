@@ -192,3 +192,11 @@ def test_while_a_model_is_busy(one_place):
             received += waiting.recv(4096)
         assert b"data:" not in received
     time.sleep(0.5)
+
+
+def test_a_cache_salt_keeps_prefixes_apart(server):
+    def cached(salt):
+        reply = server.complete("salted " * 9, model="tiny", max_tokens=1, cache_salt=salt)
+        return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    assert [cached("a"), cached("b"), cached("a")] == [0, 0, 48]

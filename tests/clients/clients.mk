@@ -5,8 +5,8 @@ LLAMA_SERVER ?= $(shell command -v llama-server)
 
 .PHONY: test-clients
 
-test-clients: models $(CLIENTS_VENV)/installed $(if $(LLAMA_SERVER),build/granite.gguf)
-	TEST_LLAMA_SERVER=$(LLAMA_SERVER) TEST_GGUF=build/granite.gguf \
+test-clients: models $(CLIENTS_VENV)/installed $(if $(LLAMA_SERVER),build/gguf/done)
+	TEST_LLAMA_SERVER=$(LLAMA_SERVER) TEST_GGUF=build/gguf \
 	TEST_INHOUSE=$(abspath $(BIN))/inhouse $(CLIENTS_VENV)/bin/pytest tests/clients $(ARGS)
 
 $(CLIENTS_VENV)/installed: tests/clients/requirements.txt tests/clients/constraints.txt
@@ -14,5 +14,7 @@ $(CLIENTS_VENV)/installed: tests/clients/requirements.txt tests/clients/constrai
 	$(CLIENTS_VENV)/bin/pip install -r tests/clients/requirements.txt -c tests/clients/constraints.txt
 	touch $@
 
-build/granite.gguf: | models
-	$(BIN)/python -m tests.support.granite_gguf $@
+build/gguf/done: | models
+	$(BIN)/python -m tests.support.to_gguf ibm-granite/granite-4.0-350m $(@D)/granite.gguf
+	$(BIN)/python -m tests.support.to_gguf HuggingFaceTB/SmolLM2-135M-Instruct $(@D)/smol.gguf
+	touch $@

@@ -1,10 +1,10 @@
-"""A real llama.cpp as an upstream. TEST_LLAMA_SERVER names the program, TEST_GGUF a model."""
+"""A real llama.cpp as an upstream. TEST_LLAMA_SERVER names the program, TEST_GGUF its models."""
 
 import json
 import os
 import socket
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import httpx
 import pytest
@@ -18,48 +18,36 @@ pytestmark = pytest.mark.skipif(not (PROGRAM and GGUF), reason="llama-server is 
 CITY = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Lima"]}}, "required": ["city"]}
 
 
-@pytest.fixture(scope="module")
-def front():
+@contextmanager
+def llama_server(file, flags):
+    """Yields the lines of a model's entry."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command = [
-        PROGRAM,
-        "-m",
-        GGUF,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--jinja",
-        "--offline",
-    ]
-    command += [
-        "-c",
-        "1024",
-        "-np",
-        "1",
-        "--api-key",
-        "theirs",
-        "--embeddings",
-        "--pooling",
-        "mean",
-    ]
-    entry = f"upstream = 'http://127.0.0.1:{port}/v1'\nupstream_key = 'theirs'\n"
-    config = f"[[models]]\nname = 'llama'\n{entry}tokenizer = '{GRANITE}'\nmax_context = 1024\n"
-    config += f"[[models]]\nname = 'unchecked'\n{entry}"
+    flags += f" --host 127.0.0.1 --port {port} --offline -c 1024 -np 1 --api-key theirs"
 
     def is_up():
         assert engine.poll() is None
         with suppress(httpx.HTTPError):
             return httpx.get(f"http://127.0.0.1:{port}/health", trust_env=False).is_success
 
-    with subprocess.Popen(command) as engine:
+    with subprocess.Popen([PROGRAM, "-m", f"{GGUF}/{file}", *flags.split()]) as engine:
         try:
             wait_for(is_up, 120)
-            with Server(config=config, command=[INHOUSE]) as server:
-                yield server
+            yield f"upstream = 'http://127.0.0.1:{port}/v1'\nupstream_key = 'theirs'\n"
         finally:
             engine.kill()
+
+
+@pytest.fixture(scope="module")
+def front():
+    with (
+        llama_server("granite.gguf", "--jinja") as chat,
+        llama_server("smol.gguf", "--embeddings --pooling last") as vectors,
+    ):
+        config = f"[[models]]\nname = 'llama'\n{chat}tokenizer = '{GRANITE}'\nmax_context = 1024\n"
+        config += f"[[models]]\nname = 'unchecked'\n{chat}[[models]]\nname = 'vectors'\n{vectors}"
+        with Server(config=config, command=[INHOUSE]) as server:
+            yield server
 
 
 def test_chat_and_its_usage(front):
@@ -80,8 +68,8 @@ def test_chat_and_its_usage(front):
 
 def test_a_completion_and_an_embedding(front):
     assert "4" in text_of(front.complete("1, 2, 3,", max_tokens=3))
-    [vector] = front.client.embeddings.create(model="llama", input="Hello").data
-    assert len(vector.embedding) == 1024
+    [vector] = front.client.embeddings.create(model="vectors", input="Hello").data
+    assert len(vector.embedding) == 576
 
 
 def test_a_tool_call_and_a_schema(front):

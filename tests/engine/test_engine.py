@@ -303,3 +303,11 @@ def test_a_grammar_that_gives_up_ends_only_its_sequence():
     bench.finish()
     assert bench.reports[failed][-1].error.message == "too complex"
     assert len(bench.output(sound)) == 5
+
+
+def test_forced_text_of_a_crowd_stays_near_the_budget():
+    bench, forced = Bench(num_blocks=200), expected_output([1, 2], 30)
+    crowd = [bench.add([1, 2], 31, constraint=Script(forced)) for _ in range(8)]
+    bench.finish()
+    assert all(bench.output(sequence) == expected_output([1, 2], 31) for sequence in crowd)
+    assert max(sum(len(span.tokens) for span in step) for step in bench.runner.steps) <= 40

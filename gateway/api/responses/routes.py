@@ -70,8 +70,8 @@ async def count_input(request: Call) -> InputTokens:
     body = await request.read(ResponseBody)
     with _blaming_input():
         chat = body.to_chat(await _gather_input(request, body))
-        backend = request.service.find(request.caller, body.model, "generation").current
-        return InputTokens(await backend.count(chat), backend.info.window, backend.info.name)
+        count, model = await request.service.count(request.caller, body.model, chat)
+    return InputTokens(count, model.window, model.name)
 
 
 @get("/v1/responses/{response_id:str}")

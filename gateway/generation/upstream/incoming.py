@@ -250,7 +250,7 @@ class _Choice:
             self._num_done += 1
 
     def _reason(self, reason: str) -> FinishReason:
-        if reason in ("abort", "error"):
+        if reason in ("abort", "error", "content_filter"):
             raise _broken(f"gave up on the request ({reason})")
         return "length" if reason == "length" else "tool_calls" if self._calls else "stop"
 

@@ -4,10 +4,12 @@ import asyncio
 import base64
 import hashlib
 import struct
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
+from aiohttp import ClientResponse
 
 from adapters.encodings import Encoding
 from adapters.tokenizers import Tokenizer
@@ -19,7 +21,6 @@ from gateway.errors import (
     ContextLengthExceeded,
     GatewayError,
     InvalidRequest,
-    Unavailable,
 )
 from gateway.generation.backend import (
     Accepted,
@@ -33,6 +34,7 @@ from gateway.generation.backend import (
     Request,
 )
 from gateway.generation.constraints import check_size, check_tools
+from gateway.generation.places import Places
 from gateway.generation.prompt import COMPLETION_MAX_TOKENS, refuse_huge
 from gateway.generation.template import ChatTemplate
 from gateway.generation.turns import tool_entry
@@ -40,6 +42,7 @@ from gateway.generation.upstream import incoming, outgoing
 from gateway.generation.upstream.replicas import Replicas
 from gateway.settings import Limits, ModelSettings
 
+CHARS_A_TOKEN = 4  # so that a key is charged for a prompt, even if it leaves before the usage
 TOKENS_A_MESSAGE = 3  # the framing that OpenAI's own chat models count, and again for the reply
 
 
@@ -53,7 +56,7 @@ class UpstreamModel(Backend):
         window: int | None,
     ) -> None:
         self._model, self._limits, self._encodings = model, limits, encodings
-        self._replicas = Replicas(model)
+        self._replicas, self._places = Replicas(model), Places(model.name, limits.max_queue)
         self.tokenizer = tokenizer
         self._template = None
         if isinstance(tokenizer, Tokenizer) and tokenizer.has_template:
@@ -75,8 +78,7 @@ class UpstreamModel(Backend):
     async def generate(self, request: Request) -> Events:
         counts = await asyncio.to_thread(self._check, request)
         path, body = outgoing.write(request, self._model, self._max_tokens(request, max(counts)))
-        self._check_queue()
-        async with self._replicas.post(path, body, outgoing.prefix_of(request)) as response:
+        async with self._post(request.tenant, path, body, outgoing.prefix_of(request)) as response:
             yield Accepted(self.info.name, self._fingerprint, sum(counts))
             stream = response.content.iter_any()
             async for event in incoming.read(stream, request.num_choices, sum(counts), request.n):
@@ -90,10 +92,9 @@ class UpstreamModel(Backend):
             )
         inputs, count = await asyncio.to_thread(self._check_inputs, request.inputs)
         body = {"model": self._model.upstream_model or self.info.name, "input": inputs}
-        self._check_queue()
         more = {"dimensions": request.dimensions} if request.dimensions else {}
-        async with self._replicas.post(
-            "/embeddings", body | more, str(inputs[0][:256])
+        async with self._post(
+            request.tenant, "/embeddings", body | more, str(inputs[0][:256])
         ) as response:
             data = await response.read()
         vectors, reported = await asyncio.to_thread(_read_vectors, data, len(inputs))
@@ -104,7 +105,7 @@ class UpstreamModel(Backend):
         return Embeddings(self.info.name, vectors, reported or count)
 
     def figures(self) -> dict[str, float]:
-        return {"batch_size": self._replicas.num_active}
+        return {"batch_size": self._places.num_held}
 
     def abort(self, error: GatewayError) -> None:
         self._replicas.abort(error)
@@ -112,8 +113,16 @@ class UpstreamModel(Backend):
     async def close(self) -> None:
         await self._replicas.close()
 
+    @asynccontextmanager
+    async def _post(
+        self, tenant: str, path: str, body: object, prefix: str
+    ) -> AsyncIterator[ClientResponse]:
+        with self._places.holding(tenant):
+            async with self._replicas.post(path, body, prefix) as response:
+                yield response
+
     def _check(self, request: Request) -> list[int]:
-        """Each prompt's length, or 0 where there is no tokenizer."""
+        """Each prompt's length. With no tokenizer it is a guess, which refuses nothing."""
         source = request.input
         check_size(
             source if isinstance(source, Chat) else None, request.format, self._limits.max_schema
@@ -151,7 +160,7 @@ class UpstreamModel(Backend):
             refuse_huge(num_chars, self.tokenizer, self.info.window, max_tokens, param)
 
     def _check_length(self, count: int, max_tokens: int | None, param: str) -> int:
-        if self.info.window and count + (max_tokens or 0) > self.info.window:
+        if self.tokenizer and self.info.window and count + (max_tokens or 0) > self.info.window:
             raise ContextLengthExceeded(self.info.window, count, max_tokens or 0, param)
         return count
 
@@ -160,8 +169,6 @@ class UpstreamModel(Backend):
         check_tools(chat)
         if self._template:
             return len(self._template.encode(chat))
-        if self.tokenizer is None:
-            return 0
         texts = [msgspec.json.encode(tool_entry(tool)).decode() for tool in chat.tools]
         for message in chat.messages:
             texts += [message.role, message.content, message.name or ""]
@@ -172,23 +179,16 @@ class UpstreamModel(Backend):
     def _count_text(self, text: str, add_special_tokens: bool) -> int:
         if isinstance(self.tokenizer, Tokenizer):
             return len(self.tokenizer.encode(text, add_special_tokens))
-        return len(self.tokenizer.encode(text)) if self.tokenizer else 0
+        return len(self.tokenizer.encode(text)) if self.tokenizer else len(text) // CHARS_A_TOKEN
 
     def _max_tokens(self, request: Request, longest_prompt: int) -> int | None:
         if request.max_tokens is not None:
             return request.max_tokens
         fallback = COMPLETION_MAX_TOKENS if isinstance(request.input, Prompts) else None
         default = self._model.defaults.max_tokens or fallback
-        # Only an exact count can say what is left of the window.
-        is_exact = self._template or (fallback and isinstance(self.tokenizer, Tokenizer))
-        if self.info.window and (default or is_exact):
-            room = max(1, self.info.window - longest_prompt)
-            return min(default or room, room)
+        if default and self.info.window:
+            return max(1, min(default, self.info.window - longest_prompt))
         return default
-
-    def _check_queue(self) -> None:
-        if self._replicas.num_active >= self._limits.max_queue:
-            raise Unavailable.queue_full(self.info.name, self._limits.max_queue)
 
 
 def _read_vectors(data: bytes, count: int) -> tuple[list[bytes], int | None]:

@@ -14,6 +14,7 @@ PREFIX_CHARS = 256
 
 def write(request: Request, model: ModelSettings, max_tokens: int | None) -> tuple[str, Body]:
     """The path and the body. What is unset stays unset, for the engine's own defaults."""
+    salt = f"{request.tenant}\0{request.cache_salt}"
     body: Body = {
         "model": model.upstream_model or model.name,
         "stream": True,
@@ -25,10 +26,8 @@ def write(request: Request, model: ModelSettings, max_tokens: int | None) -> tup
         "logit_bias": {str(token): bias for token, bias in request.logit_bias.items()} or None,
         "ignore_eos": request.ignore_eos or None,
         "response_format": request.format and _response_format(request.format),
-        # vLLM and SGLang keep prefix caches apart by this.
-        "cache_salt": hashlib.sha256(request.tenant.encode()).hexdigest()
-        if request.tenant
-        else None,
+        # vLLM, SGLang and inhouse keep prefix caches apart by this.
+        "cache_salt": hashlib.sha256(salt.encode()).hexdigest() if salt != "\0" else None,
     }
     for key in SamplingOptions.__struct_fields__:
         own = getattr(request.sampling, key)

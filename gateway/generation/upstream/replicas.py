@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 REST_S = 5  # a replica that failed is tried last for this long
 CONNECT_S = 5
+MAX_ERROR_BYTES = 65_536
 KEEP_ALIVE_S = 4  # the engines close an idle connection after 5
 
 
@@ -34,10 +35,6 @@ class Replicas:
         self._model = model
         self._replicas = [Replica(url.rstrip("/")) for url in model.upstream]
         self._open: set[aiohttp.ClientResponse] = set()
-
-    @property
-    def num_active(self) -> int:
-        return sum(replica.num_active for replica in self._replicas)
 
     @asynccontextmanager
     async def post(
@@ -102,7 +99,9 @@ class Replicas:
                 replica.rests_until = 0
                 return response
             async with response:
-                text = await response.content.read(65_536)
+                text = b""
+                while len(text) < MAX_ERROR_BYTES and (piece := await response.content.readany()):
+                    text += piece
         except (aiohttp.ClientError, TimeoutError) as error:
             self._pass_over(replica, type(error).__name__)
             return Unavailable(

@@ -1,4 +1,4 @@
-"""Writes the default model for llama.cpp: python -m tests.support.granite_gguf FILE"""
+"""Writes granite or SmolLM2 for llama.cpp: python -m tests.support.to_gguf MODEL FILE"""
 
 import json
 import sys
@@ -11,31 +11,32 @@ from safetensors.torch import load_file
 from tests.support.server import GRANITE, folder_of
 
 
-def write(path):
-    folder = folder_of(GRANITE)
+def write(model, path):
+    folder, is_granite = folder_of(model), model == GRANITE
     config = json.loads((folder / "config.json").read_text())
     heads, key_heads = config["num_attention_heads"], config["num_key_value_heads"]
-    out = gguf.GGUFWriter(path, "granite")
+    out = gguf.GGUFWriter(path, "granite" if is_granite else "llama")
     out.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     out.add_context_length(config["max_position_embeddings"])
     out.add_embedding_length(config["hidden_size"])
     out.add_block_count(config["num_hidden_layers"])
-    out.add_feed_forward_length(config["shared_intermediate_size"])
+    out.add_feed_forward_length(config["intermediate_size"])
     out.add_head_count(heads)
     out.add_head_count_kv(key_heads)
     out.add_rope_freq_base(config["rope_theta"])
     out.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    out.add_attention_scale(config["attention_multiplier"])
-    out.add_embedding_scale(config["embedding_multiplier"])
-    out.add_residual_scale(config["residual_multiplier"])
-    out.add_logit_scale(config["logits_scaling"])
+    if is_granite:
+        out.add_attention_scale(config["attention_multiplier"])
+        out.add_embedding_scale(config["embedding_multiplier"])
+        out.add_residual_scale(config["residual_multiplier"])
+        out.add_logit_scale(config["logits_scaling"])
 
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     added, kinds = {token["content"]: token for token in tokenizer["added_tokens"]}, gguf.TokenType
     ids = tokenizer["model"]["vocab"] | {text: token["id"] for text, token in added.items()}
     tokens = sorted(ids, key=ids.get)
     out.add_tokenizer_model("gpt2")
-    out.add_tokenizer_pre("dbrx")
+    out.add_tokenizer_pre("dbrx" if is_granite else "smollm")
     out.add_token_list(tokens)
     by_special = {True: kinds.CONTROL, False: kinds.USER_DEFINED, None: kinds.NORMAL}
     out.add_token_types([by_special[added.get(token, {}).get("special")] for token in tokens])
@@ -45,7 +46,8 @@ def write(path):
     out.add_bos_token_id(config["bos_token_id"])
     out.add_eos_token_id(config["eos_token_id"])
     out.add_add_bos_token(False)
-    out.add_chat_template((folder / "chat_template.jinja").read_text())
+    if is_granite:
+        out.add_chat_template((folder / "chat_template.jinja").read_text())
 
     def adjacent_pairs(weight, num_heads):  # llama.cpp rotates neighbours, not halves
         return weight.unflatten(0, (num_heads, 2, -1)).transpose(1, 2).flatten(0, 2)
@@ -58,7 +60,9 @@ def write(path):
     for index in range(config["num_hidden_layers"]):
         prefix = f"model.layers.{index}."
         part = {k.split(".")[-2]: weight for k, weight in own.items() if k.startswith(prefix)}
-        gate, up = part["input_linear"].chunk(2)
+        if is_granite:
+            part["gate_proj"], part["up_proj"] = part["input_linear"].chunk(2)
+            part["down_proj"] = part["output_linear"]
         layer = {
             "attn_norm": part["input_layernorm"],
             "attn_q": adjacent_pairs(part["q_proj"], heads),
@@ -66,9 +70,9 @@ def write(path):
             "attn_v": part["v_proj"],
             "attn_output": part["o_proj"],
             "ffn_norm": part["post_attention_layernorm"],
-            "ffn_gate": gate,
-            "ffn_up": up,
-            "ffn_down": part["output_linear"],
+            "ffn_gate": part["gate_proj"],
+            "ffn_up": part["up_proj"],
+            "ffn_down": part["down_proj"],
         }
         tensors |= {f"blk.{index}.{name}": weight for name, weight in layer.items()}
     for name, weight in tensors.items():
@@ -83,5 +87,5 @@ def write(path):
 
 
 if __name__ == "__main__":
-    Path(sys.argv[1]).parent.mkdir(parents=True, exist_ok=True)
-    write(sys.argv[1])
+    Path(sys.argv[2]).parent.mkdir(parents=True, exist_ok=True)
+    write(*sys.argv[1:])
