@@ -16,8 +16,6 @@ from adapters.runner import Draw, Token
 
 LOGPROB_FLOOR = -9999.0
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
-# How many of the likeliest tokens top_p and its kin look at before they sort the whole row.
-SHORTLISTS = (64, 1024)
 
 
 @torch.inference_mode()
@@ -106,35 +104,40 @@ def _pick_plain(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
 
 
 def _pick_filtered(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    width = logits.shape[-1]
-    # Whether a shortlist was long enough is a question to the device, so a GPU sorts at once.
-    sizes = [size for size in SHORTLISTS if size < width and logits.is_cpu] + [width]
-    return _pick_from_shortlist(_probabilities(logits, draws), draws, sizes)
-
-
-def _pick_from_shortlist(probs: Tensor, draws: Sequence[Draw], sizes: list[int]) -> Tensor:
     """top_k, then top_p within what is left, then min_p, as transformers orders them."""
-    size, *longer = sizes
-    width = probs.shape[-1]
+    probs, width = _probabilities(logits, draws), logits.shape[-1]
     limits = [min(d.sampling.top_k, width) if d.sampling.top_k > 0 else width for d in draws]
     top_k = _tensor(limits, probs, torch.long)[:, None]
     top_p = _tensor([draw.sampling.top_p for draw in draws], probs)[:, None]
     min_p = _tensor([draw.sampling.min_p for draw in draws], probs)[:, None]
 
-    best, ids = probs.topk(size)
-    keep = torch.arange(size, device=probs.device) < top_k
+    # A shortlist's length would be a question to the device, so a GPU sorts whole rows.
+    best, ids = _shortlists(probs, draws) if probs.is_cpu else probs.sort(descending=True)
+    keep = torch.arange(best.shape[-1], device=probs.device) < top_k
     running = (best * keep).cumsum(dim=-1)
     mass = torch.where(top_k < width, running[:, -1:], 1.0)
     keep &= (running - best < top_p * mass) | (top_p == 1)
     keep &= best >= min_p * best[:, :1]
     keep[:, 0] = True
-    picked = ids.gather(1, _invert(best * keep, draws)[:, None])[:, 0]
+    return ids.gather(1, _invert(best * keep, draws)[:, None])[:, 0]
 
-    if longer:
-        is_short = (top_k[:, 0] > size) & (keep[:, -1] | (top_k[:, 0] < width))
-        if rows := is_short.nonzero()[:, 0].tolist():
-            picked[rows] = _pick_from_shortlist(probs[rows], [draws[row] for row in rows], longer)
-    return picked
+
+def _shortlists(probs: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Tensor]:
+    """Each row's tokens that might pass its filters, likeliest first, padded with zeros."""
+    rows, lists = probs.numpy(), []
+    for row, draw in zip(rows, draws, strict=True):
+        sampling, peak = draw.sampling, row.max()
+        if 0 < sampling.top_k < len(row):
+            floor = np.partition(row, -sampling.top_k)[-sampling.top_k]
+        else:  # all the tokens below the first of these weigh less than top_p leaves out
+            floor = min(peak, max((1 - sampling.top_p) / len(row), sampling.min_p * peak / 2))
+        listed = np.flatnonzero(row >= floor)
+        lists.append(listed[np.argsort(-row[listed])])
+    shape = len(rows), max(1, *map(len, lists))  # a row of NaN lists nothing
+    best, ids = np.zeros(shape, np.float32), np.zeros(shape, np.int64)
+    for index, listed in enumerate(lists):
+        best[index, : len(listed)], ids[index, : len(listed)] = rows[index, listed], listed
+    return torch.from_numpy(best), torch.from_numpy(ids)
 
 
 def _probabilities(logits: Tensor, draws: Sequence[Draw]) -> Tensor:

@@ -127,14 +127,13 @@ def check_models(settings: Settings) -> Iterator[Finding]:
 
 
 def check_templates(settings: Settings) -> Iterator[Finding]:
-    def read(path: str) -> str:
-        read_text(Path(path))
-        return f"in {path}"
+    def read(file: Path) -> str:
+        read_text(file)
+        return f"in {file}"
 
     for model in settings.models:
-        template = model.chat_template
-        if template is not None and "{{" not in template and "{%" not in template:
-            yield attempt(f"chat template of {model.name}", partial(read, template))
+        if model.template_file:
+            yield attempt(f"chat template of {model.name}", partial(read, model.template_file))
 
 
 def check_cpu(settings: Settings) -> Iterator[Finding]:

@@ -1,44 +1,29 @@
 """Builds backends from models' settings, for the registry."""
 
 import asyncio
-import hashlib
-import logging
 import sys
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from adapters import machine
 from adapters.checkpoint import Checkpoint
 from adapters.options import LoadOptions
-from adapters.runner import BLOCK_SIZE, Sampling
 from adapters.tokenizers import Tokenizer
-from gateway import __version__
 from gateway.assets.encodings import Encodings
 from gateway.assets.hardware import weight_bytes
 from gateway.assets.models import find_model
-from gateway.engine.engine import Engine
 from gateway.engine.worker import Worker
 from gateway.generation.backend import Backend, ModelInfo
 from gateway.generation.embedding import is_embedder, load_embedder
-from gateway.generation.local import CountingModel, LocalModel, overlay
-from gateway.generation.places import Places
+from gateway.generation.local import CountingModel
 from gateway.generation.prompt import Prompter
-from gateway.generation.sizing import (
-    check_fit,
-    pool_blocks,
-    pool_estimate,
-    warn_of_window,
-    window_of,
-)
+from gateway.generation.sizing import check_fit, pool_estimate, warn_of_window, window_of
 from gateway.metrics import Metrics
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.schema import Size
 from gateway.settings.sources import read_text
-
-log = logging.getLogger(__name__)
 
 
 class Loader:
@@ -106,8 +91,8 @@ class Loader:
             sys.modules["adapters.devices"].return_memory()
 
     def _tokenizer(self, model: ModelSettings) -> Tokenizer:
-        folder = self._checkpoints[model.name].folder
-        return Tokenizer(folder, _read_template(model), model.trust_remote_code)
+        template = read_text(model.template_file) if model.template_file else model.chat_template
+        return Tokenizer(self._checkpoints[model.name].folder, template, model.trust_remote_code)
 
     def _upstream(self, model: ModelSettings) -> Backend:
         from gateway.generation.upstream.model import UpstreamModel  # and an HTTP client
@@ -126,61 +111,16 @@ class Loader:
         )
 
     def _generator(self, model: ModelSettings, front: CountingModel) -> Backend:
-        from adapters import devices  # torch, which is slow to import and not always needed
-        from adapters.loading import load_runner
-        from adapters.sampling import sample
+        from gateway.generation.assembly import assemble  # torch, which some servers never need
 
-        checkpoint, limits = self._checkpoints[model.name], self._settings.limits
-        tokenizer = front.tokenizer
-        runner = load_runner(model.name, checkpoint, self._options(model))
-        window = window_of(model, checkpoint)
         if self._settings.memory_budget and model.kv_memory is None:  # no more than it has room for
             model = replace(model, kv_memory=Size(self._pool_bytes[model.name]))
-        num_blocks = pool_blocks(model, limits, runner, window, devices.free_memory(runner.device))
-        runner.allocate(num_blocks)
-        pool_tokens = num_blocks * BLOCK_SIZE
-        if pool_tokens < window:
-            log.warning(
-                "%s: the KV pool holds %d tokens, so the window is lowered from %d to that. "
-                "--kv-memory sets the pool's size.",
-                *(model.name, pool_tokens, window),
-            )
-            window = pool_tokens
-
-        self._pool_bytes[model.name] = pool_tokens * runner.kv_bytes_per_token
-        size = machine.format_size(self._pool_bytes[model.name])
-        details = f"{runner.precision} on {runner.device}, KV pool {size} ({pool_tokens:,} tokens)"
-        defaults = overlay(Sampling(**checkpoint.sampling_defaults), model.defaults)
-        identity = (
-            __version__,
-            checkpoint.digest(),
-            tokenizer.digest(),
-            runner.name,
-            runner.precision,
-            runner.arithmetic,
-            defaults,
+        checkpoint, options = self._checkpoints[model.name], self._options(model)
+        loaded = assemble(
+            model, self._settings.limits, checkpoint, options, front, self._worker_for
         )
-        prompter = Prompter(
-            model, limits, tokenizer, checkpoint, window, runner.vocab_size, front.prompter
-        )
-        return LocalModel(
-            info=ModelInfo(
-                name=model.name,
-                kind="generation",
-                window=window,
-                runner=runner.name,
-                details=details,
-            ),
-            tokenizer=tokenizer,
-            prompter=prompter,
-            engine=Engine(runner, sample, num_blocks, limits.max_running, model.drafts),
-            worker=self._worker_for(runner.device),
-            defaults=defaults,
-            eos_ids=prompter.eos_ids,
-            fingerprint="fp_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:12],
-            places=Places(model.name, limits.max_queue),
-            gpu_memory=lambda: devices.gpu_memory(runner.device),
-        )
+        self._pool_bytes[model.name] = loaded.pool_bytes
+        return loaded
 
     def _options(self, model: ModelSettings) -> LoadOptions:
         shared = (field.name for field in fields(LoadOptions) if field.name != "threads")
@@ -191,10 +131,3 @@ class Loader:
         if device not in self._workers:
             self._workers[device] = Worker(self._loop)
         return self._workers[device]
-
-
-def _read_template(model: ModelSettings) -> str | None:
-    template = model.chat_template
-    if template is None or "{{" in template or "{%" in template:
-        return template
-    return read_text(Path(template))

@@ -58,9 +58,9 @@ class LocalModel(CountingModel):
     engine: Engine
     worker: Worker
     defaults: Sampling
-    eos_ids: frozenset[int]
     fingerprint: str
     places: Places  # one a sequence, running or waiting
+    pool_bytes: int
     gpu_memory: Callable[[], int | None]
 
     async def generate(self, request: Request) -> Events:
@@ -139,7 +139,7 @@ class LocalModel(CountingModel):
                 top_logprobs=request.top_logprobs,
             ),
             report=inbox.put_nowait,
-            eos_ids=frozenset() if request.ignore_eos else self.eos_ids,
+            eos_ids=frozenset() if request.ignore_eos else self.prompter.eos_ids,
             seed=secrets.randbits(64) if request.seed is None else request.seed,
             choice=index % request.n,
             scores_prompt=scores_prompt,

@@ -1,6 +1,7 @@
 """Every setting, with its type and default. `docs/settings.md` explains them."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -83,6 +84,12 @@ class ModelSettings(ModelOptions, kw_only=True):
     upstream_key: str | None = None
     upstream_timeout: Seconds = 600  # of silence
     tokenizer: str | None = None  # of an upstream model: a folder, a Hub id or an encoding
+
+    @property
+    def template_file(self) -> Path | None:
+        """None where `chat_template` is unset, or is the template's own text."""
+        text = self.chat_template
+        return None if text is None or "{{" in text or "{%" in text else Path(text)
 
     @property
     def has_files(self) -> bool:
