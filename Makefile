@@ -32,8 +32,9 @@ check: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# Two at a time, since starting a server uses one core. torch's idle threads must then not spin.
 test: models
-	$(BIN)/pytest $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 stress: models
 	TEST_STRESS=1 $(BIN)/pytest -s tests/stress
