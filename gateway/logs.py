@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 from gateway.errors import describe
 
+_handler = logging.StreamHandler()
+
 
 class Formatter(logging.Formatter):
     """A record may carry `fields`, a dict. Tracebacks come without their messages."""
@@ -31,9 +33,9 @@ class Formatter(logging.Formatter):
 
 
 def configure(as_json: bool = False) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(Formatter(as_json))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    """It can be called again, once the settings are known."""
+    _handler.setFormatter(Formatter(as_json))
+    logging.basicConfig(level=logging.WARNING, handlers=[_handler])
     logging.captureWarnings(True)
     for package in ("gateway", "adapters"):
         logging.getLogger(package).setLevel(logging.INFO)

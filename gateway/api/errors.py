@@ -66,7 +66,7 @@ def handle(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]
             message = f"No such route: {route}. An OpenAI client's base_url must end in /v1."
             error = errors.NotFound(message, code="unknown_url")
         elif error.status_code == 405:
-            caller.headers["allow"] = (error.headers or {}).get("Allow", "")
+            caller.headers["allow"] = (error.headers or {}).get("allow", "")
             error = errors.WrongMethod(f"{route} is not served. Use {caller.headers['allow']}.")
         else:
             error = errors.InvalidRequest(f"{route}: {error.detail}")

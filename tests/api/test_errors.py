@@ -41,6 +41,7 @@ def test_the_router_answers_in_the_same_shape(server):
     wrong_method = server.http.get(CHAT)
     assert wrong_method.status_code == 405
     assert "POST" in wrong_method.headers["allow"]
+    assert "POST" in wrong_method.json()["error"]["message"]
 
 
 @pytest.mark.parametrize("chunked", [False, True])

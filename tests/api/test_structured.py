@@ -154,7 +154,6 @@ def chain(length):
         ("response_format", in_schema({"$ref": "#"}), "cannot be enforced"),
         ("response_format", in_schema({"type": "integer", "minimum": 2, "maximum": 1}), "minimum"),
         ("response_format", in_schema({"properties": 3, "required": 4}), "cannot be enforced"),
-        ("response_format", in_schema(nested(200)), "cannot be enforced"),
         ("response_format", in_schema(chain(4000)), "cannot be enforced"),
         ("response_format", in_schema({"description": "x" * 300_000}), "limits.max_schema"),
         ("response_format", {"type": "json_schema"}, "required"),
@@ -170,6 +169,11 @@ def test_what_cannot_be_enforced_is_refused(server, field, value, words):
     error = server.refusal(CHAT, model="tiny", messages=[user("Hi")], stream=True, **{field: value})
     assert error["param"].startswith(field)
     assert words in error["message"]
+
+
+def test_a_deeply_nested_schema_is_refused(server):
+    error = server.refusal(CHAT, messages=[user("Hi")], response_format=in_schema(nested(200)))
+    assert "limits.max_json_depth" in error["message"]
 
 
 def test_fields_that_conflict_with_a_format(server):
