@@ -107,17 +107,7 @@ def test_a_response_stored_on_one_continues_on_the_other(site):
     followed = second.create(input="More", previous_response_id=stored.id, max_output_tokens=16)
     assert followed.usage.input_tokens > stored.usage.input_tokens + len("More")
     assert first.retrieve(followed.id).output_text == followed.output_text
-    endless = first.create(
-        input="Go",
-        background=True,
-        text={
-            "format": {
-                "type": "json_schema",
-                "name": "x",
-                "schema": {"type": "array", "items": {"const": 1}, "minItems": 20_000},
-            }
-        },
-    )
+    endless = first.create(input="Go", background=True, extra_body={"ignore_eos": True})
     assert second.cancel(endless.id).status == "cancelled"
 
 
