@@ -36,7 +36,7 @@ def pick_dtype(name: str, stored: torch.dtype, device: torch.device) -> torch.dt
         dtype: torch.dtype = getattr(torch, name)
         return dtype
     if device.type == "cpu":
-        has_bfloat16 = bool(machine.cpu_flags() & {"avx512_bf16", "amx_bf16", "bf16"})
+        has_bfloat16 = bool(machine.cpu_flags() & machine.BFLOAT16_FLAGS)
         return torch.bfloat16 if has_bfloat16 and stored != torch.float32 else torch.float32
     if device.type == "cuda" and stored == torch.bfloat16:
         # Not float16 in its place: some models overflow there.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 BLOCK_SIZE = 16  # tokens whose keys and values lie together in the pool
+LOGPROB_FLOOR = -9999.0  # JSON has no infinity
 
 # (rows, vocabulary). The engine carries it from the runner to the sampler unopened.
 Logits: TypeAlias = Any

@@ -12,9 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from adapters.runner import Draw, Token
+from adapters.runner import LOGPROB_FLOOR, Draw, Token
 
-LOGPROB_FLOOR = -9999.0
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 
 

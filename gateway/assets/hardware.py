@@ -17,7 +17,6 @@ OVERHEAD = 700_000_000  # the process itself, with torch loaded
 FLOATS = {"F64", "F32", "BF16", "F16"}
 BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1.03, "int4": 0.62}
 BYTES_A_WEIGHT |= {"bnb-8bit": 1.1, "bnb-4bit": 0.7}
-BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
 def describe_cpu(settings: Settings) -> str:
@@ -32,7 +31,7 @@ def describe_cpu(settings: Settings) -> str:
             "This CPU has no AVX2, so models will be slow. In a virtual machine, set the CPU type "
             "to the host's."
         )
-    notable = sorted(flags & {"avx2", "avx512f", "sve", *BFLOAT16_FLAGS})
+    notable = sorted(flags & {"avx2", "avx512f", "sve", *machine.BFLOAT16_FLAGS})
     return ", ".join([platform.machine(), f"{cores} cores", *notable])
 
 

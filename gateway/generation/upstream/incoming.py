@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from adapters.runner import LOGPROB_FLOOR
 from gateway.errors import BadGateway, GatewayError, InvalidRequest, Unavailable
 from gateway.generation.backend import (
     CallArguments,
@@ -24,7 +25,6 @@ from gateway.generation.backend import (
     Usage,
 )
 
-LOGPROB_FLOOR = -9999.0
 CALLERS_MISTAKES = (400, 413, 422)
 OVERFLOW = re.compile(
     r"context[_ ]length|context size|maximum model length"
