@@ -14,7 +14,7 @@ serve: install
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml constraints.txt hatch_build.py $(wildcard adapters/fused/core/*)
+$(VENV)/installed: pyproject.toml constraints.txt hatch_build.py $(wildcard adapters/runners/fused/core/*)
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit( \
 		"inhouse needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
@@ -43,6 +43,6 @@ stress: models
 test-core: models
 	TEST_CFLAGS="-Wall -Wextra -Wshadow -Werror -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s tests/adapters/test_fused.py -k avx
+	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s tests/adapters/runners/test_fused.py -k avx
 
 include tests/clients/clients.mk config/wheelhouse.mk

@@ -17,7 +17,7 @@ class Hook(BuildHookInterface[Any]):
     scratch: Path | None = None
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        fused = Path(self.root, "adapters", "fused")
+        fused = Path(self.root, "adapters", "runners", "fused")
         build_all = runpy.run_path(str(fused / "build.py"))["build_all"]
         if version == "editable":  # the core is built in place, and config/ is read where it is
             made = build_all(fused)
@@ -26,7 +26,7 @@ class Hook(BuildHookInterface[Any]):
             made = build_all(self.scratch)
             included = build_data["force_include"]
             included["config/default.toml"] = "gateway/settings/default.toml"
-            included |= {str(path): f"adapters/fused/{path.name}" for path in made}
+            included |= {str(path): f"adapters/runners/fused/{path.name}" for path in made}
             if any(path.suffix == ".so" for path in made):
                 is_glibc = platform.libc_ver()[0] == "glibc"
                 build_data |= {

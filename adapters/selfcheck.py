@@ -13,12 +13,12 @@ from typing import Any
 import torch
 import transformers
 
-from adapters import devices
-from adapters.packed import PackedRunner
-from adapters.packed.linear import pack_weights
-from adapters.probe import agrees
 from adapters.runner import BLOCK_SIZE, Draw, Sampling, Span
-from adapters.sampling import sample
+from adapters.runners.hf.packed import PackedRunner
+from adapters.runners.hf.packed.linear import pack_weights
+from adapters.runners.hf.probe import agrees
+from adapters.sampling.sampler import sample
+from adapters.system import devices
 
 NUM_USERS, CONTEXT, PROMPT = 16, 64, 256
 BLOCKS_A_USER = PROMPT // BLOCK_SIZE

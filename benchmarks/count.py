@@ -13,8 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from adapters.encodings import FILES
-from gateway.assets.encodings import Encodings, base_name
+from adapters.text.encodings import FILES
+from gateway.assets.find.encodings import Encodings, base_name
 from gateway.settings import load_settings
 
 BARE = """

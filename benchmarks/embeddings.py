@@ -24,11 +24,11 @@ from pydoc_data.topics import topics
 import httpx
 import numpy as np
 
-from adapters import machine
-from adapters.checkpoint import Checkpoint
-from adapters.recipe import Recipe
-from adapters.tokenizers import Tokenizer
-from gateway.assets.models import find_model
+from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.recipe import Recipe
+from adapters.system import machine
+from adapters.text.tokenizers import Tokenizer
+from gateway.assets.find.models import find_model
 from gateway.settings import load_settings
 
 Run = Callable[[], tuple[float, np.ndarray]]  # seconds, and the vectors

@@ -13,14 +13,14 @@ import gguf
 import torch
 from torch import Tensor
 
-from adapters import machine
-from adapters.checkpoint import Checkpoint
-from adapters.loading import load_runner
+from adapters.checkpoint.config import Checkpoint
 from adapters.options import LoadOptions
-from adapters.pretrained import load_model
 from adapters.runner import Span
-from adapters.tokenizers import Tokenizer
-from gateway.assets.models import find_model
+from adapters.runners.hf.pretrained import load_model
+from adapters.runners.loading import load_runner
+from adapters.system import machine
+from adapters.text.tokenizers import Tokenizer
+from gateway.assets.find.models import find_model
 from gateway.engine.scheduler import blocks_for
 from gateway.settings import load_settings
 

@@ -20,11 +20,11 @@ from typing import Any
 import httpx
 import psutil
 
-from gateway.bench import workloads
+from gateway.commands.bench import workloads
 
 STOPWATCH = """
 import sys, time
-from adapters.fused.native import Core
+from adapters.runners.fused.native import Core
 from gateway.cli import main
 log, step = open(sys.argv.pop(1), "w", buffering=1), Core.step
 def timed(core, model, arguments):

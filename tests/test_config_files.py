@@ -9,7 +9,7 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.app import ROUTES
+from gateway.server.app import ROUTES
 from gateway.settings import schema
 
 ROOT = Path(__file__).parents[1]

@@ -1,1 +1,1 @@
-"""The wire. A module a resource: its structs, its handlers and their translation."""
+"""The wire. A package a dialect, and none imports another; `http` is what they share."""

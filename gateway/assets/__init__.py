@@ -1,5 +1,5 @@
-"""Models and tiktoken files on this machine: the store, look-ups, bundles and imports.
+"""Models and tiktoken files on this machine.
 
-Only `pull` and what it calls (`hub`, `pull_encoding`) touch the network. The server imports
-`models` and `encodings`, which import none of those.
+`store` is what is on the disk, `find` turns names into folders, and `importing` takes in what was
+carried across. `fetch` is the only code that uses the network, and the server never imports it.
 """

@@ -8,18 +8,18 @@ from pathlib import Path
 
 import msgspec
 
-from adapters.encodings import FILES
-from gateway.assets import hub_cache
-from gateway.assets.bundle import read_bundle
-from gateway.assets.change import Change, changing
-from gateway.assets.encodings import MAX_FILE_SIZE, Contents, encoding_manifest, identify
-from gateway.assets.folders import LFS_POINTER, check_file, checked_files, list_files
-from gateway.assets.manifest import Manifest, describe_file
-from gateway.assets.models import split_revision
-from gateway.assets.selection import VOCABULARY, gguf_refusal
-from gateway.assets.store import Store
-from gateway.assets.streams import counted, progress, read_chunks, write_file
-from gateway.errors import AssetError
+from adapters.text.encodings import FILES
+from gateway.assets.find import hub_cache
+from gateway.assets.find.encodings import MAX_FILE_SIZE, Contents, encoding_manifest, identify
+from gateway.assets.find.models import split_revision
+from gateway.assets.store.bundle import read_bundle
+from gateway.assets.store.change import Change, changing
+from gateway.assets.store.folders import LFS_POINTER, check_file, checked_files, list_files
+from gateway.assets.store.manifest import Manifest, describe_file
+from gateway.assets.store.reading import Store
+from gateway.assets.store.selection import VOCABULARY, gguf_refusal
+from gateway.assets.store.streams import counted, progress, read_chunks, write_file
+from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)

@@ -9,8 +9,9 @@ import sys
 from collections.abc import Sequence
 
 from adapters.errors import AdapterError
-from gateway import __version__, logs
-from gateway.errors import GatewayError
+from gateway import __version__
+from gateway.contract.errors import GatewayError
+from gateway.server import logs
 
 COMMANDS = {
     "serve": "serve",

@@ -4,7 +4,7 @@ import argparse
 import os
 import random
 
-from gateway.errors import SettingsError
+from gateway.contract.errors import SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,9 +25,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gateway.bench.table import measure, render
-    from gateway.bench.target import Target
-    from gateway.bench.workloads import WORKLOADS
+    from gateway.commands.bench.table import measure, render
+    from gateway.commands.bench.target import Target
+    from gateway.commands.bench.workloads import WORKLOADS
 
     names = args.workloads.split(",") if args.workloads else list(WORKLOADS)
     if unknown := [name for name in names if name not in WORKLOADS]:

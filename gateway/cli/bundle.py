@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from gateway.errors import AssetError
+from gateway.contract.errors import AssetError
 
 log = logging.getLogger(__name__)
 
@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gateway.assets.bundle import write_bundle
-    from gateway.assets.gather import pack_all
-    from gateway.assets.wanted import Wanted
+    from gateway.assets.fetch.gather import pack_all
+    from gateway.assets.fetch.wanted import Wanted
+    from gateway.assets.store.bundle import write_bundle
 
     output: Path = args.output
     if not output.parent.is_dir() or (output.exists() and not output.is_file()):

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from adapters.errors import AdapterError
-from gateway.errors import InvalidRequest
+from gateway.contract.errors import InvalidRequest
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gateway.assets.counting import choose_counter, decode_blocks
+    from gateway.commands.count import choose_counter, decode_blocks
 
     count = choose_counter(args.config, args.model, args.encoding)
     total, status = 0, 0

@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from gateway.errors import SettingsError
+from gateway.contract.errors import SettingsError
 from gateway.settings import load_settings
 
 REPORT_VERSION = 1
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from dataclasses import asdict
 
-    from gateway.assets.doctor import Finding, examine
+    from gateway.commands.doctor import Finding, examine
 
     try:
         results = examine(load_settings(args.config, args.models))

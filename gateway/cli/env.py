@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from adapters.encodings import FILES
-    from gateway.assets.store import Store
+    from adapters.text.encodings import FILES
+    from gateway.assets.store.reading import Store
 
     settings = load_settings(args.config)
     store = Store(settings)

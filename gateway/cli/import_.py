@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from adapters.machine import format_size
+    from adapters.system.machine import format_size
     from gateway.assets.importing import import_path
 
     manifests = import_path(

@@ -17,9 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import msgspec
 
-    from adapters.machine import format_size
-    from gateway.assets.selection import has_weights
-    from gateway.assets.store import Store
+    from adapters.system.machine import format_size
+    from gateway.assets.store.reading import Store
+    from gateway.assets.store.selection import has_weights
 
     store = Store(load_settings(args.config))
     documents, rows = [], [["NAME", "KIND", "VERSION", "STATE", "REVISION", "SIZE", "LICENCE"]]

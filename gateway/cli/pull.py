@@ -20,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gateway.assets.gather import pull_all
-    from gateway.assets.wanted import Wanted
+    from gateway.assets.fetch.gather import pull_all
+    from gateway.assets.fetch.wanted import Wanted
 
     wanted = Wanted.read(args.config, args.names)
     for line in pull_all(wanted, weights=not args.tokenizer_only, only_missing=args.missing):

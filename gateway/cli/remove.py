@@ -14,9 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gateway.assets.change import changing
-    from gateway.assets.models import pinned_versions
-    from gateway.assets.store import Store
+    from gateway.assets.find.models import pinned_versions
+    from gateway.assets.store.change import changing
+    from gateway.assets.store.reading import Store
 
     names = list(dict.fromkeys(args.names))
     settings, kept = load_settings(args.config), []

@@ -11,8 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from gateway.assets.change import changing
-    from gateway.assets.store import Store
+    from gateway.assets.store.change import changing
+    from gateway.assets.store.reading import Store
 
     with changing(Store(load_settings(args.config))) as change:
         manifest = change.rollback(args.name)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Protocol, TypeAlias
 
+from gateway.contract.errors import GatewayError
 from gateway.engine.worker import Report
-from gateway.errors import GatewayError
 
 # A turn ends with the batch that passes this, and a batch is sized to take no longer. So a step
 # takes twice this at the most, unless a single piece does.

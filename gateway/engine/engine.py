@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from adapters.errors import GrammarError
 from adapters.runner import Draw, Runner, Sampler, Span, Token
+from gateway.contract.errors import GatewayError, GenerationFailed, InvalidRequest, describe
 from gateway.engine.budget import StepBudget
 from gateway.engine.drafts import Drafter
 from gateway.engine.pool import BlockPool
 from gateway.engine.scheduler import Scheduler
 from gateway.engine.sequence import Progress, Sequence
 from gateway.engine.worker import Report
-from gateway.errors import GatewayError, GenerationFailed, InvalidRequest, describe
 
 log = logging.getLogger(__name__)
 

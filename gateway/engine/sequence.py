@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from adapters.runner import BLOCK_SIZE, Constraint, Sampling, Token
+from gateway.contract.errors import GatewayError
 from gateway.engine.drafts import Drafter
 from gateway.engine.pool import block_key
-from gateway.errors import GatewayError
 
 Finish = Literal["stop", "length"]
 

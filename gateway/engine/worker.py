@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from gateway.errors import GatewayError, GenerationFailed, Unavailable, describe
+from gateway.contract.errors import GatewayError, GenerationFailed, Unavailable, describe
 
 log = logging.getLogger(__name__)
 

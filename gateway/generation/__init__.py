@@ -1,1 +1,1 @@
-"""One internal request in, one stream of events out. Every route is a translation of these."""
+"""Text, by a local model: a request becomes prompts, and tokens become events."""

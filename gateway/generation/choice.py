@@ -3,9 +3,8 @@
 from collections import deque
 
 from adapters.runner import Token
-from adapters.tokenizers import Tokenizer
-from gateway.engine.sequence import Progress
-from gateway.generation.backend import (
+from adapters.text.tokenizers import Tokenizer
+from gateway.contract.events import (
     CallArguments,
     CallStarted,
     Candidate,
@@ -13,13 +12,13 @@ from gateway.generation.backend import (
     Finished,
     FinishReason,
     Logprob,
-    Prompts,
     Reasoning,
-    Request,
     Text,
 )
-from gateway.generation.prompt import Prompt
-from gateway.generation.reader import Reader
+from gateway.contract.requests import Prompts, Request
+from gateway.engine.sequence import Progress
+from gateway.generation.dialects.reader import Reader
+from gateway.generation.prompt.prompter import Prompt
 from gateway.generation.text import Detokenizer, Scanner
 
 

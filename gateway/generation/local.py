@@ -7,25 +7,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from adapters.runner import Sampling
-from adapters.tokenizers import Tokenizer
+from adapters.text.tokenizers import Tokenizer
+from gateway.contract.errors import GatewayError, InvalidRequest
+from gateway.contract.events import Accepted, Events, Generated, Usage
+from gateway.contract.requests import Chat, Prompts, Request
+from gateway.contract.tasks import Backend, ModelInfo
 from gateway.engine.engine import Engine
 from gateway.engine.sequence import Progress, Sequence
 from gateway.engine.worker import Worker
-from gateway.errors import GatewayError, InvalidRequest
-from gateway.generation.backend import (
-    Accepted,
-    Backend,
-    Chat,
-    Events,
-    Generated,
-    ModelInfo,
-    Prompts,
-    Request,
-    Usage,
-)
 from gateway.generation.choice import Choice
-from gateway.generation.places import Places
-from gateway.generation.prompt import Prompt, Prompter
+from gateway.generation.prompt.prompter import Prompt, Prompter
+from gateway.service.places import Places
 from gateway.settings import SamplingOptions
 
 

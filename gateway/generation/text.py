@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Container, Sequence
 
-from adapters.tokenizers import Tokenizer
+from adapters.text.tokenizers import Tokenizer
 
 
 class Detokenizer:

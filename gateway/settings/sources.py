@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 from msgspec import Struct
 
-from gateway.errors import SettingsError
+from gateway.contract.errors import SettingsError
 from gateway.settings.schema import (
     CONFIG_VERSION,
     ENCODINGS,

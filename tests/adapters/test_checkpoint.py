@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from adapters import machine
-from adapters.checkpoint import Checkpoint
+from adapters.checkpoint.config import Checkpoint
+from adapters.system import machine
 
 ORIGINAL = "original_max_position_embeddings"
 

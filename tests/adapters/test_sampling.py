@@ -6,7 +6,7 @@ import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from adapters.runner import Draw, Sampling
-from adapters.sampling import sample
+from adapters.sampling.sampler import sample
 
 
 def pick(logits, **draw):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from gateway.assets.encodings import Encodings
-from gateway.assets.models import find_model
+from gateway.assets.find.encodings import Encodings
+from gateway.assets.find.models import find_model
 from gateway.cli import main
 from gateway.settings import load_settings
 from tests.assets.mirror import Mirror

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from adapters.encodings import FILES, encoding_name_for
-from gateway.assets.counting import cut_safely, decode_blocks
-from gateway.assets.encodings import NAMES, Encodings
-from gateway.errors import AssetError
+from adapters.text.encodings import FILES, encoding_name_for
+from gateway.assets.find.encodings import NAMES, Encodings
+from gateway.commands.count import cut_safely, decode_blocks
+from gateway.contract.errors import AssetError
 from gateway.settings import Settings, load_settings
 from tests.assets.samples import tiny_model, write
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from gateway.errors import AssetError
+from gateway.contract.errors import AssetError
 from tests.assets.samples import (
     LFS_POINTER,
     NAME,
@@ -128,8 +128,8 @@ def test_a_type_that_transformers_knows_needs_no_remote_code(find, tmp_path, mod
 def test_the_look_ups_import_no_torch_and_no_http_client(tmp_path):
     folder = write(tmp_path / "model", tiny_model(auto_map=AUTO_MAP))
     script = f"""
-import sys, gateway.assets.encodings
-from gateway.assets.models import find_model
+import sys, gateway.assets.find.encodings
+from gateway.assets.find.models import find_model
 from gateway.settings import load_settings
 settings = load_settings(models=[{str(folder)!r}])
 find_model(settings, settings.models[0])

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from adapters.encodings import FILES
-from gateway.assets.encodings import Encodings
+from adapters.text.encodings import FILES
+from gateway.assets.find.encodings import Encodings
 from gateway.settings import load_settings
 from tests.assets.samples import (
     LFS_POINTER,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.errors import AssetError
+from gateway.contract.errors import AssetError
 from tests.assets.samples import (
     NAME,
     contents,

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from gateway.assets.store import Store
-from gateway.errors import AssetError
+from gateway.assets.store.reading import Store
+from gateway.contract.errors import AssetError
 from gateway.settings import Settings
 from tests.assets.samples import NAME, contents, safetensors, tiny_model, write, write_hub_cache
 

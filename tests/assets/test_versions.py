@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from gateway.assets.doctor import check_templates
-from gateway.assets.models import find_model
+from gateway.assets.find.models import find_model
+from gateway.commands.doctor import check_templates
 from gateway.settings import load_settings
 from tests.assets.samples import NAME, contents, tiny_model, write, write_hub_cache
 

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.contract.errors import Unavailable
 from gateway.engine.embedding import EmbeddingEngine, Job, Piece
-from gateway.errors import Unavailable
 
 TOKENS_PER_S = 2000
 

@@ -12,30 +12,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from adapters import grammar
 from adapters.errors import GrammarError
 from adapters.runner import Token
-from adapters.tokenizers import Tokenizer
+from adapters.text import grammar
+from adapters.text.tokenizers import Tokenizer
+from gateway.contract.errors import InvalidRequest, SettingsError
+from gateway.contract.events import CallArguments, CallStarted, Reasoning, Text
+from gateway.contract.requests import Chat, Format, Message, NamedTool, Request, Tool, ToolCall
 from gateway.engine.sequence import Progress
-from gateway.errors import InvalidRequest, SettingsError
-from gateway.generation.backend import (
-    CallArguments,
-    CallStarted,
-    Chat,
-    Format,
-    Message,
-    NamedTool,
-    Reasoning,
-    Request,
-    Text,
-    Tool,
-    ToolCall,
-)
-from gateway.generation.calls import FORMATS
 from gateway.generation.choice import Choice
-from gateway.generation.prompt import Prompter
-from gateway.generation.reader import Reader
-from gateway.generation.shape import Shape
+from gateway.generation.dialects.formats import FORMATS
+from gateway.generation.dialects.reader import Reader
+from gateway.generation.grammar.shape import Shape
+from gateway.generation.prompt.prompter import Prompter
 from gateway.settings import Limits, ModelSettings
 from tests.support.tiny import CHATML, EOS, save_tokenizer
 

@@ -5,11 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from adapters.runner import Token
-from adapters.tokenizers import Tokenizer
+from adapters.text.tokenizers import Tokenizer
+from gateway.contract.events import Finished, Text
+from gateway.contract.requests import Prompts, Request
 from gateway.engine.sequence import Progress
-from gateway.generation.backend import Finished, Prompts, Request, Text
 from gateway.generation.choice import Choice
-from gateway.generation.prompt import Prompt
+from gateway.generation.prompt.prompter import Prompt
 from tests.support.server import GPT2, SMOL, T5, folder_of
 
 

@@ -17,7 +17,7 @@ import aiohttp
 import psutil
 import pytest
 
-from gateway.keys import hash_of
+from gateway.service.keys import hash_of
 from tests.support.server import CHAT, COMPLETIONS, Server, user, wait_for
 
 IS_LONG = bool(os.environ.get("TEST_STRESS"))

@@ -9,16 +9,16 @@ import tracemalloc
 import msgspec
 import pytest
 
-from adapters.checkpoint import Checkpoint
+from adapters.checkpoint.config import Checkpoint
 from adapters.runner import Sampling, Token, Traits
-from adapters.tokenizers import Tokenizer
-from gateway.api.chat import ChatBody, ChatWriter, to_request
-from gateway.api.decoding import decode
+from adapters.text.tokenizers import Tokenizer
+from gateway.api.http.decoding import decode
+from gateway.api.openai.chat import ChatBody, ChatWriter, to_request
+from gateway.contract.events import Accepted
 from gateway.engine.engine import Engine
 from gateway.engine.sequence import Sequence
-from gateway.generation.backend import Accepted
 from gateway.generation.choice import Choice
-from gateway.generation.prompt import Prompter
+from gateway.generation.prompt.prompter import Prompter
 from gateway.settings import Limits, ModelSettings
 from tests.support.server import GRANITE, folder_of, user
 

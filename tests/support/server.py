@@ -22,7 +22,7 @@ INHOUSE = [sys.executable, "-m", "gateway"]
 
 
 def folder_of(model):
-    from gateway.assets.models import find_model
+    from gateway.assets.find.models import find_model
     from gateway.settings import load_settings
 
     settings = load_settings(models=[model])

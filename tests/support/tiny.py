@@ -26,7 +26,7 @@ SIZES = {
 
 def save_tokenizer(folder, template=CHATML, added=()):
     """A token a byte, whose id is the byte; then <s>, </s>, <|start|> and `added`. Adds BOS."""
-    from adapters.tokenizers import BYTE_OF
+    from adapters.text.tokenizers import BYTE_OF
 
     backend = Tokenizer(models.BPE(BYTE_OF, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)

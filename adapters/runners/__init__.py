@@ -1,0 +1,1 @@
+"""What implements `adapters.runner`, and the choice among them."""

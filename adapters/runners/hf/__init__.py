@@ -1,0 +1,1 @@
+"""The runners that use transformers' own modules, and its encoders."""

@@ -1,0 +1,152 @@
+"""Feeds the model's own modules one flat row of tokens, with no padding."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adapters.checkpoint import quantized
+from adapters.checkpoint.config import Checkpoint
+from adapters.errors import LoadError, UnsuitedRunner
+from adapters.options import LoadOptions
+from adapters.runner import Span, Step, Traits
+from adapters.runners.hf.packed import attention
+from adapters.runners.hf.packed.compiling import CompiledLayers, check_compiler
+from adapters.runners.hf.packed.linear import pack_weights
+from adapters.runners.hf.pretrained import dtype_name, load_config, load_model, stored_dtype
+from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
+from adapters.system import devices
+
+PLAIN_LAYERS = {"attention", "full_attention", "sliding_attention"}
+
+
+class PackedRunner:
+    name = "packed"
+
+    def __init__(self, model: Any, dtype: torch.dtype, threads: int) -> None:
+        self._compiled: CompiledLayers | None = None
+        self._model, self._threads = model, threads
+        self._device: torch.device = model.get_input_embeddings().weight.device
+        self.device = str(self._device)
+        self.precision = dtype_name(dtype)
+        self.arithmetic = devices.describe_arithmetic(self._device, dtype)
+        self.traits = Traits(max_step_tokens=1024 if self._device.type == "cpu" else 8192)
+        self._pool = attention.Pool(num_blocks=4)
+        try:
+            self.vocab_size = self._probe(dtype)
+        except UnsuitedRunner:
+            raise
+        except Exception as error:
+            raise UnsuitedRunner(f"it fails on a packed batch ({error!r})") from error
+        self.kv_bytes_per_token = sum(k[0].nbytes + v[0].nbytes for k, v in self._pool.layers)
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "PackedRunner":
+        if options.spreads:
+            raise UnsuitedRunner("its weights are spread by device_map or max_memory")
+        check_config(load_config(checkpoint, options))
+        device, stored = devices.pick_device(options.device), stored_dtype(checkpoint)
+        dtype = devices.pick_dtype(options.dtype, stored, device)
+        if options.compile:
+            check_compiler(device)
+        is_quantized = quantized.method_of(checkpoint, options) is not None
+        packs = device.type == "cpu" and not (is_quantized or options.compile)
+        widens_later = packs and options.dtype == "auto" and dtype == torch.float32
+        model = load_model(checkpoint, options, device, stored if widens_later else dtype)
+        if packs:
+            pack_weights(model, dtype)
+        runner = cls(model, dtype, options.threads)
+        runner.precision = quantized.precision_of(checkpoint, options, dtype)
+        if options.compile:
+            runner.compile()
+        return runner
+
+    def compile(self) -> None:
+        """Call it before `allocate`. It builds the kernels now, and not in the first request."""
+        try:
+            self._compiled = CompiledLayers(self._model)
+            for count in (3, 1):  # one token is a shape of its own
+                self.run([Span(index, [0], 0, [index], 1, 1) for index in range(count)])
+        except Exception as error:
+            raise LoadError(f"`compile` failed, so leave the setting out: {error}") from error
+        self.precision += ", compiled"
+
+    def allocate(self, num_blocks: int) -> None:
+        probed, self._pool = self._pool, attention.Pool(num_blocks)
+        for keys, values in probed.layers:
+            self._pool.add_layer(keys, values)
+
+    def run(self, step: Step) -> Tensor:
+        is_decoding = all(len(span.tokens) == 1 for span in step)
+        with self._compiled.on() if self._compiled and is_decoding else nullcontext():
+            return self._forward(attention.Batch(step, self._pool, self._device))
+
+    def release(self, sequence_id: int) -> None:
+        """All of a sequence's state is in its blocks."""
+
+    @torch.inference_mode()
+    def _forward(self, batch: attention.Batch) -> Tensor:
+        devices.set_threads(self._threads)
+        tokens: list[int] = []
+        positions: list[int] = []
+        wanted: list[int] = []
+        for span in batch.step:
+            tokens += span.tokens
+            positions += range(span.start, span.end)
+            wanted += range(len(tokens) - span.num_logits, len(tokens))
+        logits: Tensor = self._model(
+            input_ids=batch.tensor([tokens]),
+            position_ids=batch.tensor([positions]),
+            use_cache=False,
+            logits_to_keep=batch.tensor(wanted or [0]),  # not every kernel takes zero rows
+            packed_batch=batch,
+        ).logits
+        return logits[0, : len(wanted)]
+
+    @torch.inference_mode()
+    def _probe(self, dtype: torch.dtype) -> int:
+        """Compare a chunked, mixed batch with the model's own pass. Returns the logits' width.
+
+        Some models take a foreign attention function and then give wrong logits in silence.
+        """
+        if not self._model.is_backend_compatible():
+            raise UnsuitedRunner("its attention cannot be replaced")
+        tokens, half = probe_tokens(self._model), PROBE_TOKENS // 2
+        own = self._model(input_ids=torch.tensor([tokens], device=self._device), use_cache=False)
+        self._model.set_attn_implementation(attention.NAME)
+        self.run([Span(0, tokens[:half], 0, [2], 0, PROBE_TOKENS)])
+        step = [
+            Span(1, tokens[::-1], 0, [0], 0, PROBE_TOKENS),
+            Span(0, tokens[half:], half, [2], half, PROBE_TOKENS),
+        ]
+        batch = attention.Batch(step, self._pool, self._device)
+        logits = self._forward(batch)
+        # Quantised products round their inputs, in ways that depend on the rest of the batch.
+        rounding = torch.bfloat16 if getattr(self._model, "is_quantized", False) else dtype
+        if not agrees(logits, own.logits[0, half:], rounding):
+            raise UnsuitedRunner("a packed batch does not give the model's own logits")
+
+        # The probe is shorter than any window, so see that the layers state theirs.
+        config = self._model.config.get_text_config()
+        layer_types = getattr(config, "layer_types", None)
+        window = getattr(config, "sliding_window", None)
+        slides = "sliding_attention" in layer_types if layer_types else bool(window)
+        if slides and not any(batch.windows):
+            raise UnsuitedRunner("its sliding window is hidden in its own masks")
+        return logits.shape[-1]
+
+
+def check_config(config: Any) -> None:
+    """Refuse what a short probe would not show."""
+    if config.is_encoder_decoder:
+        raise UnsuitedRunner("it is an encoder-decoder")
+    config = config.get_text_config()
+    if others := set(getattr(config, "layer_types", None) or ()) - PLAIN_LAYERS:
+        raise UnsuitedRunner(f"it has layers of type {', '.join(sorted(others))}")
+    if any(getattr(config, key, 0) for key in ("attention_chunk_size", "attn_temperature_tuning")):
+        raise UnsuitedRunner("its attention depends on where a token lies in the batch")
+    rope = getattr(config, "rope_parameters", None) or {}
+    for parameters in (rope, *(value for value in rope.values() if isinstance(value, dict))):
+        if parameters.get("rope_type") in ("dynamic", "longrope"):
+            raise UnsuitedRunner("its RoPE changes with the length of the sequence")

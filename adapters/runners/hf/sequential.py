@@ -1,0 +1,138 @@
+"""The `sequential` runner: the model's own cache, and one sequence a forward pass.
+
+It serves what `packed` cannot: state-space and hybrid models, and encoder-decoders.
+"""
+
+import inspect
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adapters.checkpoint import quantized
+from adapters.checkpoint.config import Checkpoint
+from adapters.errors import LoadError
+from adapters.options import LoadOptions
+from adapters.runner import Span, Step, Traits
+from adapters.runners.hf.pretrained import dtype_name, load_model, stored_dtype
+from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
+from adapters.system import devices
+
+CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
+
+
+@dataclass
+class State:
+    cache: Any = None
+    encoded: Any = None  # an encoder's output
+
+
+class SequentialRunner:
+    name = "sequential"
+
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, threads: int) -> None:
+        self._model, self._threads = model, threads
+        self._states: dict[int, State] = {}
+        self._device = device  # of the inputs; offloaded weights say "meta"
+        self._arguments = inspect.signature(model.forward).parameters
+        self._cache_name = next((n for n in CACHE_ARGUMENTS if n in self._arguments), "")
+        self.device = str(self._device)
+        self.precision = dtype_name(dtype)
+        self.arithmetic = devices.describe_arithmetic(self._device, dtype)
+        self.traits = Traits(chunks=False, shares_prefixes=False, rewinds=False)
+
+        tokens = probe_tokens(model)
+        try:
+            whole = self.run([Span(0, tokens, 0, [], 1, PROBE_TOKENS)])
+            self.run([Span(0, tokens[:1], PROBE_TOKENS, [], 1, PROBE_TOKENS)])
+        except Exception as error:
+            raise LoadError(f"{type(model).__name__} fails to generate: {error!r}") from error
+        if self._states[0].cache is None:
+            raise LoadError(f"{type(model).__name__} keeps no cache, so it cannot generate text.")
+        self.vocab_size = whole.shape[-1]
+        self.kv_bytes_per_token = self._estimate_kv_bytes(dtype)
+        if model.config.is_encoder_decoder:
+            self.traits = replace(self.traits, scores_prompts=False)
+        else:
+            self.traits = replace(self.traits, chunks=self._can_chunk(tokens, whole, dtype))
+        self._states.clear()
+
+    @classmethod
+    def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "SequentialRunner":
+        device = devices.pick_device(options.device)
+        dtype = devices.pick_dtype(options.dtype, stored_dtype(checkpoint), device)
+        if options.compile:
+            raise LoadError("Only the packed runner has `compile`. Leave --runner at auto.")
+        runner = cls(load_model(checkpoint, options, device, dtype), device, dtype, options.threads)
+        runner.precision = quantized.precision_of(checkpoint, options, dtype)
+        return runner
+
+    def allocate(self, num_blocks: int) -> None:
+        """The caches grow by themselves; the engine's blocks only ration them."""
+
+    @torch.inference_mode()
+    def run(self, step: Step) -> Tensor:
+        devices.set_threads(self._threads)
+        return torch.cat([self._run_span(span) for span in step])
+
+    def release(self, sequence_id: int) -> None:
+        self._states.pop(sequence_id, None)
+
+    def _run_span(self, span: Span) -> Tensor:
+        if span.start == 0:
+            self._states[span.sequence_id] = State()
+        state = self._states[span.sequence_id]
+        inputs: dict[str, Any] = {self._cache_name: state.cache, "use_cache": True}
+        if self._model.config.is_encoder_decoder:
+            inputs |= self._decoder_inputs(span, state)
+        else:
+            inputs["input_ids"] = self._row(span.tokens)
+            if "position_ids" in self._arguments:
+                inputs["position_ids"] = self._row(list(range(span.start, span.end)))
+        if "logits_to_keep" in self._arguments:
+            inputs["logits_to_keep"] = max(1, span.num_logits)  # 0 would mean all
+        output = self._model(**inputs)
+        state.cache = output.get(self._cache_name)
+        logits: Tensor = output.logits[0]
+        return logits[len(logits) - span.num_logits :]
+
+    def _decoder_inputs(self, span: Span, state: State) -> dict[str, Any]:
+        tokens = span.tokens
+        if span.start == 0:
+            prompt, output = tokens[: span.num_prompt_tokens], tokens[span.num_prompt_tokens :]
+            state.encoded = self._model.get_encoder()(input_ids=self._row(prompt))
+            tokens = [self._model.generation_config.decoder_start_token_id, *output]
+        return {"encoder_outputs": state.encoded, "decoder_input_ids": self._row(tokens)}
+
+    def _row(self, values: list[int]) -> Tensor:
+        return torch.tensor([values], device=self._device)
+
+    def _can_chunk(self, tokens: list[int], whole: Tensor, dtype: torch.dtype) -> bool:
+        config = self._model.config.get_text_config()
+        rope = str(getattr(config, "rope_parameters", ""))
+        if "dynamic" in rope or "longrope" in rope:  # these look at the length of each pass
+            return False
+        cut = PROBE_TOKENS - 2
+        try:
+            self.run([Span(0, tokens[:cut], 0, [], 0, PROBE_TOKENS)])
+            return agrees(self.run([Span(0, tokens[cut:], cut, [], 1, PROBE_TOKENS)]), whole, dtype)
+        except Exception:  # a cache that takes one token at a time may say so by raising
+            return False
+
+    def _estimate_kv_bytes(self, dtype: torch.dtype) -> int:
+        """From the keys and values of the probe. A state of fixed size counts as one layer."""
+        cache = self._states[0].cache
+        parts = [
+            getattr(cache, name, None) for name in ("self_attention_cache", "cross_attention_cache")
+        ]
+        layers = [
+            layer
+            for part in (cache, *parts)
+            for layer in getattr(part, "layers", ())
+            if isinstance(getattr(layer, "keys", None), Tensor) and layer.keys.numel()
+        ]
+        measured = sum((x.keys.nbytes + x.values.nbytes) // x.keys.shape[-2] for x in layers)
+        return int(
+            measured or 2 * self._model.get_input_embeddings().weight[0].numel() * dtype.itemsize
+        )

@@ -1,0 +1,69 @@
+"""Picks the best runner that fits a model."""
+
+import logging
+from collections.abc import Callable
+
+from adapters.checkpoint import quantized
+from adapters.checkpoint.config import Checkpoint
+from adapters.errors import LoadError, UnsuitedRunner
+from adapters.options import LoadOptions
+from adapters.runner import Runner
+from adapters.system import devices
+
+log = logging.getLogger(__name__)
+
+
+def _fused(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    from adapters.runners.fused.runner import FusedRunner
+
+    return FusedRunner.load(checkpoint, options)
+
+
+def _packed(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    from adapters.runners.hf.packed import PackedRunner
+
+    return PackedRunner.load(checkpoint, options)
+
+
+def _sequential(checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    from adapters.runners.hf.sequential import SequentialRunner
+
+    return SequentialRunner.load(checkpoint, options)
+
+
+# Fastest first. Each imports what it needs: transformers' models take seconds to import.
+RUNNERS: dict[str, Callable[[Checkpoint, LoadOptions], Runner]] = {
+    "fused": _fused,
+    "packed": _packed,
+    "sequential": _sequential,
+}
+
+
+def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runner:
+    quantized.check(checkpoint, options)
+    needs_fused = options.quantize in ("int8", "int4")
+    if needs_fused and options.runner not in ("auto", "fused"):
+        raise LoadError(
+            f"--quantize {options.quantize} needs the fused runner. Leave --runner at auto."
+        )
+    for runner_name, load in RUNNERS.items():
+        if options.runner not in ("auto", runner_name):
+            continue
+        try:
+            devices.set_threads(1 if runner_name == "fused" else options.threads)
+            return load(checkpoint, options)
+        except UnsuitedRunner as reason:
+            message = f"The {runner_name} runner cannot serve {name}: {reason}."
+            if needs_fused:
+                cure = (
+                    f"Only it has --quantize {options.quantize}; others take bnb-8bit or bnb-4bit."
+                )
+                raise LoadError(f"{message} {cure}") from reason
+            if options.compile and runner_name == "packed":
+                raise LoadError(f"{message} Only that runner has `compile`.") from reason
+            if options.runner != "auto":
+                raise LoadError(f"{message} Leave --runner at auto.") from reason
+            log.info(message)
+        finally:
+            devices.return_memory()
+    raise LoadError(f"No runner can serve {name}.")

@@ -1,0 +1,1 @@
+"""The machine: its CPUs, devices, threads and free memory."""

@@ -1,0 +1,1 @@
+"""Tokenizers, tiktoken's encodings, and the grammar matcher."""

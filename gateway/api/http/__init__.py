@@ -1,0 +1,1 @@
+"""What every dialect shares: access, decoding, errors, streams and request ids."""

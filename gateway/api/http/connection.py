@@ -1,0 +1,66 @@
+"""What uvicorn does before there is a request: wait for its head, or refuse it."""
+
+import asyncio
+import secrets
+from typing import Any
+
+import msgspec
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from gateway.api.http.errors import translate
+from gateway.contract.errors import InvalidRequest
+
+MAX_HEAD_BYTES = 65_536
+
+
+def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
+    class Connection(HttpToolsProtocol):
+        _deadline: asyncio.TimerHandle | None = None  # set while a head is awaited
+        _head_bytes = 0
+
+        def connection_made(self, transport: Any) -> None:
+            super().connection_made(transport)
+            self._expect_head()
+
+        def data_received(self, data: bytes) -> None:
+            awaited = self._deadline
+            super().data_received(data)
+            if awaited and self._deadline:  # all of it was a part of the head
+                self._head_bytes += len(data)
+                if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+                    self.send_400_response(f"The headers are past {MAX_HEAD_BYTES} bytes.")
+
+        def on_message_begin(self) -> None:
+            super().on_message_begin()
+            self._expect_head()
+
+        def on_headers_complete(self) -> None:
+            self._stop_expecting()
+            super().on_headers_complete()
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            self._stop_expecting()
+            super().connection_lost(exc)
+
+        def send_400_response(self, msg: str) -> None:
+            body = msgspec.json.encode(
+                translate(InvalidRequest(f"{msg} Send a plain, short HTTP/1.1 head."))[1]
+            )
+            head = (
+                "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
+                f"content-length: {len(body)}\r\nx-request-id: req_{secrets.token_hex(12)}\r\n"
+                "connection: close\r\n\r\n"
+            )
+            self.transport.write(head.encode() + body)
+            self.transport.close()
+
+        def _expect_head(self) -> None:
+            self._stop_expecting()
+            self._deadline = self.loop.call_later(head_timeout_s, self.transport.close)
+
+        def _stop_expecting(self) -> None:
+            if self._deadline:
+                self._deadline.cancel()
+            self._deadline, self._head_bytes = None, 0
+
+    return Connection

@@ -1,0 +1,84 @@
+"""The outermost layer. It covers replies that no handler wrote: an id, a log line, a count."""
+
+import asyncio
+import logging
+import secrets
+import time
+from http import HTTPMethod
+from typing import Any
+
+from litestar.types import ASGIApp
+from sse_starlette.sse import SendTimeoutError
+
+from gateway.api.http import errors
+from gateway.contract.errors import Unavailable
+from gateway.service.caller import Caller
+from gateway.service.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+HUNG_UP = 499  # nginx's number for it; only logs and metrics see it
+
+
+class Envelope:
+    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
+        self._app, self._metrics = app, metrics
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        request_id = f"req_{secrets.token_hex(12)}"
+        caller = scope.setdefault("state", {})["caller"] = Caller()
+        caller.headers["x-request-id"] = request_id
+        status: int | None = None
+        is_complete = False
+
+        async def send_and_note(message: Any) -> None:
+            nonlocal status, is_complete
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                own = [(key.encode(), value.encode()) for key, value in caller.headers.items()]
+                message["headers"] = [*message["headers"], *own]
+            else:
+                is_complete = not message.get("more_body")
+            await send(message)
+
+        try:
+            await self._app(scope, receive, send_and_note)
+        except asyncio.CancelledError:  # only the end of a drain does that
+            if status is None:
+                await errors.reply_for(Unavailable.shut_down(), caller)(
+                    scope, receive, send_and_note
+                )
+        except Exception as error:
+            if isinstance(error.__cause__ or error, SendTimeoutError):
+                caller.error = "send_timeout"
+            elif status is None:
+                await errors.reply_for(error, caller)(scope, receive, send_and_note)
+            else:
+                errors.translate(error)  # logs it
+        finally:
+            has_left = not is_complete or caller.error == "hung_up"
+            self._record(scope, request_id, caller, HUNG_UP if has_left or not status else status)
+
+    def _record(self, scope: Any, request_id: str, caller: Caller, status: int) -> None:
+        """Nothing here is the caller's own text: not the path, and not the model as it was sent."""
+        route, total_s = scope.get("path_template", "other"), time.monotonic() - caller.started
+        self._metrics.requests.labels(route, caller.model, status, caller.key.name).inc()
+        self._metrics.duration.labels(route).observe(total_s)
+        fields = {
+            "id": request_id,
+            "method": scope["method"] if scope["method"] in HTTPMethod.__members__ else "other",
+            "route": route,
+            "status": status,
+            "error": caller.error,
+            "key": caller.key.name,
+            "model": caller.model,
+            "prompt_tokens": caller.prompt_tokens,
+            "cached_tokens": caller.cached_tokens,
+            "completion_tokens": caller.completion_tokens,
+            "queue_s": caller.queue_s and round(caller.queue_s, 3),
+            "first_token_s": caller.first_token_s and round(caller.first_token_s, 3),
+            "total_s": max(0.001, round(total_s, 3)),
+        }
+        log.info(
+            "request", extra={"fields": {key: value for key, value in fields.items() if value}}
+        )

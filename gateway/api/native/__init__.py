@@ -1,0 +1,1 @@
+"""The routes that are inhouse's own: counting, plain generation, health and metrics."""

@@ -1,0 +1,114 @@
+"""POST /v1/completions"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any
+
+from litestar import post
+from litestar.types import ASGIApp
+from msgspec import Meta, Struct
+
+from gateway.api.http.decoding import convert
+from gateway.api.http.exchange import Call
+from gateway.api.http.reply import reply
+from gateway.api.openai.choices import ChoicesWriter, GenerationBody, only, token_text, unsupported
+from gateway.contract.errors import InvalidRequest
+from gateway.contract.events import Accepted, Event, Finished, Logprob, Text
+from gateway.contract.requests import Prompts, Request
+
+
+class CompletionBody(GenerationBody, kw_only=True):
+    prompt: str | list[Any] | None = None
+    max_tokens: Annotated[int, Meta(ge=0)] | None = None
+    max_completion_tokens: Annotated[int, Meta(ge=0)] | None = None
+    logprobs: Annotated[int, Meta(ge=0, le=5)] | None = None
+    echo: bool | None = None
+    # Known, and refused.
+    best_of: int | None = None
+    suffix: str | None = None
+
+
+def split_inputs(value: str | list[Any], param: str) -> list[str | list[int]]:
+    """A string, strings, token ids, or lists of token ids."""
+    if isinstance(value, str):
+        return [value]
+    if not value:
+        raise InvalidRequest(f"'{param}' is an empty list. Give it at least one.", param=param)
+    if isinstance(value[0], int):
+        return [convert(value, list[int], param)]
+    return list(convert(value, list[str | list[int]], param))
+
+
+def to_request(body: CompletionBody) -> Request:
+    if body.suffix:
+        raise unsupported("suffix", "write the model's own fill-in tokens in the prompt instead")
+    if body.best_of not in (None, 1, body.n):
+        raise unsupported("best_of", "ask for `n` choices with logprobs, and pick the best")
+    prompts = split_inputs("" if body.prompt is None else body.prompt, "prompt")
+    limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
+    return body.to_request(Prompts(prompts=prompts, echo=bool(body.echo)), limit, body.logprobs)
+
+
+class CompletionLogprobs(Struct):
+    tokens: list[str]
+    token_logprobs: list[float | None]
+    top_logprobs: list[dict[str, float] | None]
+    text_offset: list[int]
+
+
+class CompletionChoice(Struct):
+    index: int
+    text: str
+    logprobs: CompletionLogprobs | None = None
+    finish_reason: str | None = None
+
+
+class CompletionWriter(ChoicesWriter):
+    id_prefix = "cmpl-"
+    whole_object = chunk_object = "text_completion"
+
+    def __init__(self, body: CompletionBody, accepted: Accepted) -> None:
+        super().__init__(body, accepted)
+        self._wants_logprobs = body.logprobs is not None
+
+    def chunk_choice(self, event: Event) -> CompletionChoice:
+        if isinstance(event, Text):
+            return CompletionChoice(event.choice, event.text, self._logprobs(event.logprobs))
+        assert isinstance(event, Finished)
+        return CompletionChoice(event.choice, "", finish_reason=event.reason)
+
+    def whole_choice(self, index: int, events: list[Event]) -> CompletionChoice:
+        texts = only(Text, events)
+        return CompletionChoice(
+            index,
+            "".join(each.text for each in texts),
+            self._logprobs([logprob for each in texts for logprob in each.logprobs]),
+            only(Finished, events)[0].reason,
+        )
+
+    def _logprobs(self, logprobs: Sequence[Logprob]) -> CompletionLogprobs | None:
+        if not self._wants_logprobs:
+            return None
+        return CompletionLogprobs(
+            tokens=[token_text(each.piece) for each in logprobs],
+            token_logprobs=[each.logprob for each in logprobs],
+            top_logprobs=[_alternatives(each) for each in logprobs],
+            text_offset=[each.offset for each in logprobs],
+        )
+
+
+def _alternatives(token: Logprob) -> dict[str, float] | None:
+    """The likeliest tokens, and the chosen one in any case."""
+    if token.logprob is None:
+        return None
+    found: dict[str, float] = {}
+    for candidate in token.top:
+        found.setdefault(token_text(candidate.piece), candidate.logprob)
+    found.setdefault(token_text(token.piece), token.logprob)
+    return found
+
+
+@post("/v1/completions")
+async def create_completion(request: Call) -> ASGIApp:
+    body = await request.read(CompletionBody)
+    return await reply(request, to_request(body), partial(CompletionWriter, body), body.stream)

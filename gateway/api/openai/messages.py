@@ -1,0 +1,88 @@
+"""Chat messages on the wire, to the internal ones."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from gateway.api.openai.choices import unsupported
+from gateway.contract.errors import InvalidRequest
+from gateway.contract.requests import Message, ToolCall
+
+
+class Part(Struct):
+    """Not a tagged union: clients often leave the tag out."""
+
+    type: str | None = None
+    text: str | None = None
+    refusal: str | None = None
+
+
+class WireFunction(Struct):
+    name: str
+    arguments: str | dict[str, Any] | None = None
+
+    def to_call(self, call_id: str) -> ToolCall:
+        given = self.arguments or "{}"
+        return ToolCall(call_id, self.name, given if isinstance(given, str) else json.dumps(given))
+
+
+class WireCall(Struct):
+    id: str
+    function: WireFunction
+
+
+class WireMessage(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[str | Part] | None = None
+    name: str | None = None
+    refusal: str | None = None
+    audio: Any = None
+    reasoning_content: str | None = None
+    tool_calls: list[WireCall] | None = None
+    tool_call_id: str | None = None
+    function_call: WireFunction | None = None
+
+
+def to_messages(messages: Sequence[WireMessage]) -> list[Message]:
+    return [_to_message(each, f"messages[{index}]") for index, each in enumerate(messages)]
+
+
+def _to_message(message: WireMessage, param: str) -> Message:
+    role = message.role
+    if message.audio is not None:
+        raise unsupported(f"{param}.audio", "this server handles text only")
+    if message.content is None and role not in ("assistant", "function"):
+        raise InvalidRequest(f"'{param}.content' is required.", param=f"{param}.content")
+    content = text_of(message.content, f"{param}.content") or message.refusal or ""
+    if role == "tool" or role == "function":
+        # The older form has no ids: a result goes by its function's name.
+        key = "tool_call_id" if role == "tool" else "name"
+        if (call_id := getattr(message, key)) is None:
+            raise InvalidRequest(f"'{param}.{key}' is required.", param=f"{param}.{key}")
+        return Message("tool", content, message.name, tool_call_id=call_id)
+    calls = [call.function.to_call(call.id) for call in message.tool_calls or ()]
+    if message.function_call and not calls:
+        calls = [message.function_call.to_call(message.function_call.name)]
+    if calls and role != "assistant":
+        raise InvalidRequest("Only the assistant's messages hold calls.", param=f"{param}.role")
+    role = "system" if role == "developer" else role
+    return Message(role, content, message.name, calls, reasoning=message.reasoning_content)
+
+
+def text_of(content: str | list[str | Part] | None, param: str) -> str:
+    if not isinstance(content, list):
+        return content or ""
+    return "\n".join(_part_text(part, f"{param}[{index}]") for index, part in enumerate(content))
+
+
+def _part_text(part: str | Part, param: str) -> str:
+    if isinstance(part, str):
+        return part
+    if part.type not in (None, "text", "input_text", "output_text", "refusal"):
+        raise unsupported(param, f"this server handles text only, and not '{part.type[:40]}' parts")
+    text = part.refusal if part.type == "refusal" else part.text
+    if text is None:
+        raise InvalidRequest(f"'{param}.text' is required.", param=f"{param}.text")
+    return text

@@ -1,0 +1,49 @@
+"""`truncation: "auto"`: drop the oldest turns, whole, until the rest fits the window."""
+
+from gateway.api.openai.choices import unsupported
+from gateway.api.openai.responses.body import ResponseBody
+from gateway.api.openai.responses.items import CallItem, CallOutputItem, Item, MessageItem
+from gateway.contract.tasks import Backend
+
+MAX_ANSWER_ROOM = 2048  # without `max_output_tokens`, a quarter of the window up to this stays free
+
+
+async def fit(backend: Backend, body: ResponseBody, items: list[Item]) -> list[Item]:
+    """The last turn always stays. If it is too long alone, the usual context check refuses it."""
+    if (window := backend.info.window) is None:
+        reason = f"the operator has not stated the window of {backend.info.name} in max_context"
+        raise unsupported("truncation", reason)
+    budget = window - (body.max_output_tokens or min(window // 4, MAX_ANSWER_ROOM))
+    starts = turn_starts(items)
+
+    def from_turn(turn: int) -> list[Item]:
+        return [*filter(_is_instruction, items[: starts[turn]]), *items[starts[turn] :]]
+
+    # A bisection for the first turn that can stay, which tries the usual answer first.
+    low, high, turn = 0, len(starts) - 1, 0
+    while low < high:
+        if await backend.count(body.to_chat(from_turn(turn))) <= budget:
+            high = turn
+        else:
+            low = turn + 1
+        turn = (low + high) // 2
+    return from_turn(low)
+
+
+def turn_starts(items: list[Item]) -> list[int]:
+    """A turn starts at a user's message, but never between a call and its output."""
+    called_at: dict[str, int] = {}  # by call id, which some clients use again in later turns
+    starts = [0]
+    for index, item in enumerate(items):
+        if isinstance(item, MessageItem) and item.role == "user" and index:
+            starts.append(index)
+        elif isinstance(item, CallItem):
+            called_at[item.call_id] = index
+        elif isinstance(item, CallOutputItem):
+            while starts[-1] > called_at.get(item.call_id, index):
+                starts.pop()
+    return starts
+
+
+def _is_instruction(item: Item) -> bool:
+    return isinstance(item, MessageItem) and item.role in ("system", "developer")

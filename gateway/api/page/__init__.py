@@ -1,0 +1,1 @@
+"""The page at /. Its files are in `static/`, and need no build step."""

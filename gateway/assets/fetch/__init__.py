@@ -1,0 +1,1 @@
+"""Downloads, for `pull` and `bundle`. No other code reaches the Hub."""

@@ -1,0 +1,120 @@
+"""Gets the wanted assets onto this machine, for `pull`, and ready to pack, for `bundle`."""
+
+import logging
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import msgspec
+
+from gateway.assets.fetch.pull import pull_model
+from gateway.assets.fetch.pull_encoding import pull_encoding
+from gateway.assets.fetch.wanted import Wanted
+from gateway.assets.find import hub_cache
+from gateway.assets.find.encodings import Encodings, encoding_manifest
+from gateway.assets.find.models import Found, is_hub_id, locate, split_revision
+from gateway.assets.importing import describe_model
+from gateway.assets.store.bundle import Packed
+from gateway.assets.store.folders import checked_files, list_files
+from gateway.assets.store.reading import Store
+from gateway.assets.store.selection import Refused
+from gateway.assets.store.streams import read_chunks
+from gateway.contract.errors import AssetError
+from gateway.settings import ModelSettings, Settings
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+def pull_all(wanted: Wanted, weights: bool, only_missing: bool) -> Iterator[str]:
+    """Yields a line on each asset when it is ready.
+
+    With `only_missing`, an optional encoding is fetched only along with something required.
+    Otherwise one that cannot be had would cost a connection at every start.
+    """
+    settings, store = wanted.settings, Store(wanted.settings)
+    before = store.index()
+    for model, behind in _in_order(wanted.models):
+        with_weights = weights and not model.upstream
+        if only_missing or not is_hub_id(model):
+            found = _find_or_pull(settings, model, with_weights, behind)
+            yield f"{model.name} is in {found.folder}"
+        else:
+            manifest = pull_model(settings, model, with_weights, behind=behind)
+            yield f"{manifest.label} is in {store.folder(manifest)}"
+
+    here = Encodings(settings).available() if only_missing else []
+
+    def pull(name: str) -> str:
+        if name in here:
+            return f"{name} is on this machine"
+        if only_missing and name in wanted.optional_encodings and store.index() == before:
+            raise AssetError(f"`inhouse pull {name}` fetches it.")
+        return f"{name} is in {store.folder(pull_encoding(settings, name))}"
+
+    yield from _each_encoding(wanted, pull)
+
+
+def pack_all(wanted: Wanted, weights: bool) -> list[Packed]:
+    settings = wanted.settings
+
+    def pack_encoding(name: str) -> Packed:
+        try:
+            contents = Encodings(settings).contents(name)
+        except AssetError:
+            pull_encoding(settings, name)
+            contents = Encodings(settings).contents(name)
+        by_name = {file.name: data for file, data in contents.items()}
+        return Packed(encoding_manifest(name, contents), lambda path: [by_name[path]])
+
+    models = [
+        _pack_model(settings, m, weights and not m.upstream, behind)
+        for m, behind in _in_order(wanted.models)
+    ]
+    return models + list(_each_encoding(wanted, pack_encoding))
+
+
+def _in_order(models: list[ModelSettings]) -> list[tuple[ModelSettings, bool]]:
+    """Each model, and whether it is a pinned revision that goes behind the unpinned one.
+
+    The unpinned come first, or they would be found as a pinned revision that was just pulled.
+    """
+    unpinned = [model for model in models if split_revision(model)[1] is None]
+    pinned = sorted((model for model in models if model not in unpinned), key=lambda m: m.path)
+    names = {split_revision(model)[0] for model in unpinned}
+    return [(m, False) for m in unpinned] + [(m, split_revision(m)[0] in names) for m in pinned]
+
+
+def _pack_model(settings: Settings, model: ModelSettings, weights: bool, behind: bool) -> Packed:
+    """A folder or the Hub cache is packed from where it lies, with no copy in the store."""
+    found = _find_or_pull(settings, model, weights, behind)
+    name, revision = split_revision(model)
+    if found.manifest is None:
+        manifest = describe_model(model, name, found.folder, weights)
+        if revision and hub_cache.read_ref(hub_cache.repo_folder(name), revision):
+            manifest = msgspec.structs.replace(manifest, ref=revision)  # main may name it too
+    elif weights:
+        manifest = found.manifest
+    else:
+        needed = checked_files(model, list_files(found.folder), weights)
+        files = tuple(file for file in found.manifest.files if file.path in needed)
+        manifest = msgspec.structs.replace(found.manifest, files=files)
+    return Packed(manifest, lambda path: read_chunks(found.folder / path), revision is not None)
+
+
+def _find_or_pull(settings: Settings, model: ModelSettings, weights: bool, behind: bool) -> Found:
+    try:
+        return locate(settings, model, weights=weights)
+    except AssetError as error:
+        if isinstance(error, Refused) or not is_hub_id(model):
+            raise
+    pull_model(settings, model, weights, behind=behind)
+    return locate(settings, model, weights=weights)
+
+
+def _each_encoding(wanted: Wanted, action: Callable[[str], T]) -> Iterator[T]:
+    yield from map(action, wanted.encodings)
+    for name in wanted.optional_encodings:
+        try:
+            yield action(name)
+        except AssetError as error:
+            log.warning("Going on without %s, which is optional. %s", name, error)

@@ -1,0 +1,1 @@
+"""Names to folders and files. It only reads, and never touches the network."""

@@ -1,0 +1,129 @@
+"""Counts the tokens of a stream of text, for `inhouse count`."""
+
+import codecs
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator
+from fnmatch import fnmatchcase
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+from adapters.system.machine import cpu_count
+from adapters.text.encodings import encoding_name_for
+from gateway.assets.find.encodings import Encodings
+from gateway.assets.find.models import find_model
+from gateway.contract.errors import InvalidRequest, SettingsError
+from gateway.settings import ModelSettings, Settings, load_settings
+
+log = logging.getLogger(__name__)
+Counter = Callable[[Iterable[str]], int]
+
+BLOCK = 1 << 18
+MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# Places that no token of the seven encodings spans, and where a cut changes neither side: the end
+# of a word before a space or line end, and the start of a word after a lone line end.
+SAFE_CUT = re.compile(r"(?<=[^\W_])(?=[ \r\n])|(?<=\S\n)(?=[^\W_])")
+
+
+def choose_counter(config: str | None, model: str | None, encoding: str | None) -> Counter:
+    settings = load_settings(config)
+    if encoding is not None:
+        return encoding_counter(settings, encoding)
+    if model is None:
+        defaults = [*settings.encodings, *(entry.name for entry in settings.models)]
+        if not defaults:
+            raise SettingsError(
+                "The config names nothing to count with. Add --encoding or --model."
+            )
+        log.info("Counting with %s.", defaults[0])
+        if settings.encodings:
+            return encoding_counter(settings, settings.encodings[0])
+        return model_counter(settings, settings.models[0])
+
+    for entry in settings.models:
+        if model in (entry.name, entry.path, *entry.aliases):
+            return model_counter(settings, entry)
+    if not Path(model).is_dir() and (encoding := encoding_name_for(model)):
+        log.info("Counting with %s, the encoding of OpenAI's %s.", encoding, model)
+        return encoding_counter(settings, encoding)
+    for entry in settings.models:
+        if not Path(model).is_dir() and any(fnmatchcase(model, glob) for glob in entry.aliases):
+            log.info("Counting with %s, which answers to %s.", entry.name, model)
+            return model_counter(settings, entry)
+    return model_counter(settings, load_settings(config, [model]).models[0])
+
+
+def encoding_counter(settings: Settings, name: str) -> Counter:
+    """Counts in pieces, on every core, so memory does not grow with the text."""
+    encoding, threads = Encodings(settings).get(name), settings.threads or cpu_count()
+
+    def count(blocks: Iterable[str]) -> int:
+        pieces, total = cut_safely(blocks), 0
+        while batch := list(islice(pieces, 4 * threads)):
+            total += sum(map(len, encoding.encode_batch(batch, threads)))
+        return total
+
+    return count
+
+
+def model_counter(settings: Settings, model: ModelSettings) -> Counter:
+    if not model.has_files:
+        if model.tokenizer is None:
+            raise SettingsError(f"{model.name} is an upstream model. Give it a `tokenizer`.")
+        return encoding_counter(settings, model.tokenizer)
+    """Counts a text whole, since no cut is safe for every tokenizer."""
+    folder = find_model(settings, model, weights=False)
+    from adapters.text.tokenizers import Tokenizer
+
+    tokenizer = Tokenizer(folder, trust_remote_code=model.trust_remote_code)
+    return lambda blocks: len(tokenizer.encode("".join(blocks), add_special_tokens=False))
+
+
+def cut_safely(blocks: Iterable[str]) -> Iterator[str]:
+    held: list[str] = []
+    for block in blocks:
+        if cut := SAFE_CUT.search(block):
+            yield "".join([*held, block[: cut.start()]])
+            held = [block[cut.start() :]]
+        else:
+            held.append(block)
+    yield "".join(held)
+
+
+def decode_blocks(stream: BinaryIO) -> Iterator[str]:
+    """The text without its byte order mark. Line ends stay as they are, and count."""
+    block = stream.read(BLOCK)
+    decoder = codecs.getincrementaldecoder(_text_encoding(block))()
+    while True:
+        try:
+            text = decoder.decode(block, final=not block)
+        except UnicodeError as error:
+            raise InvalidRequest(
+                "not UTF-8 or UTF-16 text. If it is text in another encoding, convert it, "
+                "as with `iconv -f WINDOWS-1252 -t UTF-8`."
+            ) from error
+        if "\0" in text:
+            raise InvalidRequest("not text: it holds NUL characters.")
+        yield text
+        if not block:
+            return
+        block = stream.read(BLOCK)
+
+
+def _text_encoding(head: bytes) -> str:
+    for mark, name in MARKS:
+        if head.startswith(mark):
+            return name
+    # UTF-16 with no mark: ASCII's zero bytes are common, and nearly all fall on one side.
+    even, odd = head[::2].count(0), head[1::2].count(0)
+    if max(even, odd) > max(len(head) / 20, 10 * min(even, odd)):
+        name = "utf-16-be" if even > odd else "utf-16-le"
+        if not re.search(r"[\x00-\x08\x0e-\x1a]", head.decode(name, "ignore")):
+            return name
+    return "utf-8-sig"

@@ -1,0 +1,162 @@
+"""The checks behind `inhouse doctor`. To add one, write a function and put it in `CHECKS`."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from adapters.errors import AdapterError, UnsuitedRunner
+from adapters.system.machine import format_size
+from adapters.text.encodings import FILES
+from gateway.assets.find import hub_cache
+from gateway.assets.find.encodings import NAMES, Encodings
+from gateway.assets.find.models import locate
+from gateway.assets.store.folders import checked_files
+from gateway.assets.store.manifest import describe_file
+from gateway.assets.store.reading import Store, repair_cure
+from gateway.assets.store.streams import read_chunks
+from gateway.contract.errors import AssetError, GatewayError
+from gateway.models.hardware import describe_cpu, describe_memory
+from gateway.settings import ModelSettings, Settings
+from gateway.settings.sources import read_text
+
+Status = Literal["ok", "warning", "failed"]
+SAMPLE = "Hello, how are you?"
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    status: Status
+    message: str  # unless the status is ok, it ends with the cure
+
+
+def examine(settings: Settings) -> Iterator[Finding]:
+    for check in CHECKS:
+        try:
+            yield from check(settings)
+        except (GatewayError, AdapterError) as error:
+            yield Finding(check.__name__.removeprefix("check_"), "failed", str(error))
+
+
+def attempt(subject: str, action: Callable[[], str], on_error: Status = "failed") -> Finding:
+    """`action` says what it found, or raises an error that names the cure."""
+    try:
+        return Finding(subject, "ok", action())
+    except (GatewayError, AdapterError) as error:
+        return Finding(subject, on_error, str(error))
+
+
+def check_permissions(settings: Settings) -> Iterator[Finding]:
+    home = Store(settings).home
+    if not os.path.exists(home):  # noqa: PTH110 (false, not an error, where it cannot be searched)
+        yield Finding("store", "ok", f"nothing at {home} yet; `inhouse pull` or `import` makes it")
+    elif not home.is_dir() or not os.access(home, os.R_OK | os.X_OK):
+        cure = f"Run `chmod -R a+rX {home}`, or set INHOUSE_HOME to another folder."
+        yield Finding("store", "failed", f"This user cannot read {home} as a folder. {cure}")
+    elif home.stat().st_mode & 0o002 and os.name == "posix":
+        cure = f"Run `chmod -R o-w {home}`."
+        yield Finding("store", "warning", f"Any user can change the models in {home}. {cure}")
+    elif os.access(home, os.W_OK):
+        yield Finding("store", "ok", f"{home}, {format_size(shutil.disk_usage(home).free)} free")
+    else:
+        yield Finding("store", "ok", f"{home} is read-only, which is enough to serve")
+
+
+def check_hashes(settings: Settings) -> Iterator[Finding]:
+    store = Store(settings)
+
+    def verify(name: str, version_id: str) -> str:
+        manifest = store.manifest(name, version_id)
+        store.verify(manifest)
+        for file in FILES.get(name, ()):
+            path = store.tiktoken_folder / file.cache_name
+            if not path.is_file() or describe_file("-", read_chunks(path)).sha256 != file.sha256:
+                raise AssetError(
+                    f"The clients' copy {path} is gone or damaged. {repair_cure(name)}"
+                )
+        return f"every hash matches ({format_size(manifest.size)})"
+
+    for name in sorted(store.index().assets):
+        in_use, *others = store.version_ids(name)
+        yield attempt(f"stored {name}", partial(verify, name, in_use))
+        for other in others:  # a model pinned to one of these is checked again below
+            yield attempt(f"stored {name} ({other})", partial(verify, name, other), "warning")
+
+
+def check_encodings(settings: Settings) -> Iterator[Finding]:
+    encodings = Encodings(settings)
+
+    def tokenize(name: str) -> str:
+        return f"{SAMPLE!r} is {len(encodings.get(name).encode(SAMPLE))} tokens"
+
+    for name in dict.fromkeys([*settings.encodings, *settings.optional_encodings]):
+        is_optional = name not in settings.encodings and name in NAMES
+        on_error: Status = "warning" if is_optional else "failed"
+        yield attempt(f"encoding {name}", partial(tokenize, name), on_error)
+
+
+def check_models(settings: Settings) -> Iterator[Finding]:
+    found: list[tuple[ModelSettings, Path]] = []
+
+    def tokenize(model: ModelSettings) -> str:
+        located = locate(settings, model, weights=not model.upstream)
+        store = Store(settings)
+        if (manifest := located.manifest) and manifest.id != store.version_ids(manifest.name)[0]:
+            store.verify(manifest)
+        elif hub_cache.is_snapshot(located.folder):
+            files = checked_files(
+                model, hub_cache.snapshot_files(located.folder), weights=not model.upstream
+            )
+            for name, path in files.items():
+                hub_cache.verify_blob(name, path)
+        if not model.upstream:
+            found.append((model, located.folder))
+        from adapters.text.tokenizers import Tokenizer
+
+        tokenizer = Tokenizer(located.folder, trust_remote_code=model.trust_remote_code)
+        count = len(tokenizer.encode(SAMPLE, add_special_tokens=False))
+        return f"in {located.folder}; {SAMPLE!r} is {count} tokens"
+
+    for model in (model for model in settings.models if model.has_files):
+        yield attempt(f"model {model.name}", partial(tokenize, model))
+    yield attempt("devices and memory", partial(describe_memory, found))
+
+
+def check_templates(settings: Settings) -> Iterator[Finding]:
+    def read(file: Path) -> str:
+        read_text(file)
+        return f"in {file}"
+
+    for model in settings.models:
+        if model.template_file:
+            yield attempt(f"chat template of {model.name}", partial(read, model.template_file))
+
+
+def check_cpu(settings: Settings) -> Iterator[Finding]:
+    yield attempt("cpu", partial(describe_cpu, settings), "warning")
+
+
+def check_core(settings: Settings) -> Iterator[Finding]:
+    from adapters.runners.fused.native import find_library
+
+    try:
+        yield Finding("fused runner", "ok", f"uses {find_library().stem.removeprefix('core-')}")
+    except UnsuitedRunner as reason:
+        cure = "On x86-64 Linux, install a C compiler and then inhouse again, or use a built wheel."
+        message = f"The slower packed runner serves instead, since {reason}. {cure}"
+        yield Finding("fused runner", "warning", message)
+
+
+CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [
+    check_permissions,
+    check_hashes,
+    check_encodings,
+    check_models,
+    check_templates,
+    check_cpu,
+    check_core,
+]

@@ -1,0 +1,1 @@
+"""The upper seam: requests, events, errors, and the tasks that a model can do."""

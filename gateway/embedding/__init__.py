@@ -1,0 +1,1 @@
+"""Vectors, by a local model."""

@@ -1,0 +1,1 @@
+"""Names to models: their cards, their leases, their loading, and the ledger of memory."""

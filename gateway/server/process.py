@@ -1,0 +1,154 @@
+"""The process's life: listen, load, announce, serve, drain."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import ssl
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import uvicorn
+from litestar import Litestar
+
+from gateway.api.http.access import is_loopback
+from gateway.api.http.connection import protocol
+from gateway.contract.errors import SettingsError
+from gateway.server.app import create_app
+from gateway.server.banner import banner
+from gateway.server.state import open_state
+from gateway.service.service import Service
+from gateway.settings import Settings
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_S = 650  # past the idle limits of proxies and client pools, so that they close first
+NUM_HELPER_THREADS = 32  # for tokenizing and the like: one huge prompt must not hold up the rest
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """uvicorn would close the port at once, and a drain needs it open."""
+        yield
+
+
+def serve(settings: Settings, read_again: Callable[[], Settings]) -> int:
+    try:
+        from uvloop import new_event_loop
+    except ImportError:  # there is none for Windows
+        from asyncio import new_event_loop  # type: ignore[assignment]
+
+    _allow_many_connections()
+    with _listen(settings) as listener, asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(_run(settings, read_again, listener))
+    return 0
+
+
+async def _run(
+    settings: Settings, read_again: Callable[[], Settings], listener: socket.socket
+) -> None:
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(NUM_HELPER_THREADS))
+    state = open_state(settings)
+    service = Service(settings, state.counters)
+    host, port = listener.getsockname()[:2]
+    if not (is_loopback(host) or service.keys or settings.allow_anonymous):
+        raise SettingsError(
+            f"Other machines can reach {settings.host}, and no API key is set. Set INHOUSE_API_KEY "
+            "or --api-key-file, add keys with `inhouse key NAME`, or pass --allow-anonymous."
+        )
+    server = _Server(_configure(settings, create_app(service, state.responses, is_loopback(host))))
+    stop = _watch_signals(service, read_again)
+    serving = asyncio.create_task(server.serve([listener]))  # /health says "starting" meanwhile
+    try:
+        await service.start()
+        if settings.log_format == "json":
+            log.info(banner(service, host, port))
+        else:
+            print(banner(service, host, port), flush=True)
+        await stop.wait()
+        log.info("Stopping once the running requests are done. Ctrl-C again stops now.")
+        await service.drain()
+    finally:
+        server.should_exit = True
+        await serving
+        await service.close()
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 files is 500 streams from an upstream."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def _listen(settings: Settings) -> socket.socket:
+    """Before any model loads, so that a taken port is known at once."""
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot listen on {settings.host}:{settings.port}: {error.strerror or error}. "
+            "Stop what is using it, or choose another with --host and --port."
+        ) from error
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # the kernel drops a peer that takes no more data
+        timeout_ms = min(int(settings.limits.send_timeout * 1000), 2**31 - 1)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, timeout_ms)
+    return listener
+
+
+def _configure(settings: Settings, app: Litestar) -> uvicorn.Config:
+    if settings.tls_key and not settings.tls_cert:
+        raise SettingsError("tls_key is set, and tls_cert is not. Set both.")
+    config = uvicorn.Config(
+        app,
+        http=protocol(settings.limits.body_timeout),
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        timeout_keep_alive=KEEP_ALIVE_S,
+        timeout_graceful_shutdown=5,
+    )
+    try:
+        config.load()
+    except (ssl.SSLError, OSError) as error:
+        raise SettingsError(
+            f"Cannot use tls_cert {settings.tls_cert} with tls_key {settings.tls_key}: {error}. "
+            "They must be readable PEM files that belong together."
+        ) from error
+    return config
+
+
+def _watch_signals(service: Service, read_again: Callable[[], Settings]) -> asyncio.Event:
+    """Returns an event that is set when the server should stop."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def on_stop(number: int, _frame: object) -> None:
+        # A load cannot be cancelled, and there is nothing to drain yet. A second Ctrl-C insists.
+        if service.status == "starting" or (stop.is_set() and number == signal.SIGINT):
+            os._exit(0 if number == signal.SIGTERM else 130)
+        loop.call_soon_threadsafe(stop.set)
+
+    def reread_keys() -> None:
+        try:
+            service.keys.replace(read_again())
+        except SettingsError as error:
+            log.error("The old keys stay in force. %s", error)
+        else:
+            log.info("Read the keys again: %d in force.", len(service.keys))
+
+    signal.signal(signal.SIGINT, on_stop)
+    signal.signal(signal.SIGTERM, on_stop)
+    if hasattr(signal, "SIGHUP"):
+        loop.add_signal_handler(signal.SIGHUP, reread_keys)
+    return stop

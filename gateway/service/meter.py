@@ -1,0 +1,76 @@
+"""Books one request's tokens and timings: to its caller, its key's rate, and the metrics."""
+
+import time
+from contextlib import aclosing
+
+from gateway.contract.errors import GatewayError
+from gateway.contract.events import Accepted, Event, Events, Generated, Usage
+from gateway.service.caller import Caller
+from gateway.service.metrics import Metrics
+from gateway.service.rates import Rates
+
+CHARGE_EVERY = 64  # tokens, so that long streams count against their key while they run
+
+
+class Meter:
+    def __init__(self, caller: Caller, rates: Rates, metrics: Metrics) -> None:
+        self._caller, self._rates, self._metrics = caller, rates, metrics
+        self._num_charged = 0
+        self._last_token_at: dict[int, float] = {}  # by choice
+
+    async def watch(self, events: Events) -> Events:
+        """Passes on every event but `Generated`."""
+        is_accepted = False
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    await self._note(event)
+                    is_accepted = True
+                    if not isinstance(event, Generated):
+                        yield event
+        except Exception as error:
+            if is_accepted:  # the status may have been sent, so this is the only trace
+                code = error.code if isinstance(error, GatewayError) else None
+                self._caller.error = code or "generation_failed"
+                self._metrics.failures.labels(self._caller.model).inc()
+            raise
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Book what the caller has used, whether or not it stayed to the end."""
+        caller = self._caller
+        self._charge()
+        for kind in ("prompt", "completion", "cached"):
+            counter = self._metrics.tokens.labels(caller.model, caller.key.name, kind)
+            counter.inc(getattr(caller, f"{kind}_tokens"))
+
+    async def _note(self, event: Event) -> None:
+        caller = self._caller
+        if isinstance(event, Generated):
+            self._note_tokens(event)
+        elif isinstance(event, Accepted):
+            await self._rates.admit_tokens(caller, event.prompt_tokens)
+            caller.prompt_tokens = self._num_charged = event.prompt_tokens
+        elif isinstance(event, Usage):
+            caller.prompt_tokens, caller.cached_tokens = event.prompt_tokens, event.cached_tokens
+            caller.completion_tokens = event.completion_tokens
+
+    def _note_tokens(self, event: Generated) -> None:
+        caller, metrics, now = self._caller, self._metrics, time.monotonic()
+        if caller.first_token_s is None:
+            caller.first_token_s, caller.queue_s = now - caller.started, event.queue_s
+            metrics.first_token.labels(caller.model).observe(caller.first_token_s)
+            if event.queue_s is not None:
+                metrics.queue_time.labels(caller.model).observe(event.queue_s)
+        if event.choice in self._last_token_at:
+            metrics.token_gap.labels(caller.model).observe(now - self._last_token_at[event.choice])
+        self._last_token_at[event.choice] = now
+        caller.completion_tokens += event.num_tokens
+        if caller.prompt_tokens + caller.completion_tokens - self._num_charged >= CHARGE_EVERY:
+            self._charge()
+
+    def _charge(self) -> None:
+        used = self._caller.prompt_tokens + self._caller.completion_tokens
+        self._rates.charge_tokens(self._caller, used - self._num_charged)
+        self._num_charged = used

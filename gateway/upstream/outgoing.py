@@ -1,0 +1,112 @@
+"""The internal request, as the body that OpenAI's API takes."""
+
+import hashlib
+from typing import Any
+
+from gateway.contract.errors import InvalidRequest
+from gateway.contract.requests import Chat, Format, Message, NamedTool, Request
+from gateway.generation.prompt.turns import tool_entry
+from gateway.settings import ModelSettings, SamplingOptions
+
+Body = dict[str, Any]
+PREFIX_CHARS = 256
+
+
+def write(request: Request, model: ModelSettings, max_tokens: int | None) -> tuple[str, Body]:
+    """The path and the body. What is unset stays unset, for the engine's own defaults."""
+    salt = f"{request.tenant}\0{request.cache_salt}"
+    body: Body = {
+        "model": model.upstream_model or model.name,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+        "max_tokens": max_tokens,
+        "n": request.n if request.n > 1 else None,
+        "seed": request.seed,
+        "stop": list(request.stop) or None,
+        "logit_bias": {str(token): bias for token, bias in request.logit_bias.items()} or None,
+        "ignore_eos": request.ignore_eos or None,
+        "response_format": request.format and _response_format(request.format),
+        # vLLM, SGLang and inhouse keep prefix caches apart by this.
+        "cache_salt": hashlib.sha256(salt.encode()).hexdigest() if salt != "\0" else None,
+    }
+    for key in SamplingOptions.__struct_fields__:
+        own = getattr(request.sampling, key)
+        body[key] = getattr(model.defaults, key) if own is None else own
+    body["repeat_penalty"] = body["repetition_penalty"]  # llama.cpp's name for it
+    if body["top_k"] == 0:  # no limit, which SGLang takes only as -1
+        body["top_k"] = -1
+
+    if isinstance(source := request.input, Chat):
+        path = "/chat/completions"
+        body |= _chat(source)
+        if request.top_logprobs is not None:
+            body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
+        if request.prediction:
+            body["prediction"] = {"type": "content", "content": request.prediction}
+    else:
+        path = "/completions"
+        prompt = source.prompts[0] if len(source.prompts) == 1 else source.prompts
+        body |= {"prompt": prompt, "echo": source.echo or None, "logprobs": request.top_logprobs}
+    return path, _given(body)
+
+
+def prefix_of(request: Request) -> str:
+    """What requests that can share a cache have in common; it stays as a conversation grows."""
+    source = request.input
+    first = source.messages[0].content if isinstance(source, Chat) else source.prompts[0]
+    return str(first[:PREFIX_CHARS])
+
+
+def _chat(chat: Chat) -> Body:
+    body: Body = {
+        "messages": [_message(message) for message in chat.messages],
+        "reasoning_effort": chat.reasoning_effort,
+        "chat_template_kwargs": chat.template_kwargs or None,
+    }
+    if chat.continue_final_message:
+        body |= {"continue_final_message": True, "add_generation_prompt": False}
+    if chat.tools:
+        tools, choice = chat.tools, chat.tool_choice
+        if isinstance(choice, NamedTool):  # the same thing, in words that llama.cpp knows too
+            tools, choice = [tool for tool in tools if tool.name == choice.name], "required"
+        entries = [tool_entry(tool) for tool in tools]
+        for tool, entry in zip(tools, entries, strict=True):
+            entry["function"] |= {"strict": True} if tool.strict else {}
+        may_repeat = chat.parallel_tool_calls and not isinstance(chat.tool_choice, NamedTool)
+        body |= {"tools": entries, "tool_choice": choice, "parallel_tool_calls": may_repeat}
+    return body
+
+
+def _message(message: Message) -> Body:
+    calls = [
+        {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+        for c in message.tool_calls
+    ]
+    return _given(
+        {
+            "role": message.role,
+            "content": message.content,
+            "name": message.name,
+            "tool_calls": calls or None,
+            "tool_call_id": message.tool_call_id,
+            "reasoning_content": message.reasoning,
+        }
+    )
+
+
+def _response_format(wanted: Format) -> Body:
+    if wanted.schema is None:
+        raise InvalidRequest(
+            f"'{wanted.param}' is not passed to an upstream server, since some would ignore it. "
+            "Use a JSON schema with `pattern` or `enum`.",
+            param=wanted.param,
+            code="unsupported_parameter",
+        )
+    if wanted.schema == {"type": "object"}:
+        return {"type": "json_object"}
+    schema = {"name": "response", "schema": wanted.schema, "strict": True}
+    return {"type": "json_schema", "json_schema": schema}
+
+
+def _given(body: Body) -> Body:
+    return {key: value for key, value in body.items() if value is not None}

@@ -1,0 +1,142 @@
+"""Picks one of a model's upstream servers, and the next if that one fails."""
+
+import hashlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+
+import aiohttp
+import msgspec
+
+from gateway.contract.errors import BadGateway, GatewayError, Unavailable
+from gateway.settings import ModelSettings
+from gateway.upstream.incoming import CALLERS_MISTAKES, refusal
+
+log = logging.getLogger(__name__)
+
+REST_S = 5  # a replica that failed is tried last for this long
+CONNECT_S = 5
+MAX_ERROR_BYTES = 65_536
+KEEP_ALIVE_S = 4  # the engines close an idle connection after 5
+
+
+@dataclass(eq=False)
+class Replica:
+    url: str
+    num_active: int = 0
+    rests_until: float = 0
+
+
+class Replicas:
+    def __init__(self, model: ModelSettings) -> None:
+        self._model = model
+        self._replicas = [Replica(url.rstrip("/")) for url in model.upstream]
+        self._open: set[aiohttp.ClientResponse] = set()
+
+    @asynccontextmanager
+    async def post(
+        self, path: str, body: object, prefix: str
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A reply with status 200. Leaving early closes its connection, which stops the engine."""
+        data, failures = msgspec.json.encode(body), []
+        for replica in self._rank(prefix):
+            replica.num_active += 1
+            try:
+                outcome = await self._send(replica, path, data)
+                if isinstance(outcome, GatewayError):
+                    failures.append(outcome)
+                    continue
+                self._open.add(outcome)
+                try:
+                    async with outcome:
+                        yield outcome
+                except (aiohttp.ClientError, TimeoutError) as error:
+                    self._pass_over(replica, type(error).__name__)
+                    raise BadGateway(
+                        f"The upstream server of {self._model.name} broke off its reply. "
+                        "Send the request again.",
+                        code="upstream_broke_off",
+                    ) from error
+                finally:
+                    self._open.remove(outcome)
+                return
+            finally:
+                replica.num_active -= 1
+        raise next((error for error in failures if isinstance(error, Unavailable)), failures[0])
+
+    def abort(self, error: GatewayError) -> None:
+        for response in self._open:
+            response.content.set_exception(error)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _rank(self, prefix: str) -> list[Replica]:
+        """Each prefix has its own order of the replicas, so it finds its cache again."""
+        now = time.monotonic()
+        least = min((r.num_active for r in self._replicas if r.rests_until <= now), default=0)
+
+        def order(replica: Replica) -> tuple[bool, bool, bytes]:
+            is_much_busier = replica.num_active >= 1.5 * least + 4
+            affinity = hashlib.blake2b(f"{replica.url} {prefix}".encode(), digest_size=8).digest()
+            return replica.rests_until > now, is_much_busier, affinity
+
+        return sorted(self._replicas, key=order)
+
+    async def _send(
+        self, replica: Replica, path: str, data: bytes
+    ) -> aiohttp.ClientResponse | GatewayError:
+        """Returns an error after which another replica is worth a try, and raises any other."""
+        name = self._model.name
+        try:
+            response = await self._session.post(
+                replica.url + path, data=data, allow_redirects=False
+            )
+            if response.status == 200:
+                replica.rests_until = 0
+                return response
+            async with response:
+                text = b""
+                while len(text) < MAX_ERROR_BYTES and (piece := await response.content.readany()):
+                    text += piece
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._pass_over(replica, type(error).__name__)
+            return Unavailable(
+                f"No upstream server of {name} answers.", code="upstream_unavailable"
+            )
+        # llama.cpp calls an input that is past its batch size a 500, though the replica is well.
+        is_too_long = response.status == 500 and b"is too large to process" in text
+        if response.status in CALLERS_MISTAKES or is_too_long:
+            raise refusal(text)
+        self._pass_over(replica, f"status {response.status}")
+        problem = f"The upstream server of {name} answered {response.status}"
+        if response.status in (429, 502, 503, 504):
+            return Unavailable(f"{problem}. Try again shortly.", code="upstream_unavailable")
+        if response.status >= 500:
+            return BadGateway(f"{problem}: {refusal(text).message}", code="upstream_failed")
+        # Its own words are left out: they may quote the upstream's key.
+        cure = "The operator should check upstream, upstream_model and upstream_key."
+        return BadGateway(f"{problem}. {cure}", code="upstream_failed")
+
+    def _pass_over(self, replica: Replica, reason: str) -> None:
+        if replica.rests_until <= time.monotonic():
+            log.warning("%s: %s failed (%s).", self._model.name, replica.url, reason)
+        replica.rests_until = time.monotonic() + REST_S
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """It reads no proxy from the environment, and keeps no cookies."""
+        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+        if self._model.upstream_key:
+            headers["Authorization"] = f"Bearer {self._model.upstream_key}"
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S),
+            timeout=aiohttp.ClientTimeout(
+                connect=CONNECT_S, sock_read=self._model.upstream_timeout
+            ),
+            headers=headers,
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )

@@ -1,0 +1,169 @@
+"""Responses without a model: scripted events in, frames and stored records out."""
+
+import asyncio
+import json
+
+import pytest
+from litestar.stores.memory import MemoryStore
+
+from gateway.api.openai.responses.archive import Archive
+from gateway.api.openai.responses.body import ResponseBody
+from gateway.api.openai.responses.items import read_item, to_messages
+from gateway.api.openai.responses.response import Response
+from gateway.api.openai.responses.run import Run
+from gateway.api.openai.responses.truncation import turn_starts
+from gateway.contract.errors import InvalidRequest, NotFound, TooLarge, Unavailable
+from gateway.contract.events import CallArguments, CallStarted, Finished, Reasoning, Text, Usage
+from gateway.contract.requests import Message, ToolCall
+from gateway.storage.memory import BoundedStore
+from tests.support.server import user
+from tests.support.spec import validate_object
+
+END = (Finished(0, "stop"), Usage(3, 2))
+
+
+def make_run(archive, *script, **body):
+    async def events():
+        for step in script:
+            if isinstance(step, Exception):
+                raise step
+            yield await step.wait() if isinstance(step, asyncio.Event) else step
+
+    return Run(Response.begin(ResponseBody(**body), "model"), [], events(), archive)
+
+
+def make_archive(store=None, tenant=""):
+    return Archive(store or BoundedStore(100_000), tenant, 60)
+
+
+async def read(frames):
+    events = [json.loads(frame.partition(b"data: ")[2]) async for frame in frames]
+    for event in events:
+        validate_object(event, is_streamed=True)
+    return events
+
+
+def test_reasoning_text_and_calls_are_items_and_come_back_as_one_message():
+    async def main():
+        archive = make_archive()
+        run = make_run(
+            archive,
+            *(Reasoning(0, "Hm"), Reasoning(0, "m."), Text(0, "Wait.")),
+            *(CallStarted(0, 0, "a", "f"), CallArguments(0, 0, "{"), CallArguments(0, 0, "}")),
+            *(CallStarted(0, 1, "b", "g"), CallArguments(0, 1, "{}")),
+            *(Finished(0, "tool_calls"), Usage(3, 9, reasoning_tokens=2)),
+        )
+        events = await read(run.frames())
+        done = [event for event in events if event["type"] == "response.output_item.done"]
+        assert [event["output_index"] for event in done] == [0, 1, 2, 3]
+        assert [event["item"] for event in done] == events[-1]["response"]["output"]
+        calls = [ToolCall("a", "f", "{}"), ToolCall("b", "g", "{}")]
+        assert to_messages(await archive.history(run.response.id)) == [
+            Message("assistant", "Wait.", tool_calls=calls, reasoning="Hmm.")
+        ]
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_failure_ends_the_stream_with_an_error_and_is_stored(background):
+    async def main():
+        archive = make_archive()
+        run = make_run(archive, Text(0, "So"), Unavailable("Shut down."), background=background)
+        frames = await run.detach(set(), stream=True) if background else run.frames()
+        *_, error, last = await read(frames)
+        assert (error["error"]["message"], last["type"]) == ("Shut down.", "response.failed")
+        stored = (await archive.load(run.response.id)).response
+        assert (stored.status, stored.output[0].status) == ("failed", "incomplete")
+
+    asyncio.run(main())
+
+
+def test_a_response_too_large_to_store_does_not_look_stored():
+    async def main():
+        archive = make_archive(BoundedStore(100))
+        with pytest.raises(TooLarge, match="max_stored_responses"):
+            await make_run(archive, *END).whole()
+        assert (await read(make_run(archive, *END).frames()))[-1]["type"] == "response.failed"
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("store", [BoundedStore(100_000), MemoryStore()])
+def test_another_replica_polls_and_cancels_through_the_store_alone(store):
+    async def main():
+        tasks, other = set(), make_archive(store)
+        run = make_run(make_archive(store), Text(0, "So"), asyncio.Event(), background=True)
+        await run.detach(tasks, stream=False)
+        assert (await other.load(run.response.id)).response.is_running
+        stopped = await other.stop(run.response.id)
+        assert (stopped.status, stopped.output[0].content[0].text) == ("cancelled", "So")
+        assert not tasks
+
+    asyncio.run(main())
+
+
+def test_a_response_whose_server_died_has_failed():
+    async def main():
+        now = 0
+        archive = make_archive(BoundedStore(100_000, lambda: now))
+        response = Response.begin(ResponseBody(background=True), "model")
+        await archive.claim(response.id)
+        await archive.save([], response)
+        assert (await archive.load(response.id)).response.status == "queued"
+        now = 31
+        assert (await archive.stop(response.id)).status == "failed"
+        now = 61
+        with pytest.raises(NotFound):
+            await archive.load(response.id)
+
+    asyncio.run(main())
+
+
+def test_a_tenant_reaches_only_its_own_responses():
+    async def main():
+        store = BoundedStore(100_000)
+        owner, other = make_archive(store, "a:b"), make_archive(store, "a")
+        response = await make_run(owner, *END).whole()
+        for action in (other.load, other.stop, other.delete):
+            for response_id in (response.id, f"b:{response.id}"):
+                with pytest.raises(NotFound):
+                    await action(response_id)
+        with pytest.raises(InvalidRequest):
+            await other.item(response.output[0].id)
+        assert await owner.item(response.output[0].id) == response.output[0]
+
+    asyncio.run(main())
+
+
+def test_a_record_of_another_format_is_refused_by_its_version():
+    async def main():
+        store = BoundedStore(100_000)
+        await store.set("record::resp_1", '{"version": 2}')
+        with pytest.raises(InvalidRequest, match="format 2"):
+            await make_archive(store).load("resp_1")
+
+    asyncio.run(main())
+
+
+def test_the_store_is_bounded_in_size_and_age():
+    async def main():
+        now = 0
+        store = BoundedStore(30, lambda: now)
+        for key in "abcd":
+            await store.set(key, "123456789", expires_in=10)
+        assert [await store.exists(key) for key in "abcd"] == [False, True, True, True]
+        now = 5
+        assert await store.get("b", renew_for=10) == b"123456789"
+        now = 12
+        assert (await store.get("c"), await store.expires_in("b")) == (None, 3)
+        assert store.num_bytes == 10
+
+    asyncio.run(main())
+
+
+def test_no_turn_starts_between_a_call_and_its_output():
+    call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": "ok"}
+    sent = [user("a"), call, user("hurry"), output, user("b"), call, output, user("c")]
+    assert turn_starts([read_item(each, "input") for each in sent]) == [0, 4, 7]

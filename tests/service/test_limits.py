@@ -1,0 +1,126 @@
+"""Each limit refuses quickly, and says its name."""
+
+import json
+import socket
+import time
+
+import httpx
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.api.http.decoding import decode
+from gateway.contract.errors import InvalidRequest
+from tests.support.server import CHAT, COMPLETIONS, Server, user, wait_for
+
+TOOLS = [{"type": "function", "function": {"name": f"tool{index}"}} for index in range(513)]
+LARGE_SCHEMA = {
+    "type": "json_schema",
+    "json_schema": {"name": "x", "schema": {"enum": ["x" * 300_000]}},
+}
+
+
+@pytest.mark.parametrize(
+    ("limit", "path", "body"),
+    [
+        ("max_json_depth", CHAT, {"metadata": json.loads("[" * 129 + "]" * 129)}),
+        ("max_choices", COMPLETIONS, {"prompt": ["x"] * 5, "n": 128}),
+        ("max_counted_chars", "/tokenize", {"text": "x" * 8_000_001}),
+        ("max_stops", CHAT, {"stop": list(map(str, range(129)))}),
+        ("max_stop_length", CHAT, {"stop": "x" * 1025}),
+        ("max_tools", CHAT, {"tools": TOOLS}),
+        ("max_schema", CHAT, {"response_format": LARGE_SCHEMA}),
+    ],
+)
+def test_a_limit_is_named(server, limit, path, body):
+    assert limit in server.refusal(path, model="tiny", messages=[user("x")], **body)["message"]
+
+
+def depth_of(value):
+    children = list(value.values()) if isinstance(value, dict) else value
+    return 1 + max(map(depth_of, children), default=0) if isinstance(children, list) else 0
+
+
+TEXT = st.text('[]{}"\\a', max_size=6)
+
+
+@given(
+    st.recursive(TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner)),
+    st.integers(0, 70_000),
+)
+def test_depth_is_measured_exactly_whatever_strings_hold(value, padding):
+    value = ["[" * padding, value]
+    data = json.dumps(value).encode()
+    assert decode(data, list, depth_of(value)) == value
+    with pytest.raises(InvalidRequest, match="max_json_depth"):
+        decode(data, list, depth_of(value) - 1)
+
+
+@pytest.fixture(scope="module")
+def impatient(quick_model):
+    with Server(
+        quick_model, env={"INHOUSE_BODY_TIMEOUT": "1", "INHOUSE_SEND_TIMEOUT": "1"}
+    ) as running:
+        yield running
+
+
+def connect(server, data):
+    link, url = socket.socket(), httpx.URL(server.url)
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+    link.settimeout(30)
+    link.connect((url.host, url.port))
+    link.sendall(data)
+    return link
+
+
+def post(body, length=None):
+    length = length or len(body)
+    head = f"POST {COMPLETIONS} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
+    return (head + body).encode()
+
+
+def read_to_end(link):
+    with link, link.makefile("rb") as stream:
+        return stream.read()
+
+
+def test_a_body_that_never_arrives(impatient):
+    reply = read_to_end(connect(impatient, post('{"prompt":', length=100)))
+    assert reply.startswith(b"HTTP/1.1 400")
+    assert b"body_timeout" in reply
+
+
+def test_a_head_that_never_arrives(impatient):
+    assert read_to_end(connect(impatient, b"POST /tokenize HTTP/1.1\r\nHo")) == b""
+
+
+def test_what_is_not_http_gets_the_same_error_body(impatient):
+    head, _, body = read_to_end(connect(impatient, b"hello\r\n\r\n")).partition(b"\r\n\r\n")
+    assert b"x-request-id" in head
+    assert set(json.loads(body)["error"]) == {"message", "type", "param", "code"}
+
+
+def test_a_reader_that_has_stopped_is_dropped(impatient):
+    def running():
+        return impatient.http.get("/health").json()["models"][0]["running"]
+
+    body = {
+        "prompt": "x",
+        "max_tokens": 40_000,
+        "ignore_eos": True,
+        "stream": True,
+        "logprobs": 5,
+        "n": 8,
+    }
+    with connect(impatient, post(json.dumps(body))):
+        wait_for(running)
+        time.sleep(0.2)
+        wait_for(lambda: not running())
+    assert "status=499" in impatient.log
+    assert "Traceback" not in impatient.log
+
+
+def test_a_head_that_never_ends_is_cut_off(server):
+    with connect(server, b"GET /health HTTP/1.1\r\n") as link, pytest.raises(ConnectionError):
+        for _ in range(2000):
+            link.sendall(b"X: " + b"x" * 10_000 + b"\r\n")
