@@ -1,8 +1,12 @@
-"""Library failures, wrapped so that callers need not import the libraries."""
+"""The root of our errors, and library failures wrapped so that callers need not import them."""
 
 
-class AdapterError(Exception):
-    """The message names the cause and, where there is one, the cure."""
+class InhouseError(Exception):
+    """The message is for people: it names the cause and, where there is one, the cure."""
+
+
+class AdapterError(InhouseError):
+    """A library gave up."""
 
 
 class LoadError(AdapterError):

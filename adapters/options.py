@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class LoadOptions:
-    threads: int
+    threads: int  # for a runner's own team; torch's count belongs to `system.threads`
     device: str = "auto"
     dtype: str = "auto"
     runner: str = "auto"

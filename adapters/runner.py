@@ -36,6 +36,7 @@ class Traits:
     shares_prefixes: bool = True  # the blocks that one sequence filled can serve another
     rewinds: bool = True  # a span may start before the end of the one before
     scores_prompts: bool = True  # there are logits at the prompt's positions
+    has_own_team: bool = False  # it computes on threads of its own, and not on torch's
     max_step_tokens: int = 1024  # a wish, which a runner that cannot chunk will see exceeded
 
 

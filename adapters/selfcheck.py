@@ -80,7 +80,7 @@ def main() -> int:
 
     if device.type == "cpu" and not args.compile:
         pack_weights(model, dtype)
-    runner = PackedRunner(model, dtype, torch.get_num_threads())
+    runner = PackedRunner(model, dtype)
     if args.compile:
         runner.compile()
     runner.allocate(NUM_USERS * BLOCKS_A_USER)

@@ -33,24 +33,17 @@ def test_the_dashboard_and_the_alerts_name_only_real_metrics(server):
 
 
 def test_metrics_count_what_happened(server):
-    def read(name, /, **labels):
-        families = text_string_to_metric_families(server.http.get("/metrics").text)
-        samples = (sample for family in families for sample in family.samples)
-        return sum(
-            s.value for s in samples if s.name == name and labels.items() <= s.labels.items()
-        )
-
     watched = {
-        "inhouse_requests_total": {"route": "/v1/completions", "status": "200"},
-        "inhouse_tokens_total": {"kind": "completion"},
-        "inhouse_first_token_seconds_count": {},
-        "inhouse_queue_seconds_count": {},
+        "requests_total": {"route": "/v1/completions", "status": "200"},
+        "tokens_total": {"kind": "completion"},
+        "first_token_seconds_count": {},
+        "queue_seconds_count": {},
     }
-    before = [read(name, model="strict", **labels) for name, labels in watched.items()]
+    before = [server.metric(name, model="strict", **labels) for name, labels in watched.items()]
     server.complete(model="strict", max_tokens=7, ignore_eos=True)
-    after = [read(name, model="strict", **labels) for name, labels in watched.items()]
+    after = [server.metric(name, model="strict", **labels) for name, labels in watched.items()]
     assert [b - a for a, b in zip(before, after, strict=True)] == [1, 7, 1, 1]
-    assert read("inhouse_load_seconds_count", kind="encoding", name="cl100k_base") == 1
+    assert server.metric("load_seconds_count", kind="encoding", name="cl100k_base") == 1
 
 
 def test_openapi_describes_every_route(server):
@@ -86,3 +79,8 @@ def test_links_in_the_docs_lead_somewhere():
                 assert anchor in [
                     re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
                 ], page.name
+
+
+def test_the_kubernetes_example_runs_no_replicas_that_share_nothing():
+    deployment = yaml.safe_load((ROOT / "config/kubernetes/deployment.yaml").read_text())
+    assert deployment["spec"]["replicas"] == 1 or "INHOUSE_STATE_URL" in str(deployment)

@@ -59,23 +59,6 @@ class Checkpoint:
         return is_gemma or "original_max_position_embeddings" in rope
 
     @property
-    def kv_numbers_per_token(self) -> int:
-        """Near enough for an estimate; the runner knows the true figure."""
-        config = self.text_config
-
-        def first(*keys: str) -> int:
-            return next((config[key] for key in keys if isinstance(config.get(key), int)), 1)
-
-        num_heads = first("num_attention_heads", "n_head", "num_heads")
-        head_width = (
-            config.get("head_dim") or first("hidden_size", "n_embd", "d_model") // num_heads
-        )
-        num_kv_heads = config.get("num_key_value_heads") or num_heads
-        return int(
-            2 * first("num_hidden_layers", "n_layer", "num_layers") * num_kv_heads * head_width
-        )
-
-    @property
     def eos_ids(self) -> frozenset[int]:
         ids: set[int] = set()
         for source in (self.config, self.text_config, self.generation_config):

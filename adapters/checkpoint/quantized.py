@@ -12,6 +12,7 @@ import transformers
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
+from adapters.system.devices import dtype_name
 
 PACKAGES = {  # a checkpoint's quant_method: what transformers loads it with
     "bitsandbytes": ["bitsandbytes"],
@@ -66,7 +67,7 @@ def load_arguments(
 
 
 def precision_of(checkpoint: Checkpoint, options: LoadOptions, dtype: torch.dtype) -> str:
-    arithmetic = str(dtype).removeprefix("torch.")
+    arithmetic = dtype_name(dtype)
     if options.quantize == "bnb-4bit":
         double = ", double" if options.bnb_double_quant else ""
         name = options.bnb_compute_dtype

@@ -18,10 +18,14 @@ POOLINGS = {
 }
 LAYERS = ("Dense", "LayerNorm", "Normalize", "Dropout")
 UNSTATED_WINDOW = 512
+ENCODERS = frozenset(
+    {"albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"}
+    | {"modernbert", "mpnet", "nomic_bert", "roberta", "xlm-roberta"}
+)
 
 
 @dataclass(frozen=True)
-class Layer:
+class Stage:
     """A step after the pooling."""
 
     kind: str  # one of LAYERS
@@ -36,7 +40,7 @@ class Recipe:
     default_prompt: str
     poolings: tuple[str, ...]
     pools_prompt: bool
-    layers: tuple[Layer, ...]
+    layers: tuple[Stage, ...]
     dimensions: int | None  # to cut vectors to, where a request does not say
 
     @property
@@ -69,6 +73,15 @@ class Recipe:
         )
 
 
+def is_embedder(checkpoint: Checkpoint) -> bool:
+    """It has sentence-transformers' list of modules, or is an encoder with no head for a task."""
+    config = checkpoint.config
+    classes = config.get("architectures") or ()
+    is_bare = all(name.endswith(("Model", "ForMaskedLM")) for name in classes)
+    is_encoder = config.get("model_type") in ENCODERS and not config.get("is_decoder")
+    return (checkpoint.folder / "modules.json").is_file() or (is_encoder and is_bare)
+
+
 def _check_plain_text(encoder: dict[str, Any], folder: Path) -> None:
     """Newer files can prepare a text in other ways, and ignoring one would give wrong vectors."""
     asked = [key for key in ("processing_kwargs", "query_expansion") if encoder.get(key)]
@@ -81,12 +94,12 @@ def _check_plain_text(encoder: dict[str, Any], folder: Path) -> None:
         )
 
 
-def _read_modules(folder: Path) -> tuple[dict[str, Any], tuple[Layer, ...]]:
+def _read_modules(folder: Path) -> tuple[dict[str, Any], tuple[Stage, ...]]:
     """The pooling's config, and what comes after it."""
     if not (listed := read_json(folder / "modules.json")):
         return {}, ()
     modules = [
-        Layer(_module_kind(module.get("type", "")), folder / module.get("path", ""))
+        Stage(_module_kind(module.get("type", "")), folder / module.get("path", ""))
         for module in listed
     ]
     kinds = [module.kind for module in modules]

@@ -50,7 +50,6 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
         if options.runner not in ("auto", runner_name):
             continue
         try:
-            devices.set_threads(1 if runner_name == "fused" else options.threads)
             return load(checkpoint, options)
         except UnsuitedRunner as reason:
             message = f"The {runner_name} runner cannot serve {name}: {reason}."

@@ -25,9 +25,10 @@ def sample(logits: Tensor, draws: Sequence[Draw]) -> list[Token | None]:
     # The model's own distribution, so before bias, penalties, masks and temperature.
     logprobs = _rows(logits, scored).log_softmax(dim=-1).clamp_(min=LOGPROB_FLOOR)
 
+    biases = _bias_tensors(draws, logits)
     for row, draw in enumerate(draws):
         if draw.given is None:
-            _adjust(logits[row], draw)
+            _adjust(logits[row], draw, biases.get(id(draw.sampling.logit_bias)))
     ids = _choose(logits, draws)
 
     num_top = max((draw.sampling.top_logprobs or 0 for draw in draws), default=0)
@@ -48,7 +49,17 @@ def sample(logits: Tensor, draws: Sequence[Draw]) -> list[Token | None]:
     return [token if sound else None for token, sound in zip(tokens, sound_list, strict=True)]
 
 
-def _adjust(row: Tensor, draw: Draw) -> None:
+def _bias_tensors(draws: Sequence[Draw], beside: Tensor) -> dict[int, tuple[Tensor, Tensor]]:
+    """Tokens and shifts, by the `id` of each bias. One may be long, and many rows may share it."""
+    biases = {id(draw.sampling.logit_bias): draw.sampling.logit_bias for draw in draws}
+    return {
+        key: (_tensor(list(bias), beside, torch.long), _tensor(list(bias.values()), beside))
+        for key, bias in biases.items()
+        if bias
+    }
+
+
+def _adjust(row: Tensor, draw: Draw, bias: tuple[Tensor, Tensor] | None) -> None:
     """Apply penalties, bias and the mask to one row, in place."""
     sampling = draw.sampling
     if sampling.repetition_penalty != 1:
@@ -56,13 +67,18 @@ def _adjust(row: Tensor, draw: Draw) -> None:
         values, penalty = row[seen], sampling.repetition_penalty
         row[seen] = torch.where(values > 0, values / penalty, values * penalty)
 
-    shifts = dict(sampling.logit_bias)
+    shifts: dict[int, float] = {}  # of penalised tokens, with their bias, so that one sum is made
     if sampling.presence_penalty or sampling.frequency_penalty:
         for token, count in Counter(draw.output).items():
             penalty = count * sampling.frequency_penalty + sampling.presence_penalty
-            shifts[token] = shifts.get(token, 0.0) - penalty
+            shifts[token] = sampling.logit_bias.get(token, 0.0) - penalty
     if shifts:
-        row[_tensor(list(shifts), row, torch.long)] += _tensor(list(shifts.values()), row)
+        penalised = _tensor(list(shifts), row, torch.long)
+        shifted = row[penalised] + _tensor(list(shifts.values()), row)
+    if bias:
+        row[bias[0]] += bias[1]
+    if shifts:
+        row[penalised] = shifted
 
     if draw.mask is not None:
         bits = np.unpackbits(np.frombuffer(draw.mask, np.uint8), count=len(row), bitorder="little")

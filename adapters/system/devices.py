@@ -1,8 +1,6 @@
 """Which device and number format to compute in, and their memory."""
 
-import ctypes
 import gc
-from contextlib import suppress
 from importlib.metadata import version
 
 import torch
@@ -33,8 +31,7 @@ def pick_device(name: str) -> torch.device:
 def pick_dtype(name: str, stored: torch.dtype, device: torch.device) -> torch.dtype:
     """`auto` keeps the checkpoint's own format where the device computes in it."""
     if name != "auto":
-        dtype: torch.dtype = getattr(torch, name)
-        return dtype
+        return dtype_named(name)
     if device.type == "cpu":
         has_bfloat16 = bool(machine.cpu_flags() & machine.BFLOAT16_FLAGS)
         return torch.bfloat16 if has_bfloat16 and stored != torch.float32 else torch.float32
@@ -42,6 +39,15 @@ def pick_dtype(name: str, stored: torch.dtype, device: torch.device) -> torch.dt
         # Not float16 in its place: some models overflow there.
         return stored if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
     return stored
+
+
+def dtype_named(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def describe_arithmetic(device: torch.device, dtype: torch.dtype) -> str:
@@ -61,16 +67,9 @@ def gpu_memory(device: str) -> int | None:
     return torch.cuda.memory_reserved(device) if device.startswith("cuda") else None
 
 
-def set_threads(count: int) -> None:
-    """torch's default is the host's cores, which a container's quota may not allow."""
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)
-
-
 def return_memory() -> None:
     """Hand freed memory back to the system; the allocators would keep it."""
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
-    with suppress(OSError, AttributeError, TypeError):  # glibc only
-        ctypes.CDLL(None).malloc_trim(0)
+    machine.trim_heap()

@@ -1,8 +1,10 @@
 """What this process may use of the machine: in a container, less than the host has."""
 
+import ctypes
 import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path("/")
@@ -40,6 +42,12 @@ def available_memory(root: Path = ROOT) -> int:
             cached = sum(int(counts.get(key, 0)) for key in ("active_file", "inactive_file"))
             limits.append(max(0, limit[0] - used[0] + cached))
     return int(min(limits))
+
+
+def trim_heap() -> None:
+    """Hand what the C allocator has freed back to the system; it would keep it."""
+    with suppress(OSError, AttributeError, TypeError):  # glibc only
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cpu_flags() -> frozenset[str]:

@@ -2,8 +2,7 @@
 
 import hashlib
 import importlib.util
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +10,8 @@ from typing import Any
 import tiktoken
 
 from adapters.errors import AdapterError, LoadError
+from adapters.text import pieces
+from adapters.text.vocabulary import Vocabulary
 
 STORAGE_URL = "https://openaipublic.blob.core.windows.net"
 
@@ -61,15 +62,22 @@ FILES: dict[str, tuple[EncodingFile, ...]] = {
 BASE_OF = {"p50k_edit": "p50k_base", "o200k_harmony": "o200k_base"}
 
 
-class Encoding:
-    """Safe under threads. Text that spells a special token is encoded as text."""
+class Encoding(Vocabulary):
+    """It adds no special token, and text that spells one is encoded as text."""
 
     def __init__(self, name: str, contents: Mapping[EncodingFile, bytes]) -> None:
         self._tiktoken = tiktoken.Encoding(**_definition(name, contents))
         self.name = name
-        self.vocab_size: int = self._tiktoken.n_vocab
+        self.vocab_size = self._tiktoken.n_vocab
 
-    def encode(self, text: str) -> list[int]:
+    def encode_short(self, texts: Sequence[str], add_special_tokens: bool) -> list[list[int]]:
+        return [self.encode_whole(text) for text in texts]
+
+    def encode_long(self, text: str, add_special_tokens: bool) -> Iterator[list[int]]:
+        return pieces.encode_long(text, self._locate)
+
+    def encode_whole(self, text: str) -> list[int]:
+        """In one go. tiktoken releases the GIL while it works."""
         try:
             return self._tiktoken.encode(text, disallowed_special=())
         except ValueError as error:  # its regular expression gives up on some very long runs
@@ -78,17 +86,8 @@ class Encoding:
                 "Shorten its longest run of one kind of character, such as spaces."
             ) from error
 
-    def encode_batch(self, texts: list[str], threads: int = 1) -> list[list[int]]:
-        """Threads pay only for long texts: tiktoken releases the GIL while it works on one."""
-        if threads == 1 or len(texts) == 1:
-            return [self.encode(text) for text in texts]
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(self.encode, texts))
-
-    @cached_property
-    def longest_token(self) -> int:
-        """In bytes, and so no fewer than its characters."""
-        return max(map(len, self._tiktoken.token_byte_values()))
+    def decode(self, ids: Sequence[int]) -> str:
+        return self._tiktoken.decode(ids)
 
     def has_token(self, token_id: int) -> bool:
         """The ids have gaps, between the ordinary tokens and the special ones."""
@@ -98,12 +97,20 @@ class Encoding:
             return False
         return True
 
-    def decode(self, ids: list[int]) -> str:
-        """Every id must pass `has_token`. Part of a character becomes U+FFFD."""
-        return self._tiktoken.decode(ids)
-
     def token_bytes(self, token_id: int) -> bytes:
         return self._tiktoken.decode_single_token_bytes(token_id)
+
+    @cached_property
+    def longest_token(self) -> int:
+        return max(map(len, self._tiktoken.token_byte_values()))
+
+    def _locate(self, piece: str) -> pieces.Located:
+        ids = self.encode_whole(piece)
+
+        def start_of(index: int) -> int:
+            return len(self._tiktoken.decode(ids[:index], errors="ignore"))
+
+        return pieces.Located(ids, start_of)
 
 
 def encoding_name_for(model: str) -> str | None:

@@ -136,7 +136,7 @@ class _Pieces:
     def __call__(self, data: bytes) -> list[int]:
         """Tokens that spell exactly these bytes, in the middle of a text."""
         for anchor in ("", "\n"):  # SentencePiece puts a space before a text's first word
-            skipped, ids = self._tokenizer.encode_batch([anchor, anchor + data.decode()], False)
+            skipped, ids = self._tokenizer.encode_short([anchor, anchor + data.decode()], False)
             ids = [token for token in ids[len(skipped) :] if token < len(self.tokens)]
             if b"".join(self.tokens[token] for token in ids) == data:
                 return ids

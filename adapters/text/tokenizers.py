@@ -7,17 +7,21 @@ import hashlib
 import inspect
 import json
 import re
-import threading
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from adapters.errors import LoadError, TemplateError
+from adapters.text import pieces
+from adapters.text.marks import Marks
+from adapters.text.vocabulary import Vocabulary
 
 Json = Mapping[str, Any]
 
+MAX_ERROR_CHARS = 1000  # a template's error may quote the whole conversation
 ROUND_TRIP = "the quick brown fox"
 BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 # Byte-level BPE spells printable bytes as themselves, and the rest as characters from U+0100 on.
@@ -25,11 +29,9 @@ _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _HIDDEN = [byte for byte in range(256) if byte not in _PRINTABLE]
 BYTE_OF = {chr(b): b for b in _PRINTABLE} | {chr(256 + i): b for i, b in enumerate(_HIDDEN)}
 
-_huge_text_lock = threading.Lock()
 
-
-class Tokenizer:
-    """Safe under threads: nothing changes its truncation or padding once it is made."""
+class Tokenizer(Vocabulary):
+    """Nothing changes its truncation or padding once it is made, so threads can share it."""
 
     def __init__(
         self, folder: Path, chat_template: str | None = None, trust_remote_code: bool = False
@@ -49,12 +51,13 @@ class Tokenizer:
         added = self.backend.get_added_tokens_decoder()
         self.added: dict[int, str] = {index: token.content for index, token in added.items()}
         self.special_ids = frozenset(index for index, token in added.items() if token.special)
-        self.vocab_size: int = max(
+        self.vocab_size = max(
             self.backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1
         )
         decoder = self.backend.decoder
         self._decoder = "" if decoder is None else decoder.__getstate__().decode()
         self._bytes: dict[int, bytes] = {}
+        self._marks: dict[str, Marks] = {}  # by template: a model may have a second one for tools
         self._anchor = self.encode("a", add_special_tokens=False)
         self._start = [i for i in self.encode("a", add_special_tokens=True)[:1] if i == self.bos_id]
         # What `apply_chat_template` would take for itself, and not pass on to the template.
@@ -69,29 +72,42 @@ class Tokenizer:
                 "Its tokenizer.json may be damaged; pull or import the model again."
             )
 
-    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        return self.encode_batch([text], add_special_tokens)[0]
+    def encode_short(self, texts: Sequence[str], add_special_tokens: bool) -> list[list[int]]:
+        # Unlike the backend's `encode`, this releases the GIL.
+        encoded = self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
+        rows: list[list[int]] = [encoding.ids for encoding in encoded]
+        if not add_special_tokens:
+            return rows
+        return [self._with_one_bos(text, row) for text, row in zip(texts, rows, strict=True)]
 
-    def encode_batch(self, texts: Sequence[str], add_special_tokens: bool) -> list[list[int]]:
-        # Unlike `encode`, this releases the GIL.
-        with _in_turn_if_huge(sum(map(len, texts))):
-            encoded = self.backend.encode_batch_fast(texts, add_special_tokens=add_special_tokens)
-            ids: list[list[int]] = [encoding.ids for encoding in encoded]
-        if not add_special_tokens or self.bos_id is None:
-            return ids
-        # Text that already starts with BOS gets no second one.
-        bos = self.backend.id_to_token(self.bos_id)
-        return [
-            row[1:] if text.startswith(bos) and row[:2] == [self.bos_id] * 2 else row
-            for text, row in zip(texts, ids, strict=True)
-        ]
+    def encode_long(self, text: str, add_special_tokens: bool) -> Iterator[list[int]]:
+        runs = pieces.encode_long(text, self._locate)
+        if not add_special_tokens:
+            return runs
+        head, tail = self.wrapping
+        return chain([self._with_one_bos(text, head + next(runs))], runs, [tail])
+
+    @cached_property
+    def wrapping(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before and after a text, such as [CLS] and [SEP]."""
+        wrapped = self.encode("a", add_special_tokens=True)
+        start = wrapped.index(self._anchor[0])
+        return wrapped[:start], wrapped[start + len(self._anchor) :]
+
+    def _with_one_bos(self, text: str, ids: list[int]) -> list[int]:
+        """Text that already starts with BOS gets no second one."""
+        is_twice = ids[:2] == [self.bos_id] * 2
+        return ids[1:] if is_twice and text.startswith(self._hf.bos_token) else ids
+
+    def _locate(self, piece: str) -> pieces.Located:
+        [encoding] = self.backend.encode_batch([piece], add_special_tokens=False)
+        return pieces.Located(encoding.ids, lambda index: encoding.token_to_chars(index)[0])
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self.backend.decode(ids, skip_special_tokens=False))
+        return str(self.backend.decode(list(ids), skip_special_tokens=False))
 
     @cached_property
     def longest_token(self) -> int:
-        """In characters."""
         return max(map(len, self.backend.get_vocab()))
 
     def digest(self) -> str:
@@ -102,7 +118,6 @@ class Tokenizer:
         return 0 <= token_id < 2**32 and self.backend.id_to_token(token_id) is not None
 
     def token_bytes(self, token_id: int) -> bytes:
-        """What the token adds in the middle of a text; it may be part of a character."""
         if token_id not in self._bytes:
             self._bytes[token_id] = self._spell(token_id)
         return self._bytes[token_id]
@@ -129,60 +144,34 @@ class Tokenizer:
 
     def render(self, messages: Sequence[Json], **options: Any) -> str:
         """The template's text, for finding out how it behaves. Prompts take `encode_chat`."""
-        return str(self._apply_template(messages, tokenize=False, **options))
+        with _as_template_error():
+            return str(self._hf.apply_chat_template(list(messages), tokenize=False, **options))
 
-    def encode_chat(self, messages: Sequence[Json], **options: Any) -> list[int]:
+    def encode_chat(self, messages: Sequence[Json], **options: Any) -> Iterator[list[int]]:
         """Render and tokenize. What users wrote stays text, even if it spells a control token."""
-        with _in_turn_if_huge(sum(len(message.get("content") or "") for message in messages)):
-            ids: list[int] = self._apply_template(
-                self._mark_keys(messages),
-                tokenize=True,
-                return_dict=False,
-                sanitize_control_tokens=True,
-                **self._mark_keys(options),
-            )
+        with _as_template_error():
+            source = self._hf.get_chat_template(tools=options.get("tools"))
+            if source not in self._marks:
+                self._marks[source] = Marks(self._hf, self, source)
+        marks = self._marks[source]
+        runs = filter(None, marks.encode(self.render(marks.put(messages), **marks.put(options))))
         # Some templates write the BOS that their model needs, and some leave it to the tokenizer.
-        return ids if ids[: len(self._start)] == self._start else self._start + ids
-
-    def _apply_template(self, messages: Sequence[Json], **options: Any) -> Any:
-        try:
-            return self._hf.apply_chat_template(list(messages), **options)
-        except Exception as error:  # a template is a program, and can raise anything
-            raise TemplateError(str(error)) from error
-
-    def _mark_keys(self, value: Any) -> Any:
-        """transformers protects the values of a dict; a schema's property names are keys."""
-        from transformers.utils.chat_template_utils import mark_control_tokens
-
-        if isinstance(value, Mapping):
-            return {
-                mark_control_tokens(key, self._added_pattern): self._mark_keys(item)
-                for key, item in value.items()
-            }
-        if isinstance(value, list | tuple):
-            return [self._mark_keys(item) for item in value]
-        return value
-
-    @cached_property
-    def _added_pattern(self) -> re.Pattern[str]:
-        return any_of(text for text in self.added.values() if not text.isspace())
+        first: list[int] = next(runs, [])
+        yield first if first[: len(self._start)] == self._start else self._start + first
+        yield from runs
 
     def parse_response(self, text: str, prefix: str, tools: Sequence[Json]) -> Json:
         """Read a reply by the `response_template` that the tokenizer declares."""
-        try:
+        with _as_template_error():
             return dict(self._hf.parse_response(text, prefix=prefix, tools=list(tools)))
-        except Exception as error:
-            raise TemplateError(str(error)) from error
 
 
-def _in_turn_if_huge(num_chars: int) -> AbstractContextManager[object]:
-    """Tokenizing takes about a hundred bytes a character, so a few huge texts could fill memory."""
-    return _huge_text_lock if num_chars > 1_000_000 else nullcontext()
-
-
-def any_of(texts: Iterable[str]) -> re.Pattern[str]:
-    """A pattern for the longest of these texts; with none, it matches nothing."""
-    return re.compile("|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)")
+@contextmanager
+def _as_template_error() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a template is a program, and can raise anything
+        raise TemplateError(str(error)[:MAX_ERROR_CHARS]) from error
 
 
 def _load(folder: Path, trust_remote_code: bool) -> Any:

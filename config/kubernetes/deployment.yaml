@@ -3,7 +3,9 @@ kind: Deployment
 metadata:
   name: inhouse
 spec:
-  replicas: 2
+  # Before you raise this, put INHOUSE_STATE_URL (a Redis) in the secret and open the network
+  # policy to it. Otherwise each replica keeps its own stored responses and rate counts.
+  replicas: 1
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
   template:

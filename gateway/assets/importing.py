@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ import msgspec
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import MAX_FILE_SIZE, Contents, encoding_manifest, identify
-from gateway.assets.find.models import split_revision
+from gateway.assets.find.models import is_pinned_beside_plain, split_revision
 from gateway.assets.store.bundle import read_bundle
 from gateway.assets.store.change import Change, changing
 from gateway.assets.store.folders import LFS_POINTER, check_file, checked_files, list_files
@@ -53,12 +54,14 @@ def import_path(
 
     with changing(Store(settings)) as change:
         if is_bundle:
-            manifests = read_bundle(change, path, sha256)
+            unpacked = read_bundle(change, path, sha256)
+            manifests = [_add(change, settings, *each) for each in unpacked.items()]
         elif not models:
             manifests = _add_encodings(change, path)
         else:
             try:
-                manifests = [_add_model(change, settings, each, name, weights) for each in models]
+                copies = [_copy_model(change, settings, each, name, weights) for each in models]
+                manifests = [_add(change, settings, *each) for each in copies]
             except AssetError as error:
                 if len(models) == 1:
                     raise
@@ -106,6 +109,16 @@ def describe_model(
     )
 
 
+def add_behind(change: Change, settings: Settings, manifest: Manifest, folder: Path) -> None:
+    """Store a pinned revision, and leave the model's plain name meaning what it does."""
+    if not change.has(manifest.name):
+        # The store comes before the Hub cache, so what is served from there has to move in first.
+        with suppress(AssetError):  # a copy that cannot be used is not what the name meant
+            if snapshot := hub_cache.find_snapshot(hub_cache.repo_folder(manifest.name)):
+                change.add(*_copy_model(change, settings, snapshot, None, weights=True))
+    change.add(manifest, folder, behind=True)
+
+
 def add_encoding(change: Change, base: str, contents: Contents) -> Manifest:
     folder = change.new_folder()
     for file in FILES[base]:
@@ -134,9 +147,9 @@ def _model_folders(path: Path) -> list[Path]:
     return [path] if is_model else []
 
 
-def _add_model(
+def _copy_model(
     change: Change, settings: Settings, folder: Path, name: str | None, weights: bool
-) -> Manifest:
+) -> tuple[Manifest, Path]:
     folder = folder.resolve() if folder.name == ".." else folder
     if name is None and hub_cache.is_snapshot(folder):
         name = hub_cache.repo_name(folder.parent.parent)
@@ -146,8 +159,14 @@ def _add_model(
         if model.name == stored_as or (name is None and Path(entry.path).absolute() == folder):
             model = msgspec.structs.replace(entry, name=stored_as, path=str(folder))
     copy = change.new_folder()
-    manifest = describe_model(model, model.name, folder, weights, copy)
-    change.add(manifest, copy)
+    return describe_model(model, model.name, folder, weights, copy), copy
+
+
+def _add(change: Change, settings: Settings, manifest: Manifest, folder: Path) -> Manifest:
+    if is_pinned_beside_plain(settings, manifest):
+        add_behind(change, settings, manifest, folder)
+    else:
+        change.add(manifest, folder)
     return manifest
 
 

@@ -5,13 +5,12 @@ Heavy imports belong inside `run`, so that `--help` is instant.
 
 import argparse
 import importlib
+import signal
 import sys
 from collections.abc import Sequence
 
-from adapters.errors import AdapterError
+from adapters.errors import InhouseError
 from gateway import __version__
-from gateway.contract.errors import GatewayError
-from gateway.server import logs
 
 COMMANDS = {
     "serve": "serve",
@@ -31,6 +30,12 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    if "serve" in argv[:1] and hasattr(signal, "SIGHUP"):
+        # First of all, since it would end the process. It waits until the server can act on it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+    from gateway.server import logs
+
     parser = argparse.ArgumentParser(
         prog="inhouse", description="The OpenAI API, served from local models."
     )
@@ -46,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logs.configure()
     try:
         return int(args.run(args))
-    except (GatewayError, AdapterError) as error:
+    except InhouseError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -4,7 +4,7 @@ import argparse
 import os
 import random
 
-from gateway.contract.errors import SettingsError
+from gateway.settings.errors import SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

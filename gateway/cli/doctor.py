@@ -3,8 +3,8 @@
 import argparse
 import json
 
-from gateway.contract.errors import SettingsError
 from gateway.settings import load_settings
+from gateway.settings.errors import SettingsError
 
 REPORT_VERSION = 1
 

@@ -22,11 +22,9 @@ def run(args: argparse.Namespace) -> int:
     store = Store(settings)
     if not FILES.keys() & store.index().assets.keys():
         log.warning("The store has no encoding yet. Run `inhouse pull cl100k_base`, or import one.")
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    address = f"[{host}]" if ":" in host else host
     variables = {
         "TIKTOKEN_CACHE_DIR": str(store.tiktoken_folder),
-        "OPENAI_BASE_URL": f"http://{address}:{settings.port}/v1",
+        "OPENAI_BASE_URL": f"{settings.own_url(settings.host, settings.port)}/v1",
     }
     for name, value in variables.items():
         if args.shell == "sh":

@@ -3,8 +3,8 @@
 import argparse
 import re
 
-from gateway.contract.errors import SettingsError
 from gateway.service.keys import hash_of, new_secret
+from gateway.settings.errors import SettingsError
 from gateway.settings.schema import KEY_NAME
 
 

@@ -9,7 +9,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", nargs="+", metavar="NAME", help="as `inhouse list` shows it")
     parser.add_argument("--config", metavar="FILE", help="a TOML file; see `inhouse config`")
     parser.add_argument(
-        "--old", action="store_true", help="keep the version in use, and those that the config pins"
+        "--old",
+        action="store_true",
+        help="keep the versions that are in use or that the config pins",
     )
 
 
@@ -22,15 +24,20 @@ def run(args: argparse.Namespace) -> int:
     settings, kept = load_settings(args.config), []
     with changing(Store(settings)) as change:
         for name in names:
-            if args.old:
-                pinned = pinned_versions(settings, name)
-                change.remove_old(name, keep=pinned)
-                kept += [
-                    f"{name}@{id_}, which the config pins for {m}" for id_, m in pinned.items()
-                ]
-            else:
+            if not args.old:
                 change.remove(name)
+                continue
+            reasons = dict.fromkeys(change.store.held_old_ids(name), "a running server may load")
+            for version_id, model in pinned_versions(settings, name).items():
+                reasons[version_id] = f"the config pins for {model}"
+            change.remove_old(name, keep=reasons)
+            kept += [f"{name}@{version_id}, which {why}" for version_id, why in reasons.items()]
     for version in kept:
         print(f"Kept {version}")
     print(f"Removed {'the other versions of ' if args.old else ''}{', '.join(names)}")
+    for version_id in change.held_back:
+        print(
+            f"A running server may still load version {version_id}, so its files stay until the "
+            "first change to the store after that server stops."
+        )
     return 0

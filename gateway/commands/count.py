@@ -4,20 +4,23 @@ import codecs
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
 from adapters.system.machine import cpu_count
+from adapters.text import pieces
 from adapters.text.encodings import encoding_name_for
 from gateway.assets.find.encodings import Encodings
 from gateway.assets.find.models import find_model
-from gateway.contract.errors import InvalidRequest, SettingsError
+from gateway.contract.errors import InvalidRequest
 from gateway.settings import ModelSettings, Settings, load_settings
+from gateway.settings.errors import SettingsError
 
 log = logging.getLogger(__name__)
-Counter = Callable[[Iterable[str]], int]
+CountTokens = Callable[[Iterable[str]], int]
 
 BLOCK = 1 << 18
 MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
@@ -31,7 +34,7 @@ MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first
 SAFE_CUT = re.compile(r"(?<=[^\W_])(?=[ \r\n])|(?<=\S\n)(?=[^\W_])")
 
 
-def choose_counter(config: str | None, model: str | None, encoding: str | None) -> Counter:
+def choose_counter(config: str | None, model: str | None, encoding: str | None) -> CountTokens:
     settings = load_settings(config)
     if encoding is not None:
         return encoding_counter(settings, encoding)
@@ -59,30 +62,30 @@ def choose_counter(config: str | None, model: str | None, encoding: str | None) 
     return model_counter(settings, load_settings(config, [model]).models[0])
 
 
-def encoding_counter(settings: Settings, name: str) -> Counter:
+def encoding_counter(settings: Settings, name: str) -> CountTokens:
     """Counts in pieces, on every core, so memory does not grow with the text."""
     encoding, threads = Encodings(settings).get(name), settings.threads or cpu_count()
 
     def count(blocks: Iterable[str]) -> int:
-        pieces, total = cut_safely(blocks), 0
-        while batch := list(islice(pieces, 4 * threads)):
-            total += sum(map(len, encoding.encode_batch(batch, threads)))
+        texts, total = cut_safely(blocks), 0
+        with ThreadPoolExecutor(threads) as pool:
+            while batch := list(islice(texts, 4 * threads)):
+                total += sum(map(len, pool.map(encoding.encode_whole, batch)))
         return total
 
     return count
 
 
-def model_counter(settings: Settings, model: ModelSettings) -> Counter:
+def model_counter(settings: Settings, model: ModelSettings) -> CountTokens:
     if not model.has_files:
         if model.tokenizer is None:
             raise SettingsError(f"{model.name} is an upstream model. Give it a `tokenizer`.")
         return encoding_counter(settings, model.tokenizer)
-    """Counts a text whole, since no cut is safe for every tokenizer."""
     folder = find_model(settings, model, weights=False)
     from adapters.text.tokenizers import Tokenizer
 
     tokenizer = Tokenizer(folder, trust_remote_code=model.trust_remote_code)
-    return lambda blocks: len(tokenizer.encode("".join(blocks), add_special_tokens=False))
+    return lambda blocks: pieces.count(tokenizer.encode_runs("".join(blocks), False))
 
 
 def cut_safely(blocks: Iterable[str]) -> Iterator[str]:

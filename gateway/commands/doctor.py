@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from adapters.errors import AdapterError, UnsuitedRunner
+from adapters.checkpoint.config import Checkpoint
+from adapters.errors import InhouseError, UnsuitedRunner
 from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
@@ -18,19 +19,19 @@ from gateway.assets.store.folders import checked_files
 from gateway.assets.store.manifest import describe_file
 from gateway.assets.store.reading import Store, repair_cure
 from gateway.assets.store.streams import read_chunks
-from gateway.contract.errors import AssetError, GatewayError
-from gateway.models.hardware import describe_cpu, describe_memory
+from gateway.commands.hardware import describe_cpu, describe_memory
+from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
 
-Status = Literal["ok", "warning", "failed"]
+Verdict = Literal["ok", "warning", "failed"]
 SAMPLE = "Hello, how are you?"
 
 
 @dataclass(frozen=True)
 class Finding:
     subject: str
-    status: Status
+    status: Verdict
     message: str  # unless the status is ok, it ends with the cure
 
 
@@ -38,15 +39,15 @@ def examine(settings: Settings) -> Iterator[Finding]:
     for check in CHECKS:
         try:
             yield from check(settings)
-        except (GatewayError, AdapterError) as error:
+        except InhouseError as error:
             yield Finding(check.__name__.removeprefix("check_"), "failed", str(error))
 
 
-def attempt(subject: str, action: Callable[[], str], on_error: Status = "failed") -> Finding:
+def attempt(subject: str, action: Callable[[], str], on_error: Verdict = "failed") -> Finding:
     """`action` says what it found, or raises an error that names the cure."""
     try:
         return Finding(subject, "ok", action())
-    except (GatewayError, AdapterError) as error:
+    except InhouseError as error:
         return Finding(subject, on_error, str(error))
 
 
@@ -95,12 +96,12 @@ def check_encodings(settings: Settings) -> Iterator[Finding]:
 
     for name in dict.fromkeys([*settings.encodings, *settings.optional_encodings]):
         is_optional = name not in settings.encodings and name in NAMES
-        on_error: Status = "warning" if is_optional else "failed"
+        on_error: Verdict = "warning" if is_optional else "failed"
         yield attempt(f"encoding {name}", partial(tokenize, name), on_error)
 
 
 def check_models(settings: Settings) -> Iterator[Finding]:
-    found: list[tuple[ModelSettings, Path]] = []
+    found: dict[str, Checkpoint] = {}
 
     def tokenize(model: ModelSettings) -> str:
         located = locate(settings, model, weights=not model.upstream)
@@ -113,8 +114,7 @@ def check_models(settings: Settings) -> Iterator[Finding]:
             )
             for name, path in files.items():
                 hub_cache.verify_blob(name, path)
-        if not model.upstream:
-            found.append((model, located.folder))
+        found[model.name] = Checkpoint.read(located.folder)
         from adapters.text.tokenizers import Tokenizer
 
         tokenizer = Tokenizer(located.folder, trust_remote_code=model.trust_remote_code)
@@ -123,7 +123,7 @@ def check_models(settings: Settings) -> Iterator[Finding]:
 
     for model in (model for model in settings.models if model.has_files):
         yield attempt(f"model {model.name}", partial(tokenize, model))
-    yield attempt("devices and memory", partial(describe_memory, found))
+    yield attempt("devices and memory", partial(describe_memory, settings, found))
 
 
 def check_templates(settings: Settings) -> Iterator[Finding]:

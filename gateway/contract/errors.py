@@ -2,9 +2,11 @@
 
 import traceback
 
+from adapters.errors import InhouseError
 
-class GatewayError(Exception):
-    """The message is for the user: it names the cause and the cure."""
+
+class GatewayError(InhouseError):
+    """`param` names the request's field at fault, and `code` is for programs to match on."""
 
     def __init__(self, message: str, *, param: str | None = None, code: str | None = None) -> None:
         super().__init__(message)
@@ -13,16 +15,22 @@ class GatewayError(Exception):
         self.code = code
 
 
-class SettingsError(GatewayError):
-    """A flag, variable or config file is wrong."""
-
-
 class AssetError(GatewayError):
     """A model or encoding is missing, damaged or cannot be fetched."""
 
 
 class InvalidRequest(GatewayError):
     """The caller's mistake; sending it again will not help."""
+
+
+class LimitExceeded(InvalidRequest):
+    def __init__(self, subject: str, limit: str, most: int, param: str | None = None) -> None:
+        super().__init__(
+            f"{subject} is past limits.{limit}, which is {most}. "
+            "Split the request, or have the operator raise the limit.",
+            param=param,
+            code="limit_exceeded",
+        )
 
 
 class ContextLengthExceeded(InvalidRequest):
@@ -52,10 +60,6 @@ class Unauthorized(GatewayError):
 
 class Forbidden(GatewayError):
     """The request came by way of a browser or a name that is not allowed."""
-
-
-class WrongMethod(GatewayError):
-    """The route exists, for another HTTP method."""
 
 
 class RateLimited(GatewayError):
@@ -100,6 +104,12 @@ class GenerationFailed(GatewayError):
                 code="out_of_memory",
             )
         return cls(f"The server failed with {type(error).__name__}; its log shows where.")
+
+
+def unsupported(param: str, reason: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"'{param}' is not supported: {reason}.", param=param, code="unsupported_parameter"
+    )
 
 
 def describe(error: BaseException) -> str:

@@ -1,7 +1,7 @@
 """What comes of a request. A reply that is not streamed is the same events, folded."""
 
-from collections.abc import AsyncGenerator, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -82,9 +82,23 @@ Event: TypeAlias = (
     Accepted | Generated | Text | Reasoning | CallStarted | CallArguments | Finished | Usage
 )
 Events: TypeAlias = AsyncGenerator[Event, None]
+E = TypeVar("E", bound=Event)
 
 
 class Embeddings(Struct, frozen=True):
     model: str
     vectors: Sequence[bytes]  # little-endian float32
     prompt_tokens: int
+
+
+def only(kind: type[E], events: Iterable[Event]) -> list[E]:
+    return [event for event in events if isinstance(event, kind)]
+
+
+def by_choice(events: list[Event]) -> list[list[Event]]:
+    """Each choice's events, in order; `Finished` is the last of each."""
+    choices: list[list[Event]] = [[] for _ in only(Finished, events)]
+    for event in events:
+        if not isinstance(event, Accepted | Usage):
+            choices[event.choice].append(event)
+    return choices

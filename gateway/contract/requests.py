@@ -1,13 +1,29 @@
 """What can be asked of a model. Every wire dialect is a translation to these."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
-from gateway.settings import SamplingOptions
+from adapters.sampling.options import SamplingOptions
+from gateway.contract.errors import InvalidRequest
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
+
+COMPLETION_MAX_TOKENS = 16  # OpenAI's default
+NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_.:-]{1,128}")
+
+
+class TextPart(Struct, frozen=True):
+    text: str
+
+
+class ThoughtPart(Struct, frozen=True):
+    """Reasoning from an earlier reply."""
+
+    text: str
 
 
 class ToolCall(Struct, frozen=True):
@@ -16,13 +32,26 @@ class ToolCall(Struct, frozen=True):
     arguments: str  # JSON text, as on the wire
 
 
+Part: TypeAlias = TextPart | ThoughtPart | ToolCall
+
+
 class Message(Struct, frozen=True):
     role: Role
-    content: str
+    parts: Sequence[Part]  # in the caller's order
     name: str | None = None
-    tool_calls: Sequence[ToolCall] = ()
     tool_call_id: str | None = None  # of the call that a "tool" message answers
-    reasoning: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, TextPart))
+
+    @property
+    def thought(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, ThoughtPart))
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
 
 
 class Tool(Struct, frozen=True):
@@ -30,6 +59,15 @@ class Tool(Struct, frozen=True):
     description: str | None = None
     parameters: dict[str, Any] | None = None  # a JSON schema
     strict: bool = False
+
+    def entry(self) -> dict[str, Any]:
+        """As chat templates and OpenAI-compatible servers both take it."""
+        function = {
+            "name": self.name,
+            "description": self.description or "",
+            "parameters": self.parameters or NO_PARAMETERS,
+        }
+        return {"type": "function", "function": function}
 
 
 class NamedTool(Struct, frozen=True):
@@ -56,6 +94,9 @@ class Chat(Struct, frozen=True, kw_only=True):
     continue_final_message: bool = False
     template_kwargs: dict[str, Any] = {}
 
+    def __post_init__(self) -> None:
+        _check_tools(self)
+
 
 class Prompts(Struct, frozen=True, kw_only=True):
     prompts: Sequence[str | list[int]]
@@ -63,7 +104,7 @@ class Prompts(Struct, frozen=True, kw_only=True):
 
 
 class Request(Struct, frozen=True, kw_only=True):
-    model: str | None  # None asks for the first model that generates
+    model: str | None = None  # None asks for the first model that generates
     input: Chat | Prompts
     n: int = 1  # prompt p's choices are numbered p * n to p * n + n - 1
     max_tokens: int | None = None
@@ -89,3 +130,28 @@ class EmbeddingRequest(Struct, frozen=True, kw_only=True):
     dimensions: int | None = None
     prompt_name: str | None = None  # one of the model's own prompts, such as "query"
     tenant: str = ""
+
+
+def _check_tools(chat: Chat) -> None:
+    names: set[str] = set()
+    for index, tool in enumerate(chat.tools):
+        param = f"tools[{index}]"
+        if not TOOL_NAME.fullmatch(tool.name) or tool.name in names:
+            raise InvalidRequest(
+                f"The name of '{param}' must be its own, and 1 to 128 letters, digits or "
+                f"characters of '_-.:'. It is {tool.name[:140]!r}.",
+                param=param,
+            )
+        if (tool.parameters or {}).get("type", "object") != "object":
+            raise InvalidRequest(
+                f"The parameters of {tool.name} must be a schema of type 'object'.", param=param
+            )
+        names.add(tool.name)
+    choice = chat.tool_choice
+    if choice == "required" and not names:
+        raise InvalidRequest("'tool_choice' demands a call: give 'tools'.", param="tool_choice")
+    if isinstance(choice, NamedTool) and choice.name not in names:
+        raise InvalidRequest(
+            f"'tool_choice' names {choice.name[:140]!r}, which is not among the 'tools'.",
+            param="tool_choice",
+        )

@@ -1,59 +1,47 @@
-"""Who can serve a request."""
+"""What a model can do. Each task has a name, for its card, and a protocol, for its backend."""
 
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
-from msgspec import Struct
-
-from adapters.text.encodings import Encoding
-from adapters.text.tokenizers import Tokenizer
-from gateway.contract.errors import GatewayError, InvalidRequest
+from gateway.contract.errors import GatewayError
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
 
-Kind: TypeAlias = Literal["generation", "embedding", "any"]  # of an upstream, we cannot know
+Task: TypeAlias = Literal["generate", "embed"]
+
+# A prompt that is past its window is tokenized no further than this, just to say by how much.
+EXACT_TOKENS = 250_000
 
 
-class ModelInfo(Struct, frozen=True, kw_only=True):
-    name: str
-    kind: Kind
-    window: int | None  # the one in force; only an upstream model's may be unknown
+class Counts(Protocol):
+    """Counting needs no weights, so it belongs to the card."""
+
+    def count(self, chat: Chat, stop_after: int | None = None) -> int:
+        """The chat's `prompt_tokens`, or just some number past `stop_after`. It blocks."""
+
+
+class Backend(Protocol):
+    """A model's weights, or the way to its upstream servers. Methods run on the event loop."""
+
     runner: str
-    details: str = ""  # for people: precision, device, pool
-
-
-class Backend:
-    """A loaded model, which overrides what it can do. Its methods run on the event loop."""
-
-    info: ModelInfo
-    tokenizer: Tokenizer | Encoding | None
-
-    def require_tokenizer(self) -> Tokenizer | Encoding:
-        if self.tokenizer is None:
-            raise InvalidRequest(
-                f"{self.info.name} is served by an upstream, and cannot be counted here until "
-                "the operator gives it a `tokenizer`.",
-                param="model",
-            )
-        return self.tokenizer
-
-    def generate(self, request: Request) -> Events:
-        """Closing the generator cancels the work."""
-        raise InvalidRequest(f"{self.info.name} does not generate text.", param="model")
-
-    async def count(self, chat: Chat) -> int:
-        """The `prompt_tokens` of this chat, whether or not it fits. Runs no model."""
-        raise InvalidRequest(f"{self.info.name} is not a chat model.", param="model")
-
-    async def embed(self, request: EmbeddingRequest) -> Embeddings:
-        """Cancelling it cancels the work."""
-        raise InvalidRequest(f"{self.info.name} does not make embeddings.", param="model")
+    details: str  # for people: precision, device, pool
 
     def figures(self) -> dict[str, float]:
-        """Whichever of `gateway.service.metrics.MODEL_FIGURES` it has."""
-        return {}
+        """Whichever of `service.metrics.MODEL_FIGURES` it has."""
 
     def abort(self, error: GatewayError) -> None:
         """End all its running requests with this error."""
 
     async def close(self) -> None:
         """The server is stopping."""
+
+
+@runtime_checkable
+class Generates(Protocol):
+    def generate(self, request: Request) -> Events:
+        """Closing the generator cancels the work."""
+
+
+@runtime_checkable
+class Embeds(Protocol):
+    async def embed(self, request: EmbeddingRequest) -> Embeddings:
+        """Cancelling it cancels the work."""

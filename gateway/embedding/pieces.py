@@ -1,57 +1,65 @@
 """An embedding request's inputs, as pieces that fit the model's window."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from adapters.checkpoint.recipe import Recipe
-from adapters.text.encodings import Encoding
+from adapters.text.pieces import Ids, collect
 from adapters.text.tokenizers import Tokenizer
-from gateway.assets.find.encodings import Encodings
-from gateway.contract.errors import AssetError, InvalidRequest, SettingsError
+from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import EmbeddingRequest
+from gateway.contract.tasks import EXACT_TOKENS
 from gateway.engine.embedding import Piece
 from gateway.settings import ModelSettings
+from gateway.settings.errors import SettingsError
 
-Window = tuple[Piece, int]  # and how many tokens of the input it holds
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """An input, or as much of a long one as the model takes."""
+
+    input_index: int
+    piece: Piece
+    weight: int  # in the mean of its input's windows
 
 
 class Cutter:
     def __init__(
-        self,
-        model: ModelSettings,
-        recipe: Recipe,
-        tokenizer: Tokenizer,
-        encodings: Encodings,
-        window: int,
+        self, model: ModelSettings, recipe: Recipe, tokenizer: Tokenizer, window: int
     ) -> None:
-        self._model, self._recipe, self._window = model, recipe, window
-        self._tokenizer, self._encodings = tokenizer, encodings
-        # The special tokens that go before and after a text, such as [CLS] and [SEP].
-        bare, wrapped = tokenizer.encode("a", False), tokenizer.encode("a", True)
-        start = wrapped.index(bare[0])
-        self._head, self._tail = wrapped[:start], wrapped[start + len(bare) :]
+        self._model, self._recipe, self._tokenizer, self._window = model, recipe, tokenizer, window
+        self._head, self._tail = tokenizer.wrapping
         self._room = window - len(self._head) - len(self._tail)
-        if self._room <= max(map(len, self._encode(["", *recipe.prompts.values()]))):
+        if self._room <= max(len(self._encode(text)) for text in ["", *recipe.prompts.values()]):
             raise SettingsError(
                 f"{model.name}: a window of {window} tokens leaves no room for text beside the "
                 "special tokens and the prompt. Raise max_context."
             )
 
-    def cut(self, request: EmbeddingRequest) -> list[list[Window]]:
-        """The windows of each input. It takes a while for a large request."""
+    def cut(self, request: EmbeddingRequest) -> Iterator[Window]:
+        """Tokenizes and checks every input, which blocks. Windows are made as they are taken."""
         prompt = self._prompt(request.prompt_name)
-        inputs = [self._readable(each) for each in request.inputs]
+        prompt_ids = self._encode(prompt)
+        refuses = self._model.long_inputs == "refuse"
+        stop_after = max(self._window, EXACT_TOKENS) if refuses else None
         # Together, because a prompt's last space belongs to the text's first token.
-        texts = [prompt + each for each in inputs if isinstance(each, str)]
-        prompt_ids, *encoded = self._encode([prompt, *texts])
-        rows = iter(encoded)
-        return [
-            self._windows(
-                index,
-                next(rows) if isinstance(each, str) else prompt_ids + self._unwrap(each),
-                prompt_ids,
-            )
-            for index, each in enumerate(inputs)
-        ]
+        texts = (self._cased(prompt + each) for each in request.inputs if isinstance(each, str))
+        encoded = self._tokenizer.encode_each(texts, add_special_tokens=False)
+        rows: list[Ids] = []
+        for index, each in enumerate(request.inputs):
+            if isinstance(each, str):
+                ids = collect(next(encoded), stop_after)
+            else:
+                ids = array("i", prompt_ids) + self._unwrap(each)
+            if stop_after and len(ids) > self._room:
+                raise self._too_long(index, len(ids), is_lower_bound=len(ids) > stop_after)
+            rows.append(ids if ids or self._head or self._tail else self._blank())
+        return (
+            window
+            for index, ids in enumerate(rows)
+            for window in self._windows(index, ids, len(prompt_ids))
+        )
 
     def _prompt(self, name: str | None) -> str:
         if name is None:
@@ -64,72 +72,49 @@ class Cutter:
             )
         return self._recipe.prompts[name]
 
-    def _readable(self, value: str | list[int]) -> str | list[int]:
-        """Text, or the model's own ids. OpenAI's clients send cl100k_base ids to any model."""
-        if isinstance(value, str):
-            return value
-        is_own = self._model.token_inputs == "model"
-        reader = self._tokenizer if is_own else self._cl100k_base()
-        for token_id in set(value):
-            if not reader.has_token(token_id):
-                raise InvalidRequest(
-                    f"{token_id} is not a token id of "
-                    f"{self._model.name if is_own else 'cl100k_base'}. Send text, or have the "
-                    "operator set this model's token_inputs to the kind of ids that you send.",
-                    param="input",
-                )
-        return value if is_own else reader.decode(value)
+    def _cased(self, text: str) -> str:
+        return text.lower() if self._recipe.lowercases else text
 
-    def _cl100k_base(self) -> Encoding:
-        try:
-            return self._encodings.get("cl100k_base")
-        except AssetError as error:
-            raise InvalidRequest(
-                f"Token ids are read as cl100k_base; text needs no encoding. {error.message}",
-                param="input",
-                code="encoding_not_found",
-            ) from error
+    def _encode(self, text: str) -> list[int]:
+        return self._tokenizer.encode(self._cased(text))
 
-    def _encode(self, texts: Sequence[str]) -> list[list[int]]:
-        if self._recipe.lowercases:
-            texts = [text.lower() for text in texts]
-        return self._tokenizer.encode_batch(texts, add_special_tokens=False)
-
-    def _unwrap(self, ids: list[int]) -> list[int]:
+    def _unwrap(self, sent: Sequence[int]) -> Ids:
         """Ids may come with their special tokens, as /tokenize gives them, or without."""
-        if ids[: len(self._head)] == self._head:
-            ids = ids[len(self._head) :]
-        if self._tail and ids[-len(self._tail) :] == self._tail:
-            ids = ids[: -len(self._tail)]
+        ids = array("i", sent)
+        if list(ids[: len(self._head)]) == self._head:
+            del ids[: len(self._head)]
+        if self._tail and list(ids[-len(self._tail) :]) == self._tail:
+            del ids[-len(self._tail) :]
         return ids
 
-    def _windows(self, index: int, ids: list[int], prompt_ids: list[int]) -> list[Window]:
+    def _windows(self, index: int, ids: Ids, num_prompt_tokens: int) -> Iterator[Window]:
         """`ids` begin with the prompt, and so does each window."""
-        pools_all = self._recipe.pools_prompt or not prompt_ids
-        num_unpooled = 0 if pools_all else len(self._head) + len(prompt_ids)
+        pools_all = self._recipe.pools_prompt or not num_prompt_tokens
+        num_unpooled = 0 if pools_all else len(self._head) + num_prompt_tokens
         if len(ids) <= self._room:
-            return [(Piece(self._head + ids + self._tail or self._blank(), num_unpooled), 1)]
-        if self._model.long_inputs == "refuse":
-            raise self._too_long(index, len(ids) + self._window - self._room)
-        start, size = self._head + ids[: len(prompt_ids)], self._room - len(prompt_ids)
-        parts = (ids[at : at + size] for at in range(len(prompt_ids), len(ids), size))
-        return [(Piece(start + part + self._tail, num_unpooled), len(part)) for part in parts]
+            yield Window(index, Piece([*self._head, *ids, *self._tail], num_unpooled), weight=1)
+            return
+        start, size = [*self._head, *ids[:num_prompt_tokens]], self._room - num_prompt_tokens
+        for position in range(num_prompt_tokens, len(ids), size):
+            part = ids[position : position + size]
+            yield Window(index, Piece([*start, *part, *self._tail], num_unpooled), len(part))
 
-    def _blank(self) -> list[int]:
+    def _blank(self) -> Ids:
         """A model needs a token, and some tokenizers give "" none. LangChain sends "" unasked."""
         if self._tokenizer.eos_id is None:
             raise InvalidRequest(
                 f"An input has no tokens, and {self._model.name} needs one. Leave it out.",
                 param="input",
             )
-        return [self._tokenizer.eos_id]
+        return array("i", [self._tokenizer.eos_id])
 
-    def _too_long(self, index: int, num_tokens: int) -> InvalidRequest:
+    def _too_long(self, index: int, num_ids: int, is_lower_bound: bool) -> InvalidRequest:
+        num_tokens = len(self._head) + num_ids + len(self._tail)
         # LangChain and litellm match on the first sentence and on the code in the text.
         return InvalidRequest(
             f"This model's maximum context length is {self._window} tokens. However, input "
-            f"{index} has {num_tokens} tokens. Split it, or have the operator set "
-            'long_inputs = "average" for this model. (context_length_exceeded)',
+            f"{index} has {'at least ' * is_lower_bound}{num_tokens} tokens. Split it, or have "
+            'the operator set long_inputs = "average" for this model. (context_length_exceeded)',
             param="input",
             code="context_length_exceeded",
         )

@@ -4,9 +4,16 @@ A draft is kept only where it equals the token that is sampled anyway, so guesse
 time and never the output.
 """
 
+from collections.abc import Iterable
+
 MAX_DRAFT = 17
 GRAM_SIZES = (4, 3, 2)  # longest first
 LEARNING_RATE = 0.12
+
+
+def as_text(tokens: Iterable[int]) -> str:
+    """A character a token. Such a string is small, and `rfind` searches it with no index."""
+    return "".join(map(chr, tokens))
 
 
 class Drafter:
@@ -16,11 +23,10 @@ class Drafter:
     for free how far its guesses hold, and sends none where they do not.
     """
 
-    def __init__(self, prompt: list[int], prediction: list[int]) -> None:
+    def __init__(self, prompt: str, prediction: str) -> None:
+        """Both are from `as_text`."""
         # The output comes last. Of equal n-grams the latest wins, so a prediction beats the prompt.
-        self._text = [*prompt, *prediction]
-        self._after: dict[tuple[int, ...], int] = {}  # where an n-gram's successor lies
-        self._num_indexed = GRAM_SIZES[0]
+        self._text = prompt + prediction
         self._cursor = len(prompt) if prediction else None  # where the next token should lie
         self._matched = GRAM_SIZES[0]  # how many tokens before the cursor equal the latest ones
         # The share of guesses that held, by that number; the last is for all longer matches.
@@ -29,10 +35,11 @@ class Drafter:
     def observe(self, token: int) -> None:
         """Take in the next token of the output."""
         if self._cursor is not None:
-            held, level = self._text[self._cursor] == token, self._level(self._matched)
+            held, level = ord(self._text[self._cursor]) == token, self._level(self._matched)
             self._hit_rates[level] += LEARNING_RATE * (held - self._hit_rates[level])
-            self._cursor, self._matched = self._cursor + 1 if held else None, self._matched + 1
-        self._text.append(token)
+            self._cursor = self._cursor + 1 if held else None
+            self._matched += 1
+        self._text += chr(token)
         if self._cursor is None:
             self._search()
 
@@ -44,18 +51,15 @@ class Drafter:
         while chance >= min_chance and length < MAX_DRAFT:
             length += 1
             chance *= self._hit_rates[self._level(self._matched + length)]
-        return self._text[self._cursor : self._cursor + length]
+        return list(map(ord, self._text[self._cursor : self._cursor + length]))
 
     def _level(self, num_matched: int) -> int:
         return min(num_matched, len(self._hit_rates) - 1)
 
     def _search(self) -> None:
-        text = self._text
-        for end in range(self._num_indexed, len(text)):
-            for size in GRAM_SIZES:
-                self._after[tuple(text[end - size : end])] = end
-        self._num_indexed = max(self._num_indexed, len(text))
         for size in GRAM_SIZES:
-            if (position := self._after.get(tuple(text[-size:]))) is not None:
-                self._cursor, self._matched = position, size
+            # Short of the last token, so that a match has a successor.
+            start = self._text.rfind(self._text[-size:], 0, -1)
+            if start >= 0:
+                self._cursor, self._matched = start + size, size
                 return

@@ -62,6 +62,8 @@ class Job:
 class EmbeddingEngine:
     """Tenants take turns, and so do the jobs of each. Only the worker's thread calls it."""
 
+    has_own_team = False
+
     def __init__(self, encoder: Encoder, clock: Callable[[], float] = time.perf_counter) -> None:
         self._encoder, self._clock = encoder, clock
         self._tenants: dict[str, deque[Job]] = {}  # in the order of their next turns

@@ -8,7 +8,7 @@ from adapters.errors import GrammarError
 from adapters.runner import Draw, Runner, Sampler, Span, Token
 from gateway.contract.errors import GatewayError, GenerationFailed, InvalidRequest, describe
 from gateway.engine.budget import StepBudget
-from gateway.engine.drafts import Drafter
+from gateway.engine.drafts import Drafter, as_text
 from gateway.engine.pool import BlockPool
 from gateway.engine.scheduler import Scheduler
 from gateway.engine.sequence import Progress, Sequence
@@ -27,7 +27,7 @@ NOT_NUMBERS = (
 
 
 @dataclass(slots=True)
-class Turn:
+class Lane:
     """One sequence's part in a step."""
 
     sequence: Sequence
@@ -54,6 +54,7 @@ class Engine:
     ) -> None:
         self._runner, self._sample = runner, sample
         self.traits = runner.traits
+        self.has_own_team = runner.traits.has_own_team
         self.scheduler = Scheduler(BlockPool(num_blocks), runner.traits, max_running)
         self.tally = Tally()
         self._budget = StepBudget(runner.traits.max_step_tokens)
@@ -77,8 +78,8 @@ class Engine:
 
     def step(self, is_alone: bool = True) -> list[Report]:
         """`is_alone` says that no other model waits for the device."""
-        turns, progress = self._plan(is_alone and self.scheduler.num_sequences == 1)
-        progress += self._run_or_fail(turns) if turns else []
+        lanes, progress = self._plan(is_alone and self.scheduler.num_sequences == 1)
+        progress += self._run_or_fail(lanes) if lanes else []
         self.remove([each.sequence for each in progress if each.finish or each.error])
         return [
             (each.sequence.report, each)
@@ -92,8 +93,8 @@ class Engine:
         self.remove(sequences)
         return [(sequence.report, Progress(sequence, error=error)) for sequence in sequences]
 
-    def _plan(self, is_alone: bool) -> tuple[list[Turn], list[Progress]]:
-        """The turns, and the ends of the sequences whose grammar gave up."""
+    def _plan(self, is_alone: bool) -> tuple[list[Lane], list[Progress]]:
+        """The lanes, and the ends of the sequences whose grammar gave up."""
         budget = self._budget.tokens(is_alone)
         plan = self.scheduler.plan(budget)
         while self.scheduler.preempted:
@@ -102,16 +103,16 @@ class Engine:
         num_tokens = sum(plan.values())
         min_chance = num_tokens / (num_tokens + FREE_TOKENS)
         room = min(MAX_STEP_DRAFTS, max(budget - num_tokens, budget // 3))
-        turns, failures = [], []
+        lanes, failures = [], []
         for sequence, count in plan.items():
             try:
-                turns.append(self._turn(sequence, count, min_chance, room))
-                room -= len(turns[-1].drafts)
+                lanes.append(self._lane(sequence, count, min_chance, room))
+                room -= len(lanes[-1].drafts)
             except GrammarError as error:
                 failures.append(Progress(sequence, error=InvalidRequest(str(error))))
-        return turns, failures
+        return lanes, failures
 
-    def _turn(self, sequence: Sequence, count: int, min_chance: float, room: int) -> Turn:
+    def _lane(self, sequence: Sequence, count: int, min_chance: float, room: int) -> Lane:
         if sequence.queue_s is None:
             sequence.queue_s = time.monotonic() - sequence.created
         start, end = sequence.num_computed, sequence.num_computed + count
@@ -124,9 +125,9 @@ class Engine:
         if end == len(sequence.tokens):
             drafts, more = _draws_along(sequence, self._propose(sequence, min_chance, room))
             draws += more
-        tokens = sequence.tokens[start:end] + drafts
+        tokens = [*sequence.tokens[start:end], *drafts]
         span = Span(sequence.id, tokens, start, sequence.blocks, len(draws), len(sequence.prompt))
-        return Turn(sequence, span, drafts, draws)
+        return Lane(sequence, span, drafts, draws)
 
     def _propose(self, sequence: Sequence, min_chance: float, room: int) -> list[int]:
         """Text that the grammar forces is a draft that cannot fail."""
@@ -134,46 +135,47 @@ class Engine:
         if sequence.constraint and self.traits.chunks:
             drafts = sequence.constraint.forced()
         if self._guesses:
-            sequence.drafter = sequence.drafter or Drafter(sequence.prompt, sequence.prediction)
+            if sequence.drafter is None:
+                sequence.drafter = Drafter(as_text(sequence.prompt), as_text(sequence.prediction))
             drafts = drafts or sequence.drafter.propose(min_chance)
         drafts = drafts[: max(0, min(room, sequence.max_tokens - sequence.num_output - 1))]
         has_room = drafts and self.scheduler.grow(sequence, len(sequence.tokens) + len(drafts))
         return drafts if has_room else []
 
-    def _run_or_fail(self, turns: list[Turn]) -> list[Progress]:
+    def _run_or_fail(self, lanes: list[Lane]) -> list[Progress]:
         """A step that fails is run again in halves, so that it ends only whom it concerns."""
         try:
-            tokens = iter(self._run(turns))
+            tokens = iter(self._run(lanes))
         except Exception as error:
-            if len(turns) == 1:
+            if len(lanes) == 1:
                 log.error("A step failed.\n%s", describe(error))
-                return [Progress(turns[0].sequence, error=GenerationFailed.by(error))]
+                return [Progress(lanes[0].sequence, error=GenerationFailed.by(error))]
         else:
-            return [self._record(turn, [next(tokens) for _ in turn.draws]) for turn in turns]
+            return [self._record(lane, [next(tokens) for _ in lane.draws]) for lane in lanes]
         if not self.traits.rewinds:  # the runner may have taken the tokens in: start these afresh
-            turns = [self._from_start(turn) for turn in turns]
-        half = len(turns) // 2
-        return self._run_or_fail(turns[:half]) + self._run_or_fail(turns[half:])
+            lanes = [self._from_start(lane) for lane in lanes]
+        half = len(lanes) // 2
+        return self._run_or_fail(lanes[:half]) + self._run_or_fail(lanes[half:])
 
-    def _from_start(self, turn: Turn) -> Turn:
-        self._runner.release(turn.sequence.id)
-        tokens = turn.sequence.tokens[: turn.span.start] + turn.span.tokens
-        return replace(turn, span=replace(turn.span, start=0, tokens=tokens))
+    def _from_start(self, lane: Lane) -> Lane:
+        self._runner.release(lane.sequence.id)
+        tokens = [*lane.sequence.tokens[: lane.span.start], *lane.span.tokens]
+        return replace(lane, span=replace(lane.span, start=0, tokens=tokens))
 
-    def _run(self, turns: list[Turn]) -> list[Token | None]:
+    def _run(self, lanes: list[Lane]) -> list[Token | None]:
         started = time.perf_counter()
-        logits = self._runner.run([turn.span for turn in turns])
-        draws = [draw for turn in turns for draw in turn.draws]
+        logits = self._runner.run([lane.span for lane in lanes])
+        draws = [draw for lane in lanes for draw in lane.draws]
         tokens = self._sample(logits, draws) if draws else []
-        num_tokens = sum(len(turn.span.tokens) for turn in turns)
+        num_tokens = sum(len(lane.span.tokens) for lane in lanes)
         self._budget.record(num_tokens, time.perf_counter() - started)
         self.tally.steps += 1
         return tokens
 
-    def _record(self, turn: Turn, tokens: list[Token | None]) -> Progress:
-        sequence, drafts = turn.sequence, iter(turn.drafts)
+    def _record(self, lane: Lane, tokens: list[Token | None]) -> Progress:
+        sequence, drafts = lane.sequence, iter(lane.drafts)
         progress, num_kept = Progress(sequence), 0
-        for draw, token in zip(turn.draws, tokens, strict=True):
+        for draw, token in zip(lane.draws, tokens, strict=True):
             if token is None:
                 return Progress(sequence, error=GenerationFailed(NOT_NUMBERS))
             if draw.given is not None:
@@ -187,9 +189,9 @@ class Engine:
             if progress.finish or token.id != next(drafts, None):
                 break  # the later rows follow from a token that did not come
             num_kept += 1
-        self.tally.drafted_tokens += len(turn.drafts)
+        self.tally.drafted_tokens += len(lane.drafts)
         self.tally.accepted_drafts += num_kept
-        self.scheduler.advance(sequence, turn.span.end - len(turn.drafts) + num_kept)
+        self.scheduler.advance(sequence, lane.span.end - len(lane.drafts) + num_kept)
         return progress
 
 
@@ -200,12 +202,12 @@ def _draws_along(sequence: Sequence, proposed: list[int]) -> tuple[list[int], li
     draws: list[Draw] = []
     for draft in [*proposed, None]:
         mask = constraint.mask() if constraint else None
-        output = sequence.tokens[len(sequence.prompt) :] + drafts if sampling.penalizes else ()
+        output = [*sequence.tokens[len(sequence.prompt) :], *drafts] if sampling.penalizes else ()
         uniform = sequence.uniform(sequence.num_output + len(drafts))
         draws.append(Draw(sampling, uniform, sequence.prompt, output, mask))
         if draft is None or draft in sequence.eos_ids:
             break
-        if mask is not None and not mask[draft // 8] >> draft % 8 & 1:
+        if mask is not None and not _allows(mask, draft):
             break
         drafts.append(draft)
         if constraint:
@@ -213,3 +215,8 @@ def _draws_along(sequence: Sequence, proposed: list[int]) -> tuple[list[int], li
     if constraint and drafts:
         constraint.rollback(len(drafts))
     return drafts, draws
+
+
+def _allows(mask: bytes, token: int) -> bool:
+    byte, bit = divmod(token, 8)
+    return bool(mask[byte] & (1 << bit))

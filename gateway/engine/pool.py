@@ -6,9 +6,12 @@ from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
 
-def block_key(parent_key: bytes, tokens: Sequence[int]) -> bytes:
-    """A full block is known by its tokens and all that came before them."""
-    return hashlib.blake2b(parent_key + array("I", tokens).tobytes(), digest_size=20).digest()
+def block_key(parent_key: bytes, tokens: Sequence[int], digests: Sequence[bytes] = ()) -> bytes:
+    """A full block is known by its tokens, what each stands for, and all that came before them."""
+    key = hashlib.blake2b(parent_key + array("i", tokens).tobytes(), digest_size=20)
+    for digest in digests:
+        key.update(bytes([len(digest)]) + digest)
+    return key.digest()
 
 
 class BlockPool:

@@ -26,8 +26,13 @@ class Scheduler:
         return [sequence for queue in self._waiting.values() for sequence in queue]
 
     @property
+    def num_waiting(self) -> int:
+        """Other threads may ask, so it works on a copy."""
+        return sum(map(len, list(self._waiting.values())))
+
+    @property
     def num_sequences(self) -> int:
-        return len(self.running) + sum(map(len, self._waiting.values()))
+        return len(self.running) + self.num_waiting
 
     @property
     def is_idle(self) -> bool:

@@ -4,8 +4,10 @@ import hashlib
 import itertools
 import struct
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from array import array
+from collections import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from adapters.runner import BLOCK_SIZE, Constraint, Sampling, Token
@@ -33,7 +35,7 @@ class Progress:
 class Sequence:
     """Once submitted, only the engine's thread changes it."""
 
-    prompt: list[int]
+    prompt: abc.Sequence[int]
     max_tokens: int
     sampling: Sampling
     report: Callable[[Progress], None]  # called on the event loop
@@ -42,12 +44,14 @@ class Sequence:
     choice: int = 0
     scores_prompt: bool = False
     constraint: Constraint | None = None
-    prediction: list[int] = field(default_factory=list)  # tokens that the output may resemble
+    prediction: abc.Sequence[int] = ()  # tokens that the output may resemble
     tenant: str = ""  # tenants take fair turns, and share no blocks
     cache_salt: str = ""  # divides a tenant's blocks further
+    # By position, a digest of what a token stands for where its id does not say, as for an image.
+    stands_for: Mapping[int, bytes] = field(default_factory=dict)
 
     id: int = field(init=False, default_factory=_ids.__next__)
-    tokens: list[int] = field(init=False)  # the prompt and the output so far
+    tokens: "array[int]" = field(init=False)  # the prompt and the output so far
     blocks: list[int] = field(init=False, default_factory=list)
     num_computed: int = field(init=False, default=0)  # tokens whose keys and values are stored
     num_scored: int = field(init=False, default=0)  # prompt positions whose logits were reported
@@ -58,7 +62,13 @@ class Sequence:
     _keys: list[bytes] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
-        self.tokens = list(self.prompt)
+        self.tokens = array("i", self.prompt)
+
+    def fork(self, choice: int, constraint: Constraint | None) -> "Sequence":
+        """Another choice of the same prompt. Its blocks have the same keys, worked out once."""
+        sibling = replace(self, choice=choice, constraint=constraint)
+        sibling._keys = self.keys(0, len(self.prompt))
+        return sibling
 
     @property
     def num_output(self) -> int:
@@ -94,9 +104,15 @@ class Sequence:
         """The keys of the blocks that become full as positions `start` to `end` are computed."""
         for index in range(len(self._keys), end // BLOCK_SIZE):
             parent = self._keys[-1] if index else self._root_key()
-            tokens = self.tokens[index * BLOCK_SIZE : (index + 1) * BLOCK_SIZE]
-            self._keys.append(block_key(parent, tokens))
+            first, last = index * BLOCK_SIZE, (index + 1) * BLOCK_SIZE
+            digests = self._digests(first, last) if self.stands_for else ()
+            self._keys.append(block_key(parent, self.tokens[first:last], digests))
         return self._keys[start // BLOCK_SIZE : end // BLOCK_SIZE]
+
+    def _digests(self, start: int, end: int) -> list[bytes]:
+        """None at all for a block of plain text, so that it is shared with prompts of only that."""
+        digests = [self.stands_for.get(position, b"") for position in range(start, end)]
+        return digests if any(digests) else []
 
     def _root_key(self) -> bytes:
         return hashlib.sha256(f"{self.tenant}\0{self.cache_salt}".encode()).digest()

@@ -9,6 +9,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from gateway.contract.errors import GatewayError, GenerationFailed, Unavailable, describe
@@ -19,6 +20,8 @@ Report = tuple[Callable[[Any], None], Any]  # a function to call on the event lo
 
 
 class Work(Protocol):
+    has_own_team: bool  # it computes on threads of its own, and not on torch's
+
     @property
     def is_idle(self) -> bool: ...
 
@@ -30,8 +33,11 @@ class Work(Protocol):
 
 
 class Worker:
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, lend_threads: Callable[[bool], None]
+    ) -> None:
+        """`lend_threads(work.has_own_team)` is called before each turn."""
+        self._loop, self._lend_threads = loop, lend_threads
         self._inbox: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
         self._busy: dict[Work, None] = {}
         self._step_started: float | None = None
@@ -79,8 +85,12 @@ class Worker:
     def _take_turns(self) -> None:
         for work in list(self._busy):
             self._step_started = time.monotonic()
-            self._guard(work, lambda: self._deliver(work.step(len(self._busy) == 1)))  # noqa: B023
+            self._guard(work, partial(self._step, work))
             self._step_started = None
+
+    def _step(self, work: Work) -> None:
+        self._lend_threads(work.has_own_team)
+        self._deliver(work.step(is_alone=len(self._busy) == 1))
 
     def _guard(self, work: Work, action: Callable[[], None]) -> None:
         """A fault in one model's work ends its requests, and the thread goes on."""

@@ -17,7 +17,7 @@ from gateway.contract.events import (
 )
 from gateway.contract.requests import Prompts, Request
 from gateway.engine.sequence import Progress
-from gateway.generation.dialects.reader import Reader
+from gateway.generation.dialects.reader import ReplyReader
 from gateway.generation.prompt.prompter import Prompt
 from gateway.generation.text import Detokenizer, Scanner
 
@@ -35,7 +35,7 @@ class Choice:
         self._scored = [Token(prompt.ids[0])]
         hidden_ids = tokenizer.special_ids - prompt.markup_ids
         self._detokenizer = Detokenizer(tokenizer, hidden_ids, prompt.starts_text)
-        self._reader = Reader(index, prompt.shape)
+        self._reader = ReplyReader(index, prompt.shape)
         self._stops = Scanner(request.stop)
         self._num_chars = 0  # of the whole reply
         self._num_sent = 0  # of its content

@@ -1,74 +1,54 @@
-"""Serves the upper seam from a model in this process."""
+"""Generates with a model in this process: prompts go to its engine, and events come back."""
 
 import asyncio
 import secrets
+from collections import abc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 from adapters.runner import Sampling
+from adapters.sampling.options import overlay
+from adapters.system.helpers import in_helper, stop_if_abandoned
+from adapters.text.grammar import Grammars, Matcher
 from adapters.text.tokenizers import Tokenizer
 from gateway.contract.errors import GatewayError, InvalidRequest
 from gateway.contract.events import Accepted, Events, Generated, Usage
-from gateway.contract.requests import Chat, Prompts, Request
-from gateway.contract.tasks import Backend, ModelInfo
+from gateway.contract.requests import Prompts, Request
 from gateway.engine.engine import Engine
 from gateway.engine.sequence import Progress, Sequence
 from gateway.engine.worker import Worker
 from gateway.generation.choice import Choice
+from gateway.generation.grammar.constraints import start_matchers
 from gateway.generation.prompt.prompter import Prompt, Prompter
-from gateway.service.places import Places
-from gateway.settings import SamplingOptions
-
-
-def overlay(sampling: Sampling, options: SamplingOptions) -> Sampling:
-    # Zero asks for greedy decoding, so only None leaves a value as it was.
-    values = {key: getattr(options, key) for key in SamplingOptions.__struct_fields__}
-    return replace(sampling, **{key: value for key, value in values.items() if value is not None})
 
 
 @dataclass(eq=False, kw_only=True)
-class CountingModel(Backend):
-    """A model's tokenizer and template, without its weights."""
+class LocalGenerator:
+    """A `Backend` that `Generates`."""
 
-    info: ModelInfo
+    name: str
+    runner: str
+    details: str
+    fingerprint: str
     tokenizer: Tokenizer
     prompter: Prompter
-
-    async def count(self, chat: Chat) -> int:
-        return len(await asyncio.to_thread(self.prompter.encode_chat, chat))
-
-    def generate(self, request: Request) -> Events:
-        raise InvalidRequest(
-            "This server only counts tokens. Start it without --count-only to generate.",
-            param="model",
-        )
-
-
-@dataclass(eq=False, kw_only=True)
-class LocalModel(CountingModel):
+    grammars: Grammars
+    defaults: Sampling
+    vocab_size: int  # the width of the logits
     engine: Engine
     worker: Worker
-    defaults: Sampling
-    fingerprint: str
-    places: Places  # one a sequence, running or waiting
-    pool_bytes: int
     gpu_memory: Callable[[], int | None]
 
     async def generate(self, request: Request) -> Events:
-        prompts = await asyncio.to_thread(self.prompter.prepare, request)
         inbox: asyncio.Queue[Progress] = asyncio.Queue()  # max_tokens bounds it
-        choices = {
-            self._sequence(request, prompt, index, inbox): Choice(
-                index, request, prompt, self.tokenizer
-            )
-            for index, prompt in enumerate(p for p in prompts for _ in range(request.n))
-        }
+        choices = await in_helper(self._prepare, request, inbox.put_nowait)
+        first_of_each_prompt = list(choices)[:: request.n]
+        prompt_tokens = sum(len(sequence.prompt) for sequence in first_of_each_prompt)
         unfinished = set(choices)
-        prompt_tokens = sum(len(prompt.ids) for prompt in prompts)
-        self._submit(list(choices))
+        self.worker.send(self.engine, partial(self.engine.add, list(choices)))
         try:
-            yield Accepted(self.info.name, self.fingerprint, prompt_tokens)
+            yield Accepted(self.name, self.fingerprint, prompt_tokens)
             while unfinished:
                 progress = await inbox.get()
                 if progress.sequence not in unfinished:  # it ran on past its stop string
@@ -88,7 +68,6 @@ class LocalModel(CountingModel):
         finally:
             self._withdraw(list(unfinished))
 
-        first_of_each_prompt = list(choices)[:: request.n]
         yield Usage(
             prompt_tokens=prompt_tokens,
             completion_tokens=sum(choice.num_tokens for choice in choices.values()),
@@ -100,7 +79,7 @@ class LocalModel(CountingModel):
         scheduler, tally = self.engine.scheduler, self.engine.tally
         figures: dict[str, float] = {
             "batch_size": len(scheduler.running),
-            "waiting_sequences": max(0, self.places.num_held - len(scheduler.running)),
+            "waiting_sequences": scheduler.num_waiting,
             "kv_blocks": scheduler.pool.num_blocks,
             "kv_blocks_used": scheduler.pool.num_blocks - scheduler.pool.num_free,
         }
@@ -111,14 +90,43 @@ class LocalModel(CountingModel):
     def abort(self, error: GatewayError) -> None:
         self.worker.abort(self.engine, error)
 
+    async def close(self) -> None:
+        """The weights and the pool go with the last reference to this."""
+
+    def _prepare(
+        self, request: Request, report: Callable[[Progress], None]
+    ) -> dict[Sequence, Choice]:
+        """Each choice, in the reply's order, by the sequence that will feed it. Blocks."""
+        self._check_ids(request.logit_bias, "logit_bias")
+        prompts = self.prompter.prepare(request)
+        prediction = self.prompter.encode_prediction(request.prediction or "")
+        choices: dict[Sequence, Choice] = {}
+        for prompt in prompts:
+            stop_if_abandoned()
+            self._check_ids(prompt.ids, "prompt")
+            original = self._sequence(request, prompt, prediction, report)
+            for number, matcher in enumerate(self._matchers(request, prompt)):
+                choice = Choice(len(choices), request, prompt, self.tokenizer)
+                choices[original.fork(number, matcher)] = choice
+        return choices
+
+    def _matchers(self, request: Request, prompt: Prompt) -> abc.Sequence[Matcher | None]:
+        if prompt.shape.is_constrained:
+            return start_matchers(self.grammars, prompt.shape, request)
+        return [None] * request.n
+
     def _sequence(
-        self, request: Request, prompt: Prompt, index: int, inbox: asyncio.Queue[Progress]
+        self,
+        request: Request,
+        prompt: Prompt,
+        prediction: abc.Sequence[int],
+        report: Callable[[Progress], None],
     ) -> Sequence:
         echoes = isinstance(request.input, Prompts) and request.input.echo
         scores_prompt = echoes and request.top_logprobs is not None
         if scores_prompt and not self.engine.traits.scores_prompts:
             raise InvalidRequest(
-                f"{self.info.name} is an encoder-decoder, which gives its prompt no logprobs. "
+                f"{self.name} is an encoder-decoder, which gives its prompt no logprobs. "
                 "Leave out `echo` or `logprobs`.",
                 param="echo",
             )
@@ -130,22 +138,24 @@ class LocalModel(CountingModel):
                 logit_bias=request.logit_bias,
                 top_logprobs=request.top_logprobs,
             ),
-            report=inbox.put_nowait,
+            report=report,
             eos_ids=frozenset() if request.ignore_eos else self.prompter.eos_ids,
             seed=secrets.randbits(64) if request.seed is None else request.seed,
-            choice=index % request.n,
             scores_prompt=scores_prompt,
-            constraint=prompt.matchers[index % request.n] if prompt.matchers else None,
-            prediction=prompt.prediction,
+            prediction=prediction,
             tenant=request.tenant,
             cache_salt=request.cache_salt,
         )
 
-    def _submit(self, sequences: list[Sequence]) -> None:
-        self.places.take(sequences[0].tenant, len(sequences))
-        self.worker.send(self.engine, partial(self.engine.add, sequences))
+    def _check_ids(self, ids: abc.Collection[int], param: str) -> None:
+        for token_id in (min(ids, default=0), max(ids, default=0)):
+            if not 0 <= token_id < self.vocab_size:
+                raise InvalidRequest(
+                    f"Token id {token_id} in '{param}' is outside the vocabulary of {self.name}, "
+                    f"which runs from 0 to {self.vocab_size - 1}. /tokenize gives its ids.",
+                    param=param,
+                )
 
     def _withdraw(self, sequences: list[Sequence]) -> None:
         if sequences:
-            self.places.give_back(sequences[0].tenant, len(sequences))
             self.worker.send(self.engine, partial(self.engine.remove, sequences))

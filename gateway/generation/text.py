@@ -36,6 +36,8 @@ class Scanner:
 
     def __init__(self, markers: Sequence[str]) -> None:
         self._markers = markers
+        self._longest = max(map(len, markers), default=0)
+        self._first_chars = {marker[0] for marker in markers}
         self.held = ""
         self.found: str | None = None  # once set, `held` is the text after it
 
@@ -47,9 +49,7 @@ class Scanner:
         if hits:
             end, start, self.found = min(hits)
         else:
-            end = start = min(
-                (_start_of_partial(text, m) for m in self._markers), default=len(text)
-            )
+            end = start = self._start_of_partial(text)
         self.held = text[end:]
         return text[:start]
 
@@ -58,9 +58,11 @@ class Scanner:
         text, self.held = self.held, ""
         return "" if self.found else text
 
-
-def _start_of_partial(text: str, marker: str) -> int:
-    start = text.find(marker[0], max(0, len(text) - len(marker) + 1))
-    while start >= 0 and not marker.startswith(text[start:]):
-        start = text.find(marker[0], start + 1)
-    return len(text) if start < 0 else start
+    def _start_of_partial(self, text: str) -> int:
+        """Where the longest end of the text begins that a marker starts with."""
+        for start in range(max(0, len(text) - self._longest + 1), len(text)):
+            if text[start] in self._first_chars:
+                end = text[start:]
+                if any(marker.startswith(end) for marker in self._markers):
+                    return start
+        return len(text)

@@ -1,71 +1,137 @@
-"""Puts a local model together: its runner, its pool, its engine. Importing this imports torch."""
+"""Puts a local model's backend together from its card and weights. Importing this imports torch."""
 
 import hashlib
 import logging
-from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.recipe import Recipe
+from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import LoadOptions
-from adapters.runner import BLOCK_SIZE, Sampling
+from adapters.runner import BLOCK_SIZE, Runner, Sampling
 from adapters.runners.loading import load_runner
+from adapters.sampling.options import overlay
 from adapters.sampling.sampler import sample
 from adapters.system import devices
 from adapters.system.machine import format_size
+from adapters.text.grammar import Grammars
+from adapters.text.tokenizers import Tokenizer
 from gateway import __version__
-from gateway.contract.tasks import ModelInfo
+from gateway.embedding.local import LocalEmbedder
+from gateway.embedding.pieces import Cutter
+from gateway.engine.embedding import EmbeddingEngine
 from gateway.engine.engine import Engine
+from gateway.engine.scheduler import blocks_for
 from gateway.engine.worker import Worker
-from gateway.generation.local import CountingModel, LocalModel, overlay
+from gateway.generation.local import LocalGenerator
 from gateway.generation.prompt.prompter import Prompter
-from gateway.models.sizing import pool_blocks, window_of
-from gateway.service.places import Places
-from gateway.settings import Limits, ModelSettings
+from gateway.models.card import Card
+from gateway.models.ledger import Ledger, Need
+from gateway.settings.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
 
-def assemble(
-    model: ModelSettings,
-    limits: Limits,
+def check_fit(name: str, need: Need, checkpoint: Checkpoint, options: LoadOptions) -> None:
+    """Before the load, which would end with the process killed and no word of why."""
+    device, weights = need.footprint.device, need.resident_weights
+    free = devices.free_memory(device)
+    if weights > free:
+        formats = ("int8", "int4") if device == "cpu" else ("bnb-8bit", "bnb-4bit")
+        sizes = {
+            each: weight_bytes(checkpoint, replace(options, quantize=each)) for each in formats
+        }
+        flags = [f"--quantize {each} ({format_size(size)})" for each, size in sizes.items()]
+        raise SettingsError(
+            f"{name} does not fit: its weights need {format_size(weights)} on {device}, and "
+            f"{format_size(free)} is free. The options: {', '.join(flags)}; `max_memory` in its "
+            "settings, which leaves the rest on the CPU or the disk and is slow; a smaller model; "
+            "or an `upstream` server."
+        )
+    if need.kv_memory and need.kv_memory > free - weights:
+        raise SettingsError(
+            f"{name}: kv_memory is {format_size(need.kv_memory)}, and only "
+            f"{format_size(free - weights)} is free. Lower it, or leave it unset."
+        )
+
+
+def assemble_generator(
+    card: Card,
     checkpoint: Checkpoint,
     options: LoadOptions,
-    front: CountingModel,
-    worker_for: Callable[[str], Worker],
-) -> LocalModel:
-    name, tokenizer, window = model.name, front.tokenizer, window_of(model, checkpoint)
-    runner = load_runner(name, checkpoint, options)
-    num_blocks = pool_blocks(model, limits, runner, window, devices.free_memory(runner.device))
-    runner.allocate(num_blocks)
-    pool_tokens = num_blocks * BLOCK_SIZE
-    pool_bytes = pool_tokens * runner.kv_bytes_per_token
-    if pool_tokens < window:
-        log.warning(
-            "%s: the KV pool holds %d tokens, so the window is lowered from %d to that. "
-            "--kv-memory sets the pool's size.",
-            *(name, pool_tokens, window),
-        )
-        window = pool_tokens
-
-    pool = f"KV pool {format_size(pool_bytes)} ({pool_tokens:,} tokens)"
-    details = f"{runner.precision} on {runner.device}, {pool}"
-    defaults = overlay(Sampling(**checkpoint.sampling_defaults), model.defaults)
+    worker: Worker,
+    ledger: Ledger,
+    max_running: int,
+) -> LocalGenerator:
+    tokenizer, prompter = card.tokenizer, card.counter
+    assert isinstance(tokenizer, Tokenizer) and isinstance(prompter, Prompter)
+    runner = load_runner(card.name, checkpoint, options)
+    num_blocks = _allocate_pool(card, runner, ledger)
+    pool_size = format_size(ledger.allotments[card.name].pool)
+    pool = f"KV pool {pool_size} ({num_blocks * BLOCK_SIZE:,} tokens)"
+    defaults = overlay(Sampling(**checkpoint.sampling_defaults), card.settings.defaults)
     # All that may change the output of a request.
     identity = f"{__version__} {checkpoint.digest()} {tokenizer.digest()} {defaults}"
     identity += f" {runner.name} {runner.precision} {runner.arithmetic}"
-    prompter = Prompter(
-        model, limits, tokenizer, checkpoint, window, runner.vocab_size, front.prompter
-    )
-    return LocalModel(
-        info=ModelInfo(
-            name=name, kind="generation", window=window, runner=runner.name, details=details
-        ),
+    hidden_ids = tokenizer.special_ids - prompter.markup_ids
+    return LocalGenerator(
+        name=card.name,
+        runner=runner.name,
+        details=f"{runner.precision} on {runner.device}, {pool}",
+        fingerprint="fp_" + hashlib.sha256(identity.encode()).hexdigest()[:12],
         tokenizer=tokenizer,
         prompter=prompter,
-        engine=Engine(runner, sample, num_blocks, limits.max_running, model.drafts),
-        worker=worker_for(runner.device),
+        grammars=Grammars(tokenizer, runner.vocab_size, prompter.eos_ids, hidden_ids),
         defaults=defaults,
-        fingerprint="fp_" + hashlib.sha256(identity.encode()).hexdigest()[:12],
-        places=Places(name, limits.max_queue),
-        pool_bytes=pool_bytes,
-        gpu_memory=lambda: devices.gpu_memory(runner.device),
+        vocab_size=runner.vocab_size,
+        engine=Engine(runner, sample, num_blocks, max_running, card.settings.drafts),
+        worker=worker,
+        gpu_memory=partial(devices.gpu_memory, runner.device),
+    )
+
+
+def _allocate_pool(card: Card, runner: Runner, ledger: Ledger) -> int:
+    """The number of blocks. They hold the card's window, even where its need was misjudged."""
+    assert card.window is not None
+    allotted, block_bytes = (
+        ledger.allotments[card.name].pool,
+        BLOCK_SIZE * runner.kv_bytes_per_token,
+    )
+    num_blocks = max(allotted // block_bytes, blocks_for(card.window))
+    if num_blocks * block_bytes > allotted:
+        log.warning(
+            "%s keeps more for each token than its config shows, so one window takes %s and not "
+            "the %s that its KV pool was given. --max-context lowers that.",
+            *(card.name, format_size(num_blocks * block_bytes), format_size(allotted)),
+        )
+    ledger.correct(card.name, num_blocks * block_bytes)
+    runner.allocate(num_blocks)
+    return num_blocks
+
+
+def assemble_embedder(
+    card: Card, checkpoint: Checkpoint, options: LoadOptions, worker: Worker
+) -> LocalEmbedder:
+    from adapters.runners.hf.embedder import Embedder  # transformers' models take seconds
+
+    assert isinstance(card.tokenizer, Tokenizer) and card.window is not None
+    if not (checkpoint.folder / "modules.json").is_file():
+        log.warning("%s has no modules.json, so its vectors are its tokens' mean.", card.name)
+    if card.settings.quantize != "none":
+        log.warning("%s: quantize does not apply to embedding models.", card.name)
+    recipe = Recipe.read(checkpoint)
+    cutter = Cutter(card.settings, recipe, card.tokenizer, card.window)
+    embedder = Embedder(checkpoint, recipe, options)
+    return LocalEmbedder(
+        name=card.name,
+        details=(
+            f"{embedder.precision} on {embedder.device}, {embedder.size} dimensions, "
+            f"{' + '.join(recipe.poolings)} pooling"
+        ),
+        recipe=recipe,
+        cutter=cutter,
+        size=embedder.size,
+        engine=EmbeddingEngine(embedder),
+        worker=worker,
     )

@@ -1,177 +1,210 @@
-"""Names and aliases to models: loads them, lends them, and unloads those that no one holds."""
+"""Names and aliases to models: loads their weights, lends them, and unloads those no one holds."""
 
 import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Generic, Literal, Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
-from adapters.errors import AdapterError
-from adapters.system.machine import format_size
-from gateway.contract.errors import GatewayError, SettingsError, Unavailable, describe
-from gateway.settings import ModelSettings
+from adapters.errors import InhouseError
+from gateway.contract.errors import Unavailable, describe
+from gateway.contract.tasks import Backend
+from gateway.models.card import Card
+from gateway.models.ledger import Ledger
 
 log = logging.getLogger(__name__)
-Model = TypeVar("Model")
 T = TypeVar("T")
 
-MAX_WAIT_FOR_ROOM_S = 120
 
-
-class Loader(Protocol[Model]):
+class Loads(Protocol):
     """Each method blocks, and is called on a thread."""
 
-    def load_front(self, settings: ModelSettings) -> Model:
-        """The model without its weights: it can be listed, and count. It is never unloaded."""
+    def read_cards(self) -> Sequence[Card]:
+        """It also plans the ledger."""
 
-    def memory_needed(self, settings: ModelSettings) -> int:
-        """An estimate at first, which a load may correct."""
-
-    def load(self, settings: ModelSettings, front: Model) -> Model: ...
+    def load(self, card: Card) -> Backend: ...
 
     def return_memory(self) -> None:
         """Called once an unloaded model has been let go of."""
 
 
 @dataclass(eq=False)
-class Entry(Generic[Model]):
-    settings: ModelSettings
-    front: Model
-    memory: int  # when loaded
-    loaded: Model | None = None
+class Entry:
+    """One model: its card, and its backend for as long as that is loaded."""
+
+    card: Card
+    backend: Backend | None = None
     loading: asyncio.Task[None] | None = None
     has_failed: bool = False
     num_leases: int = 0  # those that wait for the load too
     last_used: float = 0
+    is_giving_way: bool = False  # another model waits for its memory, so it takes no new lease
 
     @property
-    def current(self) -> Model:
-        return self.front if self.loaded is None else self.loaded
+    def runner(self) -> str:
+        return self.backend.runner if self.backend else "not loaded"
 
     @property
     def state(self) -> Literal["loaded", "loading", "failed", "unloaded"]:
-        if self.loaded is not None:
+        if self.backend:
             return "loaded"
         return "loading" if self.loading else "failed" if self.has_failed else "unloaded"
 
+    @property
+    def is_idle(self) -> bool:
+        return self.backend is not None and self.num_leases == 0
 
-class Registry(Generic[Model]):
+
+class Registry:
     def __init__(
-        self,
-        loader: Loader[Model],
-        memory_budget: int | None = None,
-        clock: Callable[[], float] = time.monotonic,
+        self, loader: Loads, ledger: Ledger, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.entries: list[Entry[Model]] = []
-        self._loader, self._budget, self._clock = loader, memory_budget, clock
-        self._one_load_at_a_time = asyncio.Lock()  # each sizes its pool from what is then free
-        self._became_idle = asyncio.Event()
+        self.entries: list[Entry] = []
+        self._loader, self._ledger, self._clock = loader, ledger, clock
+        self._line_for_room = asyncio.Lock()  # first come, first served
+        self._one_at_a_time = asyncio.Lock()  # so that a load starts after the unloads before it
+        self._changed = asyncio.Event()
 
-    async def start(self, models: Sequence[ModelSettings]) -> None:
-        # Every front first, so that a typing mistake in the last does not wait behind a load.
-        for settings in models:
-            front = await _on_own_thread(self._loader.load_front, settings)
-            memory = await _on_own_thread(self._loader.memory_needed, settings)
-            if self._budget is not None and memory > self._budget:
-                raise SettingsError(
-                    f"{settings.name} needs {format_size(memory)} with its KV pool, and "
-                    f"memory_budget is {format_size(self._budget)}. Raise that, lower the model's "
-                    "kv_memory, or quantise it."
-                )
-            self.entries.append(Entry(settings, front, memory))
+    async def start(self) -> None:
+        self.entries = [Entry(card) for card in await _on_own_thread(self._loader.read_cards)]
         for entry in self.entries:
-            if entry.settings.load == "at_start":
+            if entry.card.need is None:  # it takes no memory, and is never unloaded
+                entry.backend = await _on_own_thread(self._loader.load, entry.card)
+            elif entry.card.settings.load == "at_start":
                 await self._load(entry)
 
-    def find(self, name: str) -> Entry[Model] | None:
+    def find(self, name: str) -> Entry | None:
         """A model's own name wins over an alias, and an exact alias over a glob."""
-        tests: list[Callable[[ModelSettings], bool]] = [
-            lambda model: name == model.name,
-            lambda model: name in model.aliases,
-            lambda model: any(fnmatchcase(name, alias) for alias in model.aliases),
+        tests: list[Callable[[Card], bool]] = [
+            lambda card: name == card.name,
+            lambda card: name in card.settings.aliases,
+            lambda card: any(fnmatchcase(name, alias) for alias in card.settings.aliases),
         ]
-        return next((e for test in tests for e in self.entries if test(e.settings)), None)
+        return next((entry for test in tests for entry in self.entries if test(entry.card)), None)
+
+    def find_all(self, pattern: str) -> list[Entry]:
+        """The models whose own names a glob matches; else the one that a request for it gets."""
+        named = [
+            entry
+            for entry in self.entries
+            if pattern == entry.card.name
+            or pattern in entry.card.settings.aliases
+            or fnmatchcase(entry.card.name, pattern)
+        ]
+        resolved = self.find(pattern)
+        return named or ([resolved] if resolved else [])
 
     @asynccontextmanager
-    async def lease(self, entry: Entry[Model]) -> AsyncIterator[Model]:
+    async def lease(self, entry: Entry) -> AsyncIterator[Backend]:
+        while entry.is_giving_way:
+            await self._changed.wait()
         entry.num_leases += 1
         try:
-            if entry.loaded is None:
-                # One load for all who arrive meanwhile. It goes on if they leave.
+            if entry.backend is None:
+                # One load for all who arrive meanwhile. Once begun, it goes on if they leave.
                 entry.loading = entry.loading or asyncio.create_task(self._load_on_demand(entry))
                 await asyncio.shield(entry.loading)
-            if entry.loaded is None:
+            if entry.backend is None:
                 raise Unavailable(
-                    f"{entry.settings.name} could not be loaded; the server's log says why. "
+                    f"{entry.card.name} could not be loaded; the server's log says why. "
                     "The next request tries again.",
                     code="model_load_failed",
                 )
-            yield entry.loaded
+            yield entry.backend
         finally:
             entry.num_leases -= 1
             entry.last_used = self._clock()
             if entry.num_leases == 0:
-                self._became_idle.set()
+                self._announce()
 
     async def unload_expired(self) -> None:
         """Call it now and then."""
         for entry in self.entries:
-            limit_s = entry.settings.idle_unload
-            if limit_s and _is_idle(entry) and self._clock() - entry.last_used >= limit_s:
-                await self._unload(entry, "it was idle")
+            limit_s = entry.card.settings.idle_unload if entry.card.need else None
+            if limit_s and entry.is_idle and self._clock() - entry.last_used >= limit_s:
+                await self._unload([entry], "it was idle")
 
-    async def _load_on_demand(self, entry: Entry[Model]) -> None:
+    async def _load_on_demand(self, entry: Entry) -> None:
         try:
             await self._load(entry)
             entry.has_failed = False
         except Exception as error:
-            reason = error if isinstance(error, GatewayError | AdapterError) else describe(error)
-            log.error("Could not load %s: %s", entry.settings.name, reason)
+            reason = error if isinstance(error, InhouseError) else describe(error)
+            log.error("Could not load %s: %s", entry.card.name, reason)
             entry.has_failed = True
         finally:
             entry.loading = None
+            self._announce()
 
-    async def _load(self, entry: Entry[Model]) -> None:
-        deadline = self._clock() + MAX_WAIT_FOR_ROOM_S
-        while True:
-            async with self._one_load_at_a_time if entry.memory else nullcontext():
-                if await self._make_room(entry):
-                    loaded = await _on_own_thread(self._loader.load, entry.settings, entry.front)
-                    entry.memory = await _on_own_thread(self._loader.memory_needed, entry.settings)
-                    entry.loaded, entry.last_used = loaded, self._clock()
-                    return
-                self._became_idle.clear()
-            try:  # without the lock, since another model may fit meanwhile
-                await asyncio.wait_for(self._became_idle.wait(), deadline - self._clock())
-            except TimeoutError:
-                raise Unavailable("memory_budget is taken by models that stayed in use.") from None
+    async def _load(self, entry: Entry) -> None:
+        name = entry.card.name
+        if not self._ledger.lacking_for(name):
+            self._ledger.take(name)
+        elif not await self._take_room(entry):
+            return
+        try:
+            async with self._one_at_a_time:
+                entry.backend = await _on_own_thread(self._loader.load, entry.card)
+        except BaseException:
+            self._ledger.give_back(name)
+            raise
+        entry.last_used = self._clock()
 
-    async def _make_room(self, entry: Entry[Model]) -> bool:
-        """Unloads nothing unless that would be enough."""
-        while self._budget is not None and entry.memory:
-            held = [other for other in self.entries if other.loaded is not None and other.memory]
-            idle = list(filter(_is_idle, held))
-            lacking = entry.memory + sum(other.memory for other in held) - self._budget
-            if lacking <= 0:
-                break
-            if lacking > sum(other.memory for other in idle):
-                return False
-            oldest = min(idle, key=lambda other: other.last_used)
-            await self._unload(oldest, f"{entry.settings.name} needs the room")
+    async def _take_room(self, entry: Entry) -> bool:
+        """Have other models finish what they are doing, and take their place in the ledger.
+
+        Returns false, with nothing unloaded, if all who wanted this model have left by then.
+        """
+        name = entry.card.name
+        async with self._line_for_room:
+            try:
+                while not all(other.is_idle for other in self._ask_to_give_way(name)):
+                    if entry.num_leases == 0:
+                        return False
+                    await self._changed.wait()
+                leaving = [other for other in self.entries if other.is_giving_way]
+                self._ledger.take(name)
+            finally:
+                for other in self.entries:
+                    other.is_giving_way = False
+                self._announce()
+            await self._unload(leaving, f"{name} needs the room")
         return True
 
-    async def _unload(self, entry: Entry[Model], reason: str) -> None:
-        entry.loaded = None
-        await _on_own_thread(self._loader.return_memory)
-        log.info("Unloaded %s: %s.", entry.settings.name, reason)
+    def _ask_to_give_way(self, name: str) -> list[Entry]:
+        """Mark as many models as must go: idle ones, then those already asked, then by age."""
+        lacking = self._ledger.lacking_for(name)
+        were_asked = {other for other in self.entries if other.is_giving_way}
+        order = sorted(
+            self.entries, key=lambda e: (not e.is_idle, e not in were_asked, e.last_used)
+        )
+        for other in order:
+            held = self._ledger.held_by(other.card.name)
+            other.is_giving_way = lacking > 0 and held > 0
+            lacking -= held
+        if any(not other.is_giving_way for other in were_asked):
+            self._announce()
+        return [other for other in order if other.is_giving_way]
 
+    async def _unload(self, entries: list[Entry], reason: str) -> None:
+        """Before its first wait, the entries are unloaded as far as anyone else can see."""
+        for entry in entries:
+            entry.backend = None
+            self._ledger.give_back(entry.card.name)
+        async with self._one_at_a_time:
+            await _on_own_thread(self._loader.return_memory)
+        for entry in entries:
+            log.info("Unloaded %s: %s.", entry.card.name, reason)
+        self._announce()
 
-def _is_idle(entry: Entry[Model]) -> bool:
-    return entry.loaded is not None and entry.num_leases == 0
+    def _announce(self) -> None:
+        """Wake all who wait, to look again."""
+        self._changed.set()
+        self._changed.clear()
 
 
 async def _on_own_thread(function: Callable[..., T], *arguments: object) -> T:

@@ -8,17 +8,15 @@ from gateway.service.service import Service
 
 def banner(service: Service, host: str, port: int) -> str:
     settings = service.settings
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    scheme = "https" if settings.tls_cert else "http"
-    url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+    url = settings.own_url(host, port)
     lines = [f"inhouse is ready at {url}/v1"]
-    for info in (entry.current.info for entry in service.registry.entries):
+    for entry in service.registry.entries:
         facts = [
-            f"window {info.window:,}" if info.window else "",
-            f"runner {info.runner}",
-            info.details,
+            f"window {entry.card.window:,}" if entry.card.window else "",
+            f"runner {entry.runner}",
+            entry.backend.details if entry.backend else "",
         ]
-        lines.append(f"  {info.name}: {', '.join(filter(None, facts))}")
+        lines.append(f"  {entry.card.name}: {', '.join(filter(None, facts))}")
     if settings.encodings:
         lines.append(f"  encodings: {', '.join(settings.encodings)}")
     route, body = _example(service)
@@ -29,14 +27,14 @@ def banner(service: Service, host: str, port: int) -> str:
 
 
 def _example(service: Service) -> tuple[str, dict[str, object]]:
-    backends = [] if service.settings.count_only else [e.current for e in service.registry.entries]
-    if not backends:
+    if service.settings.count_only or not service.registry.entries:
         return "/tokenize", {"text": "Hello, how are you?"}
-    backend = min(backends, key=lambda each: each.info.kind == "embedding")
-    body: dict[str, object] = {"model": backend.info.name}
-    if backend.info.kind == "embedding":
+    cards = [entry.card for entry in service.registry.entries]
+    card = next((card for card in cards if "generate" in card.tasks), cards[0])
+    body: dict[str, object] = {"model": card.name}
+    if "generate" not in card.tasks:
         return "/v1/embeddings", body | {"input": "Hello!"}
-    if backend.info.kind == "any" or getattr(backend.tokenizer, "has_template", False):
+    if card.settings.upstream or getattr(card.tokenizer, "has_template", False):
         messages = [{"role": "user", "content": "Hello!"}]
         return "/v1/chat/completions", body | {"messages": messages, "max_tokens": 32}
     return "/v1/completions", body | {"prompt": "Once upon a time"}

@@ -2,11 +2,23 @@
 
 import json
 import logging
+import sys
 from datetime import UTC, datetime
 
 from gateway.contract.errors import describe
 
-_handler = logging.StreamHandler()
+
+class _ToStderr(logging.Handler):
+    """Whatever `sys.stderr` is at the time: a server puts its `Outlet` there."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(self.format(record) + "\n")
+        except Exception:
+            self.handleError(record)
+
+
+_handler = _ToStderr()
 
 
 class Formatter(logging.Formatter):

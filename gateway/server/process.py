@@ -2,10 +2,9 @@
 
 import asyncio
 import logging
-import os
-import signal
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -15,17 +14,24 @@ from litestar import Litestar
 
 from gateway.api.http.access import is_loopback
 from gateway.api.http.connection import protocol
-from gateway.contract.errors import SettingsError
 from gateway.server.app import create_app
 from gateway.server.banner import banner
-from gateway.server.state import open_state
-from gateway.service.service import Service
+from gateway.server.outlet import STDOUT, Outlet, as_stderr
+from gateway.server.signals import watch_signals
+from gateway.service.service import LAST_WORDS_S, Service
 from gateway.settings import Settings
+from gateway.settings.errors import SettingsError
+from gateway.storage.interface import Storage
+from gateway.storage.memory import MemoryStorage
+from gateway.work.background import Background
 
 log = logging.getLogger(__name__)
 
 KEEP_ALIVE_S = 650  # past the idle limits of proxies and client pools, so that they close first
 NUM_HELPER_THREADS = 32  # for tokenizing and the like: one huge prompt must not hold up the rest
+# A step through torch takes the GIL back a thousand times, and waits this long each time while a
+# helper thread is busy in Python. At the usual 5 ms, one large request would stall every stream.
+SWITCH_INTERVAL_S = 0.0002
 
 
 class _Server(uvicorn.Server):
@@ -42,39 +48,53 @@ def serve(settings: Settings, read_again: Callable[[], Settings]) -> int:
         from asyncio import new_event_loop  # type: ignore[assignment]
 
     _allow_many_connections()
-    with _listen(settings) as listener, asyncio.Runner(loop_factory=new_event_loop) as runner:
-        runner.run(_run(settings, read_again, listener))
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    with (
+        as_stderr() as outlet,
+        _listen(settings) as listener,
+        asyncio.Runner(loop_factory=new_event_loop) as runner,
+    ):
+        runner.run(_run(settings, read_again, listener, outlet))
     return 0
 
 
 async def _run(
-    settings: Settings, read_again: Callable[[], Settings], listener: socket.socket
+    settings: Settings, read_again: Callable[[], Settings], listener: socket.socket, outlet: Outlet
 ) -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(NUM_HELPER_THREADS))
-    state = open_state(settings)
-    service = Service(settings, state.counters)
+    service, background = Service(settings, _open_storage(settings)), Background()
+    service.metrics.watch_log(lambda: outlet.num_dropped)
     host, port = listener.getsockname()[:2]
     if not (is_loopback(host) or service.keys or settings.allow_anonymous):
         raise SettingsError(
             f"Other machines can reach {settings.host}, and no API key is set. Set INHOUSE_API_KEY "
             "or --api-key-file, add keys with `inhouse key NAME`, or pass --allow-anonymous."
         )
-    server = _Server(_configure(settings, create_app(service, state.responses, is_loopback(host))))
-    stop = _watch_signals(service, read_again)
+    server = _Server(_configure(settings, create_app(service, background, is_loopback(host))))
+    stop = watch_signals(service, read_again)
     serving = asyncio.create_task(server.serve([listener]))  # /health says "starting" meanwhile
     try:
         await service.start()
         if settings.log_format == "json":
             log.info(banner(service, host, port))
         else:
-            print(banner(service, host, port), flush=True)
+            outlet.write(banner(service, host, port) + "\n", STDOUT)
         await stop.wait()
         log.info("Stopping once the running requests are done. Ctrl-C again stops now.")
         await service.drain()
+        await background.finish(LAST_WORDS_S)
     finally:
         server.should_exit = True
         await serving
         await service.close()
+
+
+def _open_storage(settings: Settings) -> Storage:
+    if settings.state_url is None:
+        return MemoryStorage(settings.limits.max_stored_responses)
+    from gateway.storage.redis import RedisStorage
+
+    return RedisStorage(settings.state_url)
 
 
 def _allow_many_connections() -> None:
@@ -127,28 +147,3 @@ def _configure(settings: Settings, app: Litestar) -> uvicorn.Config:
             "They must be readable PEM files that belong together."
         ) from error
     return config
-
-
-def _watch_signals(service: Service, read_again: Callable[[], Settings]) -> asyncio.Event:
-    """Returns an event that is set when the server should stop."""
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
-
-    def on_stop(number: int, _frame: object) -> None:
-        # A load cannot be cancelled, and there is nothing to drain yet. A second Ctrl-C insists.
-        if service.status == "starting" or (stop.is_set() and number == signal.SIGINT):
-            os._exit(0 if number == signal.SIGTERM else 130)
-        loop.call_soon_threadsafe(stop.set)
-
-    def reread_keys() -> None:
-        try:
-            service.keys.replace(read_again())
-        except SettingsError as error:
-            log.error("The old keys stay in force. %s", error)
-        else:
-            log.info("Read the keys again: %d in force.", len(service.keys))
-
-    signal.signal(signal.SIGINT, on_stop)
-    signal.signal(signal.SIGTERM, on_stop)
-    if hasattr(signal, "SIGHUP"):
-        loop.add_signal_handler(signal.SIGHUP, reread_keys)
-    return stop

@@ -1,18 +1,33 @@
-"""Who sent one HTTP request, and what it has come to so far. Its log line is made from this."""
+"""Who sent one request, and what it has come to so far. Its log line is made from this."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from typing import TypeVar
 
+from adapters.system.helpers import in_helper
 from gateway.service.keys import ANONYMOUS
-from gateway.settings import KeySettings, ModelSettings
+from gateway.service.room import Share
+from gateway.settings import KeySettings
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """A key's rate, as this request left it."""
+
+    limit: int
+    remaining: int
+    reset_s: int
 
 
 @dataclass(eq=False)
 class Caller:
     key: KeySettings = field(default_factory=lambda: ANONYMOUS)
     started: float = field(default_factory=time.monotonic)
-    headers: dict[str, str] = field(default_factory=dict)  # for the reply
+    allowances: dict[str, Allowance] = field(default_factory=dict)  # "requests", "tokens"
+    share: Share | None = None  # of the room for large requests, if this is one
     model: str = ""  # a served model's own name, never the caller's text
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -21,10 +36,6 @@ class Caller:
     first_token_s: float | None = None
     error: str | None = None  # a code of ours, also where the status was sent before it
 
-    def may_use(self, model: ModelSettings) -> bool:
-        return any(
-            pattern == model.name
-            or fnmatchcase(model.name, pattern)
-            or any(fnmatchcase(pattern, alias) for alias in model.aliases)
-            for pattern in self.key.models
-        )
+    async def compute(self, function: Callable[..., T], *arguments: object) -> T:
+        """For work that grows with the request: a large one must not hold up the event loop."""
+        return await in_helper(function, *arguments) if self.share else function(*arguments)

@@ -5,8 +5,8 @@ import hmac
 import secrets
 from pathlib import Path
 
-from gateway.contract.errors import SettingsError
 from gateway.settings import KeySettings, Settings
+from gateway.settings.errors import SettingsError
 from gateway.settings.sources import read_text
 
 SIMPLE_KEY_NAME = "default"

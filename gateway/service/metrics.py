@@ -1,12 +1,14 @@
 """What Prometheus can read. Labels come from the settings and routes, never from a caller."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
+
+from gateway.models.ledger import Ledger
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300)
 
@@ -24,14 +26,15 @@ MODEL_FIGURES = {
     "drafted_tokens_total": "Draft tokens that were tried.",
     "accepted_drafts_total": "Draft tokens that were kept.",
 }
-Figures = Mapping[str, Mapping[str, float]]  # by model, then by the names above
+ModelFigures = Mapping[str, Mapping[str, float]]  # by model, then by the names above
 
 
 class Metrics:
-    def __init__(self, read_figures: Callable[[], Figures]) -> None:
+    def __init__(self, read_figures: Callable[[], ModelFigures], ledger: Ledger) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.registry.register(_ModelCollector(read_figures))
+        self.registry.register(_Reading(lambda: _model_metrics(read_figures())))
+        self.registry.register(_Reading(lambda: _memory_metrics(ledger)))
         self.requests = self._counter("requests", "HTTP requests.", "route model status key")
         self.failures = self._counter(
             "generation_failures", "Requests that failed after they were accepted.", "model"
@@ -45,6 +48,10 @@ class Metrics:
         self.token_gap = self._histogram("token_gap_seconds", "Time between tokens.", "model")
         self._load_time = self._histogram("load_seconds", "Time of a load.", "kind name")
         self._load_failures = self._counter("load_failures", "Loads that failed.", "kind name")
+
+    def watch_log(self, num_dropped: Callable[[], int]) -> None:
+        name, text = "inhouse_dropped_log_lines_total", "Lines that the log's reader left waiting."
+        self.registry.register(_Reading(lambda: [CounterMetricFamily(name, text, num_dropped())]))
 
     def expect_load(self, kind: str, name: str) -> None:
         """Prometheus sees no increase in a counter that it first meets at 1."""
@@ -67,16 +74,30 @@ class Metrics:
         )
 
 
-class _ModelCollector(Collector):
-    def __init__(self, read_figures: Callable[[], Figures]) -> None:
-        self._read_figures = read_figures
+class _Reading(Collector):
+    """Figures that are kept elsewhere, and read when Prometheus asks."""
 
-    def collect(self) -> Iterator[Metric]:
-        by_model = self._read_figures()
-        for name, text in MODEL_FIGURES.items():
-            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
-            family = kind(f"inhouse_{name}", text, labels=["model"])
-            for model, figures in by_model.items():
-                if name in figures:
-                    family.add_metric([model], figures[name])
-            yield family
+    def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterable[Metric]:
+        return self._read()
+
+
+def _model_metrics(by_model: ModelFigures) -> Iterator[Metric]:
+    for name, text in MODEL_FIGURES.items():
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"inhouse_{name}", text, labels=["model"])
+        for model, figures in by_model.items():
+            if name in figures:
+                family.add_metric([model], figures[name])
+        yield family
+
+
+def _memory_metrics(ledger: Ledger) -> Iterator[Metric]:
+    text = "What the loaded models may take: weights, pools when full, and scratch."
+    family = GaugeMetricFamily("inhouse_memory_bytes", text, labels=["device", "use"])
+    for memory in list(ledger.free):
+        for use, num_bytes in ledger.in_use(memory).items():
+            family.add_metric([memory, use], num_bytes)
+    yield family

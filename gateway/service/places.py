@@ -12,28 +12,19 @@ class Places:
         self._model, self.limit = model, limit
         self._held: Counter[str] = Counter()
 
-    @property
-    def num_held(self) -> int:
-        return self._held.total()
-
-    def take(self, tenant: str, count: int) -> None:
+    @contextmanager
+    def holding(self, tenant: str, count: int) -> Iterator[None]:
         """A full queue is closed only to those who have their share of it."""
-        own, share = self._held[tenant], self.limit // max(1, len(+self._held))
-        if own and own + count > share and self.num_held + count > self.limit:
+        num_tenants = sum(1 for held in self._held.values() if held)
+        own, share = self._held[tenant], self.limit // max(1, num_tenants)
+        if own and own + count > share and self._held.total() + count > self.limit:
             raise Unavailable(
                 f"The queue of {self._model} is full (limits.max_queue is {self.limit}). "
                 "Try again shortly.",
                 code="queue_full",
             )
         self._held[tenant] += count
-
-    def give_back(self, tenant: str, count: int) -> None:
-        self._held[tenant] -= count
-
-    @contextmanager
-    def holding(self, tenant: str, count: int = 1) -> Iterator[None]:
-        self.take(tenant, count)
         try:
             yield
         finally:
-            self.give_back(tenant, count)
+            self._held[tenant] -= count

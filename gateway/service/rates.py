@@ -2,42 +2,18 @@
 
 import asyncio
 import math
-import time
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Protocol
 
 from gateway.contract.errors import RateLimited, Unavailable
-from gateway.service.caller import Caller
+from gateway.service.caller import Allowance, Caller
+from gateway.storage.interface import Storage
 
 WINDOW_S = 60
 
 
-class Counters(Protocol):
-    async def add(self, name: str, amount: int) -> tuple[int, float]:
-        """Add in one step. Returns the total, and the seconds until it falls back to zero.
-
-        A counter's minute starts when it is first added to. May raise Unavailable.
-        """
-
-
-class LocalCounters:
-    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._counts: dict[str, tuple[int, float]] = {}
-
-    async def add(self, name: str, amount: int) -> tuple[int, float]:
-        now = self._clock()
-        total, ends = self._counts.get(name, (0, now))
-        if ends <= now:
-            total, ends = 0, now + WINDOW_S
-        self._counts[name] = total + amount, ends
-        return total + amount, ends - now
-
-
 class Rates:
-    def __init__(self, counters: Counters) -> None:
-        self._counters = counters
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
         self._charges: set[asyncio.Task[None]] = set()
 
     async def admit_request(self, caller: Caller) -> None:
@@ -74,10 +50,6 @@ class Rates:
         limit: int | None = getattr(caller.key, f"{unit}_per_minute")
         if limit is None:
             return None, 0, 0
-        total, reset_s = await self._counters.add(f"{unit}:{caller.key.name}", amount)
-        caller.headers |= {
-            f"x-ratelimit-limit-{unit}": str(limit),
-            f"x-ratelimit-remaining-{unit}": str(max(0, limit - total)),
-            f"x-ratelimit-reset-{unit}": f"{math.ceil(reset_s)}s",
-        }
-        return limit, total, math.ceil(reset_s)
+        total, left_s = await self._storage.add(f"rate:{unit}:{caller.key.name}", amount, WINDOW_S)
+        caller.allowances[unit] = Allowance(limit, max(0, limit - total), math.ceil(left_s))
+        return limit, total, math.ceil(left_s)

@@ -7,44 +7,58 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from adapters.system.helpers import in_helper
 from gateway.assets.find.encodings import Encodings
-from gateway.contract.errors import InvalidRequest, NotFound, Unavailable
+from gateway.contract.errors import InvalidRequest, LimitExceeded, NotFound, Unavailable
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
-from gateway.contract.tasks import Backend, Kind, ModelInfo
+from gateway.contract.tasks import Embeds, Generates, Task
+from gateway.models.card import Card
+from gateway.models.ledger import Ledger
 from gateway.models.loading import Loader
 from gateway.models.registry import Entry, Registry
+from gateway.service import token_inputs
 from gateway.service.caller import Caller
 from gateway.service.keys import Keyring
 from gateway.service.meter import Meter
-from gateway.service.metrics import Figures, Metrics
-from gateway.service.rates import Counters, Rates
+from gateway.service.metrics import Metrics, ModelFigures
+from gateway.service.places import Places
+from gateway.service.rates import Rates
+from gateway.service.room import Room
+from gateway.service.size import SizeGuard
 from gateway.settings import Settings
+from gateway.storage.interface import Storage
 
 LAST_WORDS_S = 3  # for aborted requests to send or store their error
 UPKEEP_EVERY_S = 0.5
+NOUN_OF: dict[Task, str] = {"generate": "generation", "embed": "embedding"}
 
 
 class Service:
     """Make it on the event loop that will use it."""
 
-    def __init__(self, settings: Settings, counters: Counters) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, storage: Storage) -> None:
+        self.settings, self.storage = settings, storage
         self.keys = Keyring(settings)
-        self.rates = Rates(counters)
-        self.metrics = Metrics(self.figures)
+        self.rates = Rates(storage)
+        self.guard = SizeGuard(settings.limits)
+        self.room = Room(settings.limits.max_queue)
+        self._places = {m.name: Places(m.name, settings.limits.max_queue) for m in settings.models}
+        self._ledger = Ledger(settings.memory_budget)
+        self.metrics = Metrics(self.figures, self._ledger)
+        for model in settings.models:
+            self.metrics.expect_load("model", model.name)
         self.encodings = Encodings(settings, self.metrics.loading)
-        self._loader = Loader(settings, self.encodings, self.metrics)
-        self.registry = Registry(self._loader, settings.memory_budget)
+        self._loader = Loader(settings, self._ledger, self.encodings, self.metrics.loading)
+        self.registry = Registry(self._loader, self._ledger)
         self.available_encodings: list[str] = []  # at the start
         self.started_at = int(time.time())
         self._phase: Literal["starting", "ok", "draining"] = "starting"
         self._upkeep: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        await asyncio.to_thread(self._loader.check_assets)
-        self.available_encodings = await asyncio.to_thread(self.encodings.available)
-        await self.registry.start(self.settings.models)
+        await self.registry.start()
+        self.available_encodings = await in_helper(self.encodings.available)
         self._upkeep = asyncio.create_task(self._keep_up())
         self._phase = "ok"
 
@@ -56,13 +70,14 @@ class Service:
             if time.monotonic() > grace_ends + LAST_WORDS_S:
                 return
             if time.monotonic() > grace_ends:
-                for entry in busy:
-                    entry.current.abort(Unavailable.shut_down())
+                for backend in (entry.backend for entry in busy if entry.backend):
+                    backend.abort(Unavailable.shut_down())
             await asyncio.sleep(0.05)
 
     async def close(self) -> None:
         for entry in self.registry.entries:
-            await entry.current.close()
+            if entry.backend:
+                await entry.backend.close()
         if self._upkeep:
             self._upkeep.cancel()
         for worker in self._loader.workers:
@@ -83,24 +98,29 @@ class Service:
                 code=status,
             )
 
-    def figures(self) -> Figures:
-        return {
-            entry.settings.name: entry.current.figures()
-            | {"model_loaded": float(is_loaded := entry.loaded is not None)}
-            | {"model_memory_bytes": entry.memory * is_loaded}
-            for entry in self.registry.entries
-        }
+    def figures(self) -> ModelFigures:
+        figures = {}
+        for entry in self.registry.entries:
+            name, backend = entry.card.name, entry.backend
+            figures[name] = {"model_loaded": 0.0, "model_memory_bytes": 0.0}
+            if backend:
+                memory = self._ledger.held_by(name)
+                figures[name] = backend.figures() | {
+                    "model_loaded": 1,
+                    "model_memory_bytes": memory,
+                }
+        return figures
 
-    def visible(self, caller: Caller) -> list[Entry[Backend]]:
-        return [entry for entry in self.registry.entries if caller.may_use(entry.settings)]
+    def visible(self, caller: Caller) -> list[Entry]:
+        """The models that the names on the caller's key resolve to."""
+        allowed = {entry for name in caller.key.models for entry in self.registry.find_all(name)}
+        return [entry for entry in self.registry.entries if entry in allowed]
 
-    def find(self, caller: Caller, name: str | None, kind: Kind | None = None) -> Entry[Backend]:
-        """With no name, the first model of that kind. Its `current` can count without a lease."""
+    def find(self, caller: Caller, name: str | None, task: Task | None = None) -> Entry:
+        """With no name, the first model that can do the task."""
         self.check_open()
         visible = self.visible(caller)
-        suited = [
-            entry for entry in visible if kind is None or entry.front.info.kind in (kind, "any")
-        ]
+        suited = [entry for entry in visible if task is None or task in entry.card.tasks]
         entry = self.registry.find(name) if name else next(iter(suited), None)
         if name and entry not in visible:  # to a key that may not use it, a model does not exist
             raise NotFound(
@@ -109,56 +129,64 @@ class Service:
                 code="model_not_found",
             )
         if entry is None or entry not in suited:
-            task = f"for {kind}" if kind else "at all"
-            problem = f"{entry.settings.name} is not a model {task}. " if entry else ""
-            cure = f"Use {_names(suited)}." if suited else f"This server has no model {task}."
+            purpose = f"for {NOUN_OF[task]}" if task else "at all"
+            problem = f"{entry.card.name} is not a model {purpose}. " if entry else ""
+            cure = f"Use {_names(suited)}." if suited else f"This server has no model {purpose}."
             raise InvalidRequest(problem + cure, param="model")
-        caller.model = entry.settings.name
+        caller.model = entry.card.name
         return entry
 
     async def generate(self, caller: Caller, request: Request) -> Events:
-        entry = self.find(caller, request.model, "generation")
-        self.check_limit("max_choices", request.num_choices, "n" if request.n > 1 else "prompt")
-        self.check_limit("max_stops", len(request.stop), "stop")
-        self.check_limit("max_stop_length", max(map(len, request.stop), default=0), "stop")
-        if isinstance(request.input, Chat):
-            self.check_limit("max_tools", len(request.input.tools), "tools")
-        request = replace(request, tenant=caller.key.name)
+        entry = self.find(caller, request.model, "generate")
+        card, tenant = entry.card, caller.key.name
+        await caller.compute(self.guard.check_generation, request, card)
         await self.rates.admit_tokens(caller, 0)  # before it can cause a load, or reach an upstream
         meter = Meter(caller, self.rates, self.metrics)
-        # Leased inside the generator, because a streamed reply outlives its handler.
-        async with (
-            self.registry.lease(entry) as backend,
-            aclosing(meter.watch(backend.generate(request))) as events,
-        ):
-            async for event in events:
-                yield event
-
-    async def count(self, caller: Caller, name: str | None, chat: Chat) -> tuple[int, ModelInfo]:
-        backend = self.find(caller, name, "generation").current
-        self.check_limit(
-            "max_counted_chars", sum(len(m.content) for m in chat.messages), "messages"
-        )
-        return await backend.count(chat), backend.info
+        num_places = 1 if card.settings.upstream else request.num_choices
+        # Held inside the generator, because a streamed reply outlives its handler.
+        with self._places[card.name].holding(tenant, num_places):
+            async with self.registry.lease(entry) as backend:
+                if not isinstance(backend, Generates):
+                    raise _only_counts("generate")
+                events = backend.generate(replace(request, tenant=tenant))
+                async with aclosing(meter.watch(events)) as metered:
+                    async for event in metered:
+                        yield event
 
     async def embed(self, caller: Caller, request: EmbeddingRequest) -> Embeddings:
-        entry = self.find(caller, request.model, "embedding")
-        self.check_limit("max_embedding_inputs", len(request.inputs), "input")
+        entry = self.find(caller, request.model, "embed")
+        card, tenant = entry.card, caller.key.name
+        self.guard.check_embedding(request)
         await self.rates.admit_tokens(caller, 0)
-        async with self.registry.lease(entry) as backend:
-            result = await backend.embed(replace(request, tenant=caller.key.name))
+        if any(isinstance(each, list) for each in request.inputs):
+            arguments = request, card, self.encodings, self.guard
+            request = await in_helper(token_inputs.make_readable, *arguments)
+        places = self._places[card.name]
+        # No request takes more than half, so that one bulk upload cannot lock queries out.
+        num_places = 1 if card.settings.upstream else min(len(request.inputs), places.limit // 2)
+        with places.holding(tenant, max(1, num_places)):
+            async with self.registry.lease(entry) as backend:
+                if not isinstance(backend, Embeds):
+                    raise _only_counts("embed")
+                result = await backend.embed(replace(request, tenant=tenant))
         caller.prompt_tokens = result.prompt_tokens
         Meter(caller, self.rates, self.metrics).close()
         return result
 
-    def check_limit(self, limit: str, amount: int, param: str) -> None:
-        if amount > (most := getattr(self.settings.limits, limit)):
-            raise InvalidRequest(
-                f"'{param}' comes to {amount}, and limits.{limit} is {most}. "
-                "Split the request, or have the operator raise the limit.",
-                param=param,
-                code="limit_exceeded",
-            )
+    async def count(self, card: Card, chat: Chat, stop_after: int | None = None) -> int:
+        """As in `Counts`. It takes no lease, so it never waits behind a model."""
+
+        def check_and_count() -> int:
+            self.guard.check_counting(chat)
+            return card.count(chat, stop_after)
+
+        return await in_helper(check_and_count)
+
+    async def fits(self, card: Card, chat: Chat, num_tokens: int) -> bool:
+        try:
+            return await self.count(card, chat, stop_after=num_tokens) <= num_tokens
+        except LimitExceeded:
+            return False
 
     async def _keep_up(self) -> None:
         while True:
@@ -166,5 +194,10 @@ class Service:
             await self.registry.unload_expired()
 
 
-def _names(entries: list[Entry[Backend]]) -> str:
-    return ", ".join(entry.settings.name for entry in entries) or "none"
+def _names(entries: list[Entry]) -> str:
+    return ", ".join(entry.card.name for entry in entries) or "none"
+
+
+def _only_counts(task: Task) -> InvalidRequest:
+    message = f"This server only counts tokens. Start it without --count-only to {task}."
+    return InvalidRequest(message, param="model")

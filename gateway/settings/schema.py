@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from adapters.sampling.options import SamplingOptions
+
 CONFIG_VERSION = 1
 ENCODINGS = "cl100k_base o200k_base o200k_harmony p50k_base p50k_edit r50k_base gpt2".split()
 KEY_NAME = r"^[A-Za-z0-9._@-]{1,64}\Z"
 
 Count = Annotated[int, Meta(ge=1)]
-Share = Annotated[float, Meta(ge=0, le=1)]
-Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Url = Annotated[str, Meta(pattern=r"^https?://[^/@?#\s]+(/[^?#\s]*)?\Z")]
 Seconds = Annotated[float, Meta(gt=0)]
@@ -29,18 +29,6 @@ class Size(int):
         number, prefix, binary = found.groups()
         power = " KMGT".index(prefix or " ")
         return cls(float(number) * (1024 if binary else 1000) ** power)
-
-
-class SamplingOptions(Struct, kw_only=True):
-    """The sampling fields that both a request and a model's settings can give. None is unset."""
-
-    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    top_p: Share | None = None
-    top_k: Annotated[int, Meta(ge=-1)] | None = None  # 0 and -1 both mean no limit
-    min_p: Share | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] | None = None
 
 
 class ModelDefaults(SamplingOptions, kw_only=True):
@@ -108,15 +96,17 @@ class KeySettings(Struct, kw_only=True):
 class Limits(Struct, kw_only=True):
     max_body: Size = Size(32_000_000)
     max_json_depth: Annotated[int, Meta(ge=8, le=256)] = 128
+    max_json_values: Count = 6_000_000  # weighed as in `service.json_size`
     body_timeout: Seconds = 120  # for a request's head, and again for its body, to arrive
     send_timeout: Seconds = 60  # for a reader to take more of its reply
     max_stops: Count = 128
     max_stop_length: Count = 1024
-    max_counted_chars: Count = 8_000_000  # on the counting routes, which have no window to stop at
+    max_counted_chars: Count = 8_000_000  # of one prompt, or of one request to a counting route
     max_tools: Count = 512
     max_choices: Count = 512  # prompts times n
     max_embedding_inputs: Count = 2048
     max_schema: Size = Size(256_000)  # of a request's schemas and patterns together, as JSON
+    max_whole_reply: Size = Size(200_000_000)  # the memory of a reply that is not streamed
     max_running: Count = 64  # sequences of one model in a step
     max_queue: Count = 2048  # sequences of one model, running or waiting
     max_stored_responses: Size = Size(256_000_000)  # in all; the oldest go first
@@ -150,3 +140,9 @@ class Settings(Struct, kw_only=True):
     limits: Limits = field(default_factory=Limits)
     models: list[ModelSettings] = []
     keys: list[KeySettings] = []
+
+    def own_url(self, host: str, port: int) -> str:
+        """Where a client on this machine finds a server that listens there."""
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        scheme = "https" if self.tls_cert else "http"
+        return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"

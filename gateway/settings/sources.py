@@ -13,7 +13,7 @@ from typing import Any, TypeVar, get_args, get_origin
 import msgspec
 from msgspec import Struct
 
-from gateway.contract.errors import SettingsError
+from gateway.settings.errors import SettingsError
 from gateway.settings.schema import (
     CONFIG_VERSION,
     ENCODINGS,
@@ -108,14 +108,24 @@ def _read_file(path: Path) -> Table:
             f"{path} is not valid TOML: {error}. "
             "A Windows path needs single quotes; `inhouse config` prints an example."
         ) from error
-    if table.get("version", CONFIG_VERSION) != CONFIG_VERSION:
-        raise SettingsError(
-            f"{path} has version = {table['version']!r}, and this release reads version "
-            f"{CONFIG_VERSION}. Upgrade inhouse, or correct the line."
-        )
+    _check_version(table.get("version", CONFIG_VERSION), path)
     _check_keys(table, _field_types(Settings) | _field_types(ModelOptions), f"{path}")
     _anchor_paths(table, path.absolute().parent)
     return table
+
+
+def _check_version(version: object, path: Path) -> None:
+    """Like any other number in the file, it may stand in quotes."""
+    try:
+        number = msgspec.convert(version, int, strict=False)
+    except msgspec.ValidationError:
+        number = 0
+    if number != CONFIG_VERSION:
+        cure = "Upgrade inhouse, or write" if number > CONFIG_VERSION else "Write"
+        raise SettingsError(
+            f"{path} has version = {version!r}, and this release reads version {CONFIG_VERSION}. "
+            f"{cure} version = {CONFIG_VERSION}."
+        )
 
 
 def read_text(path: Path) -> str:

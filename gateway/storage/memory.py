@@ -1,66 +1,55 @@
-"""The default home of stored responses, so that nothing reaches a disk unasked."""
+"""Storage in this process. It is the default, so that nothing reaches a disk unasked."""
 
-import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from datetime import timedelta
-
-from litestar.stores.base import Store
 
 from gateway.contract.errors import TooLarge
 
 
-class BoundedStore(Store):
-    """Unlike Litestar's `MemoryStore`, it has a size: what was written longest ago goes first."""
+class MemoryStorage:
+    """Past `max_bytes`, the values that were written longest ago go first."""
 
     def __init__(self, max_bytes: int, clock: Callable[[], float] = time.monotonic) -> None:
         self.num_bytes = 0
         self._max_bytes, self._clock = max_bytes, clock
         self._entries: OrderedDict[str, tuple[bytes, float]] = OrderedDict()  # value, deadline
+        self._counters: dict[str, tuple[int, float]] = {}  # total, end of the period
 
-    async def set(
-        self, key: str, value: str | bytes, expires_in: int | timedelta | None = None
-    ) -> None:
-        data = value.encode() if isinstance(value, str) else value
-        if len(key) + len(data) > self._max_bytes:
+    async def set(self, key: str, value: bytes, max_age_s: int) -> None:
+        if len(key) + len(value) > self._max_bytes:
             raise TooLarge(
-                f"The response and its input take {len(data)} bytes, and "
+                f"The response and its input take {len(value)} bytes, and "
                 f"limits.max_stored_responses is {self._max_bytes}. Set 'store' to false.",
                 param="store",
             )
-        if isinstance(expires_in, timedelta):
-            deadline = self._clock() + expires_in.total_seconds()
-        else:
-            deadline = self._clock() + (expires_in or math.inf)
         self._drop(key)
-        self._entries[key] = data, deadline
-        self.num_bytes += len(key) + len(data)
+        self._entries[key] = value, self._clock() + max_age_s
+        self.num_bytes += len(key) + len(value)
         self._trim()
 
-    async def get(self, key: str, renew_for: int | timedelta | None = None) -> bytes | None:
+    async def get(self, key: str, renew_s: int | None = None) -> bytes | None:
         if not await self.exists(key):
             return None
-        data, deadline = self._entries[key]
-        if renew_for and deadline < math.inf:
-            await self.set(key, data, renew_for)
-        return data
+        value, _ = self._entries[key]
+        if renew_s:
+            await self.set(key, value, renew_s)
+        return value
 
     async def exists(self, key: str) -> bool:
         self._trim()
         return key in self._entries and self._entries[key][1] > self._clock()
 
-    async def expires_in(self, key: str) -> int | None:
-        if not await self.exists(key) or (deadline := self._entries[key][1]) == math.inf:
-            return None
-        return int(deadline - self._clock())
-
     async def delete(self, key: str) -> None:
         self._drop(key)
 
-    async def delete_all(self) -> None:
-        self._entries.clear()
-        self.num_bytes = 0
+    async def add(self, key: str, amount: int, period_s: int) -> tuple[int, float]:
+        now = self._clock()
+        total, ends = self._counters.get(key, (0, now))
+        if ends <= now:
+            total, ends = 0, now + period_s
+        self._counters[key] = total + amount, ends
+        return total + amount, ends - now
 
     def _trim(self) -> None:
         while self._entries:

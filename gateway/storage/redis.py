@@ -1,19 +1,18 @@
-"""Shared state in Redis. While it is away, what needs it gets a 503; nothing needs a restart."""
+"""Storage in Redis, which replicas share. When it comes back from an outage, all goes on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from typing import cast
 
-from litestar.stores.redis import RedisStore
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from gateway.contract.errors import SettingsError, Unavailable
-from gateway.service.rates import WINDOW_S
+from gateway.contract.errors import Unavailable
+from gateway.settings.errors import SettingsError
 
-NAMESPACE = "inhouse:1"  # the number is the version of the keys' layout
+NAMESPACE = "inhouse:1:"  # the number is the version of the keys' layout
 TIMEOUT_S = 2
 ADD = """
 local total = redis.call('INCRBY', KEYS[1], ARGV[1])
@@ -22,7 +21,7 @@ return {total, redis.call('PTTL', KEYS[1])}
 """
 
 
-def connect(url: str) -> Redis:
+def _client(url: str) -> Redis:
     try:
         pool = BlockingConnectionPool.from_url(
             url,
@@ -32,10 +31,8 @@ def connect(url: str) -> Redis:
             retry=Retry(NoBackoff(), 1),  # for a connection from before a restart
         )
         pool.connection_class(**pool.connection_kwargs)  # opens nothing; shows a wrong option
-    except (
-        ValueError,
-        TypeError,
-    ) as error:  # the message leaves the URL out: it may hold a password
+    except (ValueError, TypeError) as error:
+        # The message leaves the URL out: it may hold a password.
         raise SettingsError(
             "state_url must be a redis://, rediss:// or unix:// URL, with only options that "
             "redis-py knows."
@@ -55,34 +52,31 @@ def _or_unavailable() -> Iterator[None]:
         ) from error
 
 
-class RedisCounters:
-    def __init__(self, redis: Redis) -> None:
-        self._add = redis.register_script(ADD)
+class RedisStorage:
+    def __init__(self, url: str) -> None:
+        """Connects to nothing yet, so a server starts while Redis is away."""
+        self._redis = _client(url)
+        self._add = self._redis.register_script(ADD)
 
-    async def add(self, name: str, amount: int) -> tuple[int, float]:
+    async def set(self, key: str, value: bytes, max_age_s: int) -> None:
         with _or_unavailable():
-            total, left_ms = await self._add([f"{NAMESPACE}:rate:{name}"], [amount, WINDOW_S])
-        return total, left_ms / 1000
+            await self._redis.set(NAMESPACE + key, value, ex=max_age_s)
 
-
-class RedisResponses(RedisStore):
-    def __init__(self, redis: Redis) -> None:
-        super().__init__(redis, namespace=f"{NAMESPACE}:responses")
-
-    async def get(self, key: str, renew_for: int | timedelta | None = None) -> bytes | None:
+    async def get(self, key: str, renew_s: int | None = None) -> bytes | None:
         with _or_unavailable():
-            return await super().get(key, renew_for)
-
-    async def set(
-        self, key: str, value: str | bytes, expires_in: int | timedelta | None = None
-    ) -> None:
-        with _or_unavailable():
-            await super().set(key, value, expires_in)
-
-    async def delete(self, key: str) -> None:
-        with _or_unavailable():
-            await super().delete(key)
+            if renew_s:
+                await self._redis.expire(NAMESPACE + key, renew_s)
+            return cast(bytes | None, await self._redis.get(NAMESPACE + key))
 
     async def exists(self, key: str) -> bool:
         with _or_unavailable():
-            return await super().exists(key)
+            return bool(await self._redis.exists(NAMESPACE + key))
+
+    async def delete(self, key: str) -> None:
+        with _or_unavailable():
+            await self._redis.delete(NAMESPACE + key)
+
+    async def add(self, key: str, amount: int, period_s: int) -> tuple[int, float]:
+        with _or_unavailable():
+            total, left_ms = await self._add([NAMESPACE + key], [amount, period_s])
+        return total, left_ms / 1000

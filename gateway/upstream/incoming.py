@@ -35,34 +35,34 @@ OVERFLOW = re.compile(
 )
 
 
-class FunctionDelta(Struct):
+class SentFunction(Struct):
     name: str | None = None
     arguments: str | dict[str, Any] | None = None
 
 
-class CallDelta(Struct):
+class SentCallDelta(Struct):
     index: int | None = None
     id: str | None = None
-    function: FunctionDelta | None = None
+    function: SentFunction | None = None
 
 
-class Delta(Struct):
+class SentDelta(Struct):
     content: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[CallDelta] | CallDelta | None = None
+    tool_calls: list[SentCallDelta] | SentCallDelta | None = None
 
 
-class ChunkChoice(Struct):
+class SentChoice(Struct):
     index: int = 0
     text: str | None = None
-    delta: Delta | None = None
+    delta: SentDelta | None = None
     logprobs: dict[str, Any] | None = None
     finish_reason: str | None = None
 
 
-class Chunk(Struct):
-    choices: list[ChunkChoice] | None = None
+class SentChunk(Struct):
+    choices: list[SentChoice] | None = None
     usage: dict[str, Any] | None = None
     object: str | None = None
     error: Any = None
@@ -92,11 +92,11 @@ async def read(
     stream: AsyncIterable[bytes], num_choices: int, prompt_tokens: int, n: int = 1
 ) -> AsyncIterator[Event]:
     """`prompt_tokens` is our own count, for an engine that reports no usage."""
-    choices = [_Choice(index) for index in range(num_choices)]
+    choices = [_OpenChoice(index) for index in range(num_choices)]
     reports: list[tuple[int, Usage]] = []  # each with how many choices had finished by then
     async for data in _data_lines(stream):
         try:
-            chunk = msgspec.json.decode(data, type=Chunk)
+            chunk = msgspec.json.decode(data, type=SentChunk)
             if chunk.error or chunk.object == "error":
                 raise _failure(chunk, refusal(data))
             events = [
@@ -114,7 +114,7 @@ async def read(
         # TGI can go from a whole call to its usage, with no finish reason between them.
         if not (reports and choice.has_whole_calls):
             raise _broken("ended its stream before the reply was done")
-        for event in choice.read(ChunkChoice(finish_reason="tool_calls")):
+        for event in choice.read(SentChoice(finish_reason="tool_calls")):
             yield event
     if reports:
         yield _total(reports, num_choices, prompt_tokens, n)
@@ -145,7 +145,7 @@ def _total(reports: list[tuple[int, Usage]], num_choices: int, prompt_tokens: in
     )
 
 
-def _failure(chunk: Chunk, refused: InvalidRequest) -> GatewayError:
+def _failure(chunk: SentChunk, refused: InvalidRequest) -> GatewayError:
     """An engine may answer 200 before it looks at the request. TGI always does, with no code."""
     error = chunk.error if isinstance(chunk.error, dict) else {}
     status, words = error.get("code", chunk.code), refused.message
@@ -176,19 +176,19 @@ async def _data_lines(stream: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
 
 
 @dataclass
-class _Call:
+class _OpenCall:
     id: str
     name: str = ""
     arguments: str = ""
     num_sent: int | None = None  # characters; None before its start is sent
 
 
-class _Choice:
+class _OpenChoice:
     def __init__(self, index: int) -> None:
         self._index = index
         self.is_finished = False
         self.num_pieces = self._num_chars = 0
-        self._calls: dict[object, _Call] = {}
+        self._calls: dict[object, _OpenCall] = {}
         self._num_done = 0  # calls that are sent whole
 
     @property
@@ -196,11 +196,11 @@ class _Choice:
         calls = self._calls.values()
         return bool(calls) and all(call.name and _is_json(call.arguments) for call in calls)
 
-    def read(self, choice: ChunkChoice) -> Iterator[Event]:
+    def read(self, choice: SentChoice) -> Iterator[Event]:
         if self.is_finished:
             return
         is_eos = choice.finish_reason == "eos_token"  # TGI's completions spell that token out
-        delta = choice.delta or Delta(None if is_eos else choice.text)
+        delta = choice.delta or SentDelta(None if is_eos else choice.text)
         thought = delta.reasoning_content or delta.reasoning
         if delta.content or thought or delta.tool_calls:
             self.num_pieces += 1
@@ -219,14 +219,14 @@ class _Choice:
             self.is_finished = True
             yield Finished(self._index, self._reason(choice.finish_reason))
 
-    def _add(self, delta: CallDelta) -> None:
+    def _add(self, delta: SentCallDelta) -> None:
         latest = next(reversed(self._calls), 0)
         key = delta.index if delta.index is not None else delta.id or latest
         if key not in self._calls:
             is_unique = delta.id and len(delta.id) > 4  # some engines number them from 0
             own_id = delta.id if delta.id and is_unique else f"call_{secrets.token_hex(12)}"
-            self._calls[key] = _Call(own_id)
-        call, function = self._calls[key], delta.function or FunctionDelta()
+            self._calls[key] = _OpenCall(own_id)
+        call, function = self._calls[key], delta.function or SentFunction()
         call.name = call.name or function.name or ""
         if isinstance(function.arguments, dict):
             call.arguments = msgspec.json.encode(function.arguments).decode()

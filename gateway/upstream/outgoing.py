@@ -3,10 +3,10 @@
 import hashlib
 from typing import Any
 
+from adapters.sampling.options import SamplingOptions
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Chat, Format, Message, NamedTool, Request
-from gateway.generation.prompt.turns import tool_entry
-from gateway.settings import ModelSettings, SamplingOptions
+from gateway.settings import ModelSettings
 
 Body = dict[str, Any]
 PREFIX_CHARS = 256
@@ -53,7 +53,7 @@ def write(request: Request, model: ModelSettings, max_tokens: int | None) -> tup
 def prefix_of(request: Request) -> str:
     """What requests that can share a cache have in common; it stays as a conversation grows."""
     source = request.input
-    first = source.messages[0].content if isinstance(source, Chat) else source.prompts[0]
+    first = source.messages[0].text if isinstance(source, Chat) else source.prompts[0]
     return str(first[:PREFIX_CHARS])
 
 
@@ -69,7 +69,7 @@ def _chat(chat: Chat) -> Body:
         tools, choice = chat.tools, chat.tool_choice
         if isinstance(choice, NamedTool):  # the same thing, in words that llama.cpp knows too
             tools, choice = [tool for tool in tools if tool.name == choice.name], "required"
-        entries = [tool_entry(tool) for tool in tools]
+        entries = [tool.entry() for tool in tools]
         for tool, entry in zip(tools, entries, strict=True):
             entry["function"] |= {"strict": True} if tool.strict else {}
         may_repeat = chat.parallel_tool_calls and not isinstance(chat.tool_choice, NamedTool)
@@ -80,16 +80,16 @@ def _chat(chat: Chat) -> Body:
 def _message(message: Message) -> Body:
     calls = [
         {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
-        for c in message.tool_calls
+        for c in message.calls
     ]
     return _given(
         {
             "role": message.role,
-            "content": message.content,
+            "content": message.text,
             "name": message.name,
             "tool_calls": calls or None,
             "tool_call_id": message.tool_call_id,
-            "reasoning_content": message.reasoning,
+            "reasoning_content": message.thought or None,
         }
     )
 

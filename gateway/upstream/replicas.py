@@ -67,6 +67,10 @@ class Replicas:
                 replica.num_active -= 1
         raise next((error for error in failures if isinstance(error, Unavailable)), failures[0])
 
+    @property
+    def num_active(self) -> int:
+        return sum(replica.num_active for replica in self._replicas)
+
     def abort(self, error: GatewayError) -> None:
         for response in self._open:
             response.content.set_exception(error)

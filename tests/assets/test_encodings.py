@@ -62,11 +62,11 @@ def assert_equal_to_tiktoken(inhouse, names):
     encodings = Encodings(load_settings())
     for name, expected in zip(names, json.loads(output), strict=True):
         encoding = encodings.get(name)
-        assert encoding.encode_batch([TEXT, ""]) == [expected, []]
+        assert encoding.encode_short([TEXT, ""], False) == [expected, []]
         assert encoding.decode(expected) == TEXT
         pieces = list(cut_safely(TEXT[start : start + 5] for start in range(0, len(TEXT), 5)))
         assert len(pieces) > 500
-        assert [token for ids in encoding.encode_batch(pieces) for token in ids] == expected
+        assert [token for piece in pieces for token in encoding.encode(piece)] == expected
 
 
 def test_five_encodings_are_rebuilt_from_the_hub(mirror, spawn, inhouse, real_files):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from gateway.assets.find.models import find_model
 from gateway.commands.doctor import check_templates
 from gateway.settings import load_settings
 from tests.assets.samples import NAME, contents, tiny_model, write, write_hub_cache
+from tests.support.server import Server
 
 
 def configure(path, more=""):
@@ -86,3 +88,51 @@ def test_import_takes_a_sha256sum_line_and_no_pipe(inhouse, add_model):
     assert "64 hex digits" in inhouse("import", "kit.tar", "--sha256", line[:63], status=1).err
     os.mkfifo("pipe")
     assert "not a regular file" in inhouse("import", "pipe", status=1).err
+
+
+BOTH = f'[[models]]\nname = "new"\npath = "{NAME}"\n[[models]]\nname = "old"\npath = "{NAME}@old"\n'
+
+
+@pytest.mark.parametrize("way", ["pull", "import"])
+@pytest.mark.parametrize("config", [BOTH, ""])
+def test_a_pinned_revision_takes_the_plain_name_only_with_a_word(
+    mirror, spawn, inhouse, find, way, config
+):
+    main, old = tiny_model(b"1"), tiny_model(b"2")
+    mirror.publish(main)
+    mirror.publish(old, ref="old")
+    spawn("bundle", f"{NAME}@old", "-o", "old.tar", env=os.environ | {"INHOUSE_HOME": "other"})
+    spawn("pull", NAME)
+    Path("c.toml").write_text(config)
+    said = spawn(way, f"{NAME}@old" if way == "pull" else "old.tar", "--config", "c.toml").err
+    if config:
+        inhouse("remove", "--old", NAME, "--config", "c.toml")
+        assert "stays in use" in said
+    else:
+        assert f"{NAME} now means" in said and contents(find()) == old
+        inhouse(*re.search(r"`inhouse (.*?)` undoes", said)[1].split())
+    assert (contents(find()), contents(find(f"{NAME}@old"))) == (main, old)
+
+
+def test_a_pin_does_not_hide_a_plain_name_that_is_in_the_hub_cache(mirror, spawn, find, hub_cache):
+    main, old = tiny_model(b"1"), tiny_model(b"2")
+    write_hub_cache(hub_cache, main)
+    mirror.publish(old, ref="old")
+    Path("c.toml").write_text(BOTH)
+    spawn("pull", "--missing", "--config", "c.toml")
+    assert (contents(find()), contents(find(f"{NAME}@old"))) == (main, old)
+
+
+@pytest.mark.parametrize("flags", [["--old"], []])
+def test_what_a_running_server_may_load_outlasts_its_removal(
+    inhouse, add_model, find, home, quick_model, flags
+):
+    inhouse("import", quick_model, "--name", NAME)
+    first = find()
+    with Server(NAME, env={"INHOUSE_LOAD": "on_demand"}) as server:
+        add_model()
+        assert "running server" in inhouse("remove", *flags, NAME).out
+        assert server.complete()["choices"]
+    add_model()
+    inhouse("remove", "--old", NAME)
+    assert not first.exists()

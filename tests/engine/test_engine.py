@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from adapters.errors import GrammarError
 from adapters.runner import BLOCK_SIZE, Sampling, Token, Traits
 from gateway.engine.budget import StepBudget
-from gateway.engine.drafts import Drafter
+from gateway.engine.drafts import Drafter, as_text
 from gateway.engine.engine import Engine
 from gateway.engine.scheduler import MAX_SCORED_TOKENS
 from gateway.engine.sequence import Sequence
@@ -261,7 +261,7 @@ def test_a_right_prediction_goes_through_in_few_steps():
 
 
 def test_drafting_backs_off_where_guesses_fail():
-    rng, drafter, proposed = random.Random(1), Drafter([0], []), 0
+    rng, drafter, proposed = random.Random(1), Drafter(as_text([0]), ""), 0
     for _ in range(2000):  # so few different tokens that there is always a match, and a wrong one
         drafter.observe(rng.randrange(30))
         proposed += len(drafter.propose(min_chance=1 / 6))
@@ -311,3 +311,15 @@ def test_forced_text_of_a_crowd_stays_near_the_budget():
     bench.finish()
     assert all(bench.output(sequence) == expected_output([1, 2], 31) for sequence in crowd)
     assert max(sum(len(span.tokens) for span in step) for step in bench.runner.steps) <= 40
+
+
+def test_tokens_that_stand_for_different_things_share_no_block():
+    bench = Bench()
+
+    def num_cached(stands_for):
+        sequence = bench.add(range(3 * BLOCK_SIZE + 1), 1, stands_for=stands_for)
+        bench.finish()
+        return sequence.num_cached // BLOCK_SIZE
+
+    cat, dog = {BLOCK_SIZE + 1: b"cat"}, {BLOCK_SIZE + 1: b"dog"}
+    assert [num_cached(each) for each in (cat, dog, {}, cat)] == [0, 1, 1, 3]

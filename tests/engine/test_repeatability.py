@@ -58,6 +58,8 @@ def test_alone_or_in_a_crowd_cached_or_cold_preempted_or_not(server):
             with ThreadPoolExecutor(len(order)) as crowd:
                 replies = crowd.map(ask, [each] * len(order), [REQUESTS[i] for i in order])
             assert list(replies) == [expected[index] for index in order]
+        assert plain.metric("preemptions_total") > 0
+        assert server.metric("accepted_drafts_total", model=SMOL) > 0
     assert [ask(server, request) for request in REQUESTS] == expected
 
 

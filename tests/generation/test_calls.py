@@ -16,19 +16,31 @@ from adapters.errors import GrammarError
 from adapters.runner import Token
 from adapters.text import grammar
 from adapters.text.tokenizers import Tokenizer
-from gateway.contract.errors import InvalidRequest, SettingsError
+from gateway.contract.errors import InvalidRequest
 from gateway.contract.events import CallArguments, CallStarted, Reasoning, Text
-from gateway.contract.requests import Chat, Format, Message, NamedTool, Request, Tool, ToolCall
+from gateway.contract.requests import (
+    Chat,
+    Format,
+    Message,
+    NamedTool,
+    Request,
+    TextPart,
+    Tool,
+    ToolCall,
+)
 from gateway.engine.sequence import Progress
 from gateway.generation.choice import Choice
 from gateway.generation.dialects.formats import FORMATS
-from gateway.generation.dialects.reader import Reader
-from gateway.generation.grammar.shape import Shape
+from gateway.generation.dialects.reader import ReplyReader
+from gateway.generation.grammar.constraints import start_matchers
+from gateway.generation.grammar.shape import ReplyShape
 from gateway.generation.prompt.prompter import Prompter
-from gateway.settings import Limits, ModelSettings
+from gateway.settings import ModelSettings
+from gateway.settings.errors import SettingsError
 from tests.support.tiny import CHATML, EOS, save_tokenizer
 
 WIDTH, SECOND_EOS = 320, 300
+HI = Message("user", [TextPart("Hi")])
 PROPERTIES = {
     "city": {"type": "string"},
     "days": {"type": "integer", "minimum": 1},
@@ -109,13 +121,19 @@ class Model:
             eos_ids=frozenset([SECOND_EOS]), is_encoder_decoder=False, bos_id=None
         )
         model = ModelSettings(name=name, path=name, tool_format=tool_format)
-        self.prompter = Prompter(model, Limits(), self.tokenizer, checkpoint, 9999, WIDTH)
-        self.template = self.prompter._template
+        self.prompter = Prompter(model, self.tokenizer, checkpoint, 9999)
+        self.template = self.prompter.template
+        hidden = self.tokenizer.special_ids - self.prompter.markup_ids
+        self.grammars = grammar.Grammars(self.tokenizer, WIDTH, self.prompter.eos_ids, hidden)
 
     def prepare(self, messages=None, request=None, **chat):
-        chat = Chat(messages=messages or [Message("user", "Hi")], **chat)
+        chat = Chat(messages=messages or [HI], **chat)
         request = Request(model=None, input=chat, **request or {})
         return request, self.prompter.prepare(request)[0]
+
+    def matchers(self, request, prompt):
+        is_constrained = prompt.shape.is_constrained
+        return start_matchers(self.grammars, prompt.shape, request) if is_constrained else []
 
     def prompt(self, messages=None, **chat):
         return self.tokenizer.decode(self.prepare(messages, **chat)[1].ids)
@@ -125,7 +143,7 @@ class Model:
         request, prompt = self.prepare(**options)
         ids = self.tokenizer.encode(script, False) if isinstance(script, str) else list(script)
         ids += [EOS] if finish == "stop" else []
-        for matcher in prompt.matchers:
+        for matcher in self.matchers(request, prompt):
             for token in ids:
                 if not allows(matcher.mask(), token):
                     return None
@@ -232,14 +250,15 @@ def test_tools_calls_and_results_reach_every_template_as_text(model):
     def messages(text):
         arguments = [json.dumps({"city": name + text}) for name in ("Oslo", "Lima")]
         return [
-            Message("user", "Hi"),
+            HI,
             Message(
                 "assistant",
-                "",
-                None,
                 [ToolCall(f"call_{i}", "weather", arguments[i]) for i in (0, 1)],
             ),
-            *(Message("tool", f"RESULT{i}{text}", tool_call_id=f"call_{i}") for i in (0, 1)),
+            *(
+                Message("tool", [TextPart(f"RESULT{i}{text}")], tool_call_id=f"call_{i}")
+                for i in (0, 1)
+            ),
         ]
 
     text = model.prompt(messages(hostile), tools=[tool])
@@ -251,7 +270,7 @@ def test_tools_calls_and_results_reach_every_template_as_text(model):
 
 def test_a_result_needs_its_call(models):
     with pytest.raises(InvalidRequest, match="call_9"):
-        models("hermes").prompt([Message("user", "Hi"), Message("tool", "", tool_call_id="call_9")])
+        models("hermes").prompt([HI, Message("tool", [], tool_call_id="call_9")])
 
 
 def test_the_format_can_be_set_and_the_fallback_is_logged(models, tmp_path, caplog):
@@ -299,7 +318,9 @@ def test_stops_and_logprobs_leave_calls_alone(models):
 def test_a_matcher_forces_rolls_back_and_knows_every_eos(models):
     model = models("hermes")
     schema = {"properties": {"a": {"const": "</s>"}}, "required": ["a"], "type": "object"}
-    first, second = model.prepare(request={"format": Format(schema=schema), "n": 2})[1].matchers
+    first, second = model.matchers(
+        *model.prepare(request={"format": Format(schema=schema), "n": 2})
+    )
     start, forced = first.mask(), first.forced()
     assert len(start) * 8 >= WIDTH
     assert bytes(forced) == b'{"a": "</s>"}'
@@ -354,7 +375,7 @@ def test_grammars_are_cached_and_one_that_compiles_holds_up_no_other(models, mon
 
 def test_a_draft_can_be_taken_back_across_markers(models):
     model = models("may-think")
-    (matcher,) = model.prepare(tools=TOOLS)[1].matchers
+    (matcher,) = model.matchers(*model.prepare(tools=TOOLS))
     masks = []
     script = "<think>a</think>b" + FORMATS["hermes"].write(CALLS)
     for token in model.tokenizer.encode(script, False):
@@ -379,14 +400,14 @@ TEXTS = WORDS.map("".join).filter(lambda text: "</think>" not in text and text !
     length=st.integers(0, 400),
 )
 def test_any_split_reads_the_same(name, thought, content, values, cuts, length):
-    shape = Shape(thought="optional", call_format=FORMATS[name], tools=TOOLS)
+    shape = ReplyShape(thought="optional", call_format=FORMATS[name], tools=TOOLS)
     calls = [("abcdefgh1", "weather", each) for each in values]
     text = f"<think>.{thought}.</think>\n\n.{content}." + (
         FORMATS[name].write(calls) if calls else ""
     )
 
     def read(text, cuts):
-        edges, reader = [0, *sorted(cuts), len(text)], Reader(0, shape)
+        edges, reader = [0, *sorted(cuts), len(text)], ReplyReader(0, shape)
         parts = [part for a, b in pairwise(edges) for part in reader.push(text[a:b])]
         return fold(parts + reader.push("", is_last=True))
 

@@ -1,34 +1,45 @@
 """Loading on demand and unloading: the rules on a fake loader, the memory on real models."""
 
 import asyncio
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
 
 from adapters.errors import LoadError
-from gateway.contract.errors import SettingsError, Unavailable
+from adapters.runners.footprint import Footprint
+from gateway.contract.errors import Unavailable
+from gateway.models.card import Card
+from gateway.models.ledger import Ledger, Need
 from gateway.models.registry import Registry
 from gateway.settings import ModelSettings
+from gateway.settings.errors import SettingsError
 from tests.support.server import COMPLETIONS, GPT2, SMOL, Server, wait_for
 
 
 class FakeLoader:
-    def __init__(self):
+    """Of the models a, b and c, which take 10 bytes each. A backend is the model's name."""
+
+    def __init__(self, ledger, options):
         self.loads, self.broken, self.now = [], set(), 0
+        self._ledger, self._options = ledger, options
 
-    def load_front(self, settings):
-        return "front"
+    def read_cards(self):
+        need = Need(
+            Footprint(device="cpu", weights=10, scratch=0, kv_bytes_per_token=0), 1, 1, None
+        )
+        self._ledger.plan(dict.fromkeys("abc", need), lambda _: 1000)
+        models = [ModelSettings(name=n, path=n, load="on_demand", **self._options) for n in "abc"]
+        return [Card(settings=model, tasks=frozenset(), need=need) for model in models]
 
-    def memory_needed(self, settings):
-        return 10
-
-    def load(self, settings, front):
-        self.loads.append(settings.name)
-        if settings.name in self.broken:
+    def load(self, card):
+        self.loads.append(card.name)
+        if card.name in self.broken:
             raise LoadError("damaged")
-        return settings.name
+        return card.name
 
     def return_memory(self):
         pass
@@ -39,18 +50,21 @@ def scenario(budget=None, **options):
 
     def wrap(test):
         async def main():
-            loader = FakeLoader()
-            registry = Registry(loader, budget, lambda: loader.now)
-            await registry.start(
-                [ModelSettings(name=n, path=n, load="on_demand", **options) for n in "abc"]
-            )
+            ledger = Ledger(budget)
+            loader = FakeLoader(ledger, options)
+            registry = Registry(loader, ledger, lambda: loader.now)
+            await registry.start()
 
-            async def use(name):
+            async def use(name, duration_s=0):
                 loader.now += 1
                 async with registry.lease(registry.find(name)) as model:
+                    assert 10 * len(loaded(registry)) <= (budget or 30)
+                    await asyncio.sleep(duration_s)
+                    assert model in loaded(registry)
                     return model
 
-            await test(registry, loader, use)
+            async with asyncio.timeout(30):
+                await test(registry, loader, use)
 
         return lambda: asyncio.run(main())
 
@@ -58,7 +72,7 @@ def scenario(budget=None, **options):
 
 
 def loaded(registry):
-    return "".join(entry.loaded or "" for entry in registry.entries)
+    return "".join(entry.backend or "" for entry in registry.entries)
 
 
 @scenario()
@@ -101,6 +115,50 @@ async def test_a_model_in_use_is_never_unloaded(registry, loader, use):
     loader.now += 5
     await registry.unload_expired()
     assert loaded(registry) == ""
+
+
+@scenario(budget=10)
+async def test_a_busy_model_gives_way_to_one_that_waits(registry, loader, use):
+    async def keep_busy(delay_s):
+        await asyncio.sleep(delay_s)
+        while True:
+            await use("a", 0.03)
+
+    clients = [asyncio.create_task(keep_busy(0.01 * index)) for index in range(3)]
+    await asyncio.sleep(0.1)
+    assert await use("b") == "b"
+    assert await use("a") == "a"
+    assert not any(client.done() for client in clients)
+    assert loader.loads == ["a", "b", "a"]
+
+
+@scenario(budget=10)
+async def test_a_model_stays_if_no_one_waits_for_its_room_any_more(registry, loader, use):
+    async with registry.lease(registry.find("a")):
+        leaver = asyncio.create_task(use("b"))
+        await asyncio.sleep(0.01)
+        held_up = asyncio.create_task(use("a"))
+        await asyncio.sleep(0.01)
+        assert not held_up.done()
+        leaver.cancel()
+        assert await held_up == "a"
+    await asyncio.sleep(0.01)
+    assert loader.loads == ["a"]
+
+
+@scenario(budget=20)
+async def test_every_request_of_a_random_crowd_is_served_within_the_budget(registry, loader, use):
+    rng = random.Random(0)
+
+    async def client():
+        for name in rng.choices("abc", k=30):
+            patience_s = rng.choice([None, None, 0.002])
+            with suppress(TimeoutError):
+                assert await asyncio.wait_for(use(name, rng.random() / 300), patience_s) == name
+
+    await asyncio.gather(*(client() for _ in range(8)))
+    assert len(loader.loads) > 10
+    assert not any(entry.num_leases for entry in registry.entries)
 
 
 def test_a_model_past_the_whole_budget_is_refused_at_start():

@@ -6,10 +6,13 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
+from contextlib import ExitStack
+from http.client import HTTPConnection
 
 import pytest
 
-from tests.support.server import COMPLETIONS, GRANITE, Server, run
+from tests.support.server import COMPLETIONS, GRANITE, INHOUSE, Server, run
 
 
 @pytest.fixture(scope="module")
@@ -69,3 +72,53 @@ def test_sigterm_lets_short_requests_finish_and_fails_the_rest(tiny):
         assert "shut down" in json.loads(text.split("data: ")[-1])["error"]["message"]
         assert "[DONE]" not in text
         assert server.process.wait(20) == 0
+
+
+def test_a_log_that_no_one_reads_holds_up_nothing():
+    command = [*INHOUSE, "serve", "--count-only", "cl100k_base", "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, **pipes) as process, ExitStack() as stack:
+        stack.callback(process.kill)
+        link = HTTPConnection(
+            re.search(r"http://(\S+)/v1", process.stdout.readline())[1], timeout=20
+        )
+
+        def get(path):
+            link.request("GET", path)
+            return link.getresponse().read().decode()
+
+        def num_dropped():
+            return float(
+                re.search(r"^inhouse_dropped_log_lines_total (.*)", get("/metrics"), re.M)[1]
+            )
+
+        def flood():
+            assert all('"ok"' in get("/health") for _ in range(5500))
+            return num_dropped()
+
+        assert flood() > 0
+        notice = next(line for line in process.stderr if "Dropped" in line)
+        assert int(notice.split()[1]) == num_dropped()
+        flood()
+        process.terminate()
+        assert process.wait(20) == 0
+
+
+def test_an_early_sighup_waits_until_the_keys_can_be_read():
+    """The signal comes while the commands are being imported."""
+    early = """
+import os, signal, sys
+from gateway.cli import main
+def hook(event, about):
+    if event == "import" and about[0] == "msgspec":
+        os.kill(os.getpid(), signal.SIGHUP)
+sys.addaudithook(hook)
+sys.exit(main())
+"""
+    with Server("--count-only", "cl100k_base", command=[sys.executable, "-c", early]) as server:
+        assert "Read the keys again" in server.log
+
+
+def test_env_names_https_under_tls():
+    result = run("env", env={"INHOUSE_TLS_CERT": "cert.pem", "INHOUSE_HOST": "::"})
+    assert "OPENAI_BASE_URL='https://[::1]:8000/v1'" in result.stdout

@@ -3,14 +3,16 @@
 import json
 import socket
 import time
+from unittest.mock import patch
 
 import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.api.http.decoding import decode
 from gateway.contract.errors import InvalidRequest
+from gateway.service import json_size
+from gateway.settings import Limits
 from tests.support.server import CHAT, COMPLETIONS, Server, user, wait_for
 
 TOOLS = [{"type": "function", "function": {"name": f"tool{index}"}} for index in range(513)]
@@ -26,6 +28,17 @@ LARGE_SCHEMA = {
         ("max_json_depth", CHAT, {"metadata": json.loads("[" * 129 + "]" * 129)}),
         ("max_choices", COMPLETIONS, {"prompt": ["x"] * 5, "n": 128}),
         ("max_counted_chars", "/tokenize", {"text": "x" * 8_000_001}),
+        (
+            "max_counted_chars",
+            f"{CHAT}/input_tokens",
+            {"chat_template_kwargs": {"x": "x" * 8_000_000}},
+        ),
+        ("max_json_values", CHAT, {"metadata": [[]] * 121_000}),
+        (
+            "max_whole_reply",
+            COMPLETIONS,
+            {"prompt": "x" * 4000, "echo": True, "logprobs": 5, "n": 30},
+        ),
         ("max_stops", CHAT, {"stop": list(map(str, range(129)))}),
         ("max_stop_length", CHAT, {"stop": "x" * 1025}),
         ("max_tools", CHAT, {"tools": TOOLS}),
@@ -41,19 +54,35 @@ def depth_of(value):
     return 1 + max(map(depth_of, children), default=0) if isinstance(children, list) else 0
 
 
-TEXT = st.text('[]{}"\\a', max_size=6)
+def weight_of(value):
+    """Beside the commas."""
+    if isinstance(value, str):
+        return json_size.STRING_WEIGHT - 1
+    children = [*value, *value.values()] if isinstance(value, dict) else value
+    return json_size.CONTAINER_WEIGHT - 1 + max(0, len(value) - 1) + sum(map(weight_of, children))
+
+
+TEXT = st.text('[]{},"\\a', max_size=6)
 
 
 @given(
     st.recursive(TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner)),
-    st.integers(0, 70_000),
+    st.integers(1, 9),
 )
-def test_depth_is_measured_exactly_whatever_strings_hold(value, padding):
-    value = ["[" * padding, value]
-    data = json.dumps(value).encode()
-    assert decode(data, list, depth_of(value)) == value
+def test_json_is_measured_exactly_whatever_strings_hold_and_wherever_it_is_cut(value, chunk):
+    value = [value]
+    data, depth, weight = json.dumps(value).encode(), depth_of(value), weight_of(value)
+
+    def weigh(max_json_depth=depth, max_json_values=weight):
+        limits = Limits(max_json_depth=max_json_depth, max_json_values=max_json_values)
+        with patch.object(json_size, "CHUNK", chunk):
+            return json_size.weigh(data, limits, "it")
+
+    assert weigh() == weight
     with pytest.raises(InvalidRequest, match="max_json_depth"):
-        decode(data, list, depth_of(value) - 1)
+        weigh(max_json_depth=depth - 1)
+    with pytest.raises(InvalidRequest, match="max_json_values"):
+        weigh(max_json_values=weight - 1)
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@ import tomllib
 
 import pytest
 
-from gateway.contract.errors import SettingsError
 from gateway.settings import load_settings
+from gateway.settings.errors import SettingsError
 from tests.support.server import GRANITE, run
 
 FILE = """
@@ -67,6 +67,7 @@ def test_a_named_model_keeps_its_entry(load):
         ("[[models]]\nname = 'a'\naliases = 'gpt-*'", "is a list"),
         ("port = 70000", "port"),
         ("version = 2", "Upgrade"),
+        ('version = "one"', r"1\. Write version = 1"),
         ('home = "C:\\Users"', "single quotes"),
     ],
 )
@@ -108,3 +109,8 @@ def test_the_default_config_applies_only_when_nothing_is_named(load):
         {"max_tokens": 2048},
     )
     assert [m.aliases for m in load_settings(models=[GRANITE], environ={}).models] == [[]]
+
+
+def test_the_version_may_stand_in_quotes(tmp_path):
+    (tmp_path / "c.toml").write_text('version = "1"')
+    assert load_settings(str(tmp_path / "c.toml"), environ={}).version == 1

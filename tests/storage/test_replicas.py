@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import httpx
 import openai
 import pytest
+import redis
 
 from gateway.service.keys import hash_of
 from tests.support.server import COMPLETIONS, Server, wait_for
@@ -33,9 +35,9 @@ class Site:
         self._folder, self._stack = folder, stack
         with ExitStack() as held:
             sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(4)]
-            self._redis_port, front, *self._ports = (each.getsockname()[1] for each in sockets)
+            self.redis_port, front, *self._ports = (each.getsockname()[1] for each in sockets)
         self._config = f"""
-            state_url = "redis://127.0.0.1:{self._redis_port}/0"
+            state_url = "redis://127.0.0.1:{self.redis_port}/0"
             [[models]]
             path = '{model}'
             [[keys]]
@@ -61,8 +63,8 @@ class Site:
 
     def start_redis(self):
         self.redis = self._run(
-            [REDIS, "--port", str(self._redis_port), "--bind", "127.0.0.1", "--save", ""],
-            self._redis_port,
+            [REDIS, "--port", str(self.redis_port), "--bind", "127.0.0.1", "--save", ""],
+            self.redis_port,
         )
 
     def start_replica(self, index):
@@ -109,6 +111,29 @@ def test_a_response_stored_on_one_continues_on_the_other(site):
     assert first.retrieve(followed.id).output_text == followed.output_text
     endless = first.create(input="Go", background=True, extra_body={"ignore_eos": True})
     assert second.cancel(endless.id).status == "cancelled"
+
+
+def test_a_background_response_outlasts_a_pause_of_redis(site):
+    """One of the two ends during the pause, and one runs on past it."""
+    responses, options = site.replicas[0].client.responses, {"extra_body": {"ignore_eos": True}}
+    endless = responses.create(input="Go", background=True, **options)
+    short = responses.create(input="Go", background=True, max_output_tokens=300, **options)
+    site.redis.send_signal(signal.SIGSTOP)
+    try:
+        time.sleep(6)
+    finally:
+        site.redis.send_signal(signal.SIGCONT)
+    wait_for(lambda: responses.retrieve(short.id).status not in ("queued", "in_progress"))
+    assert responses.retrieve(short.id).usage.output_tokens == 300
+    assert responses.cancel(endless.id).status == "cancelled"
+
+
+def test_the_keys_in_redis_have_the_layout_of_version_1(site):
+    stored = site.replicas[0].client.responses.create(input="Hello", max_output_tokens=16)
+    status(site.url, "few")
+    with redis.Redis(port=site.redis_port, host="127.0.0.1") as client:
+        assert client.exists(f"inhouse:1:responses:record:free:{stored.id}")
+        assert client.exists("inhouse:1:rate:requests:few")
 
 
 def test_without_redis_the_rest_goes_on_and_all_recovers(site):

@@ -8,28 +8,31 @@ import tracemalloc
 
 import msgspec
 import pytest
+import torch
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.runner import Sampling, Token, Traits
+from adapters.runner import Sampling, Traits
+from adapters.sampling.sampler import sample
 from adapters.text.tokenizers import Tokenizer
 from gateway.api.http.decoding import decode
-from gateway.api.openai.chat import ChatBody, ChatWriter, to_request
+from gateway.api.openai.chat import ChatBody, to_request
+from gateway.api.openai.chat_reply import ChatWriter
 from gateway.contract.events import Accepted
 from gateway.engine.engine import Engine
 from gateway.engine.sequence import Sequence
 from gateway.generation.choice import Choice
 from gateway.generation.prompt.prompter import Prompter
-from gateway.settings import Limits, ModelSettings
+from gateway.settings import ModelSettings
 from tests.support.server import GRANITE, folder_of, user
 
 
 class Idle:
-    """A runner that does nothing, so that all that is measured is the gateway's own."""
+    """A runner that computes nothing, so that all that is measured is the gateway's own."""
 
     traits = Traits()
 
     def run(self, step):
-        return None
+        return torch.zeros(sum(span.num_logits for span in step), 6000)
 
     def release(self, sequence_id):
         pass
@@ -39,12 +42,8 @@ class Idle:
 def serve():
     folder = folder_of(GRANITE)
     tokenizer, model = Tokenizer(folder), ModelSettings(name="m", path="m")
-    prompter = Prompter(
-        model, Limits(), tokenizer, Checkpoint.read(folder), 10**6, tokenizer.vocab_size
-    )
-
-    def sample(_, draws):
-        return [Token(1000 + int(draw.uniform * 5000)) for draw in draws]
+    prompter = Prompter(model, tokenizer, Checkpoint.read(folder), 10**6)
+    sampling = Sampling(top_p=0.9, logit_bias={1000: 1.0}, top_logprobs=2)
 
     def serve(words=100, messages=3, max_tokens=30):
         sent = {
@@ -52,15 +51,15 @@ def serve():
             "max_tokens": max_tokens,
             "stop": "the end",
         }
-        body = decode(msgspec.json.encode(sent), ChatBody, 128)
+        body = decode(bytearray(msgspec.json.encode(sent)), ChatBody)
         request = to_request(body)
         [prompt] = prompter.prepare(request)
         choice, writer = (
             Choice(0, request, prompt, tokenizer),
-            ChatWriter(body, Accepted("m", "", 0)),
+            ChatWriter(body, Accepted("m", "", 0), logprobs=False, older_calls=False),
         )
         engine = Engine(Idle(), sample, 1 + (len(prompt.ids) + max_tokens) // 16, 1, drafts=True)
-        engine.add([Sequence(prompt.ids, max_tokens, Sampling(), choice.read)])
+        engine.add([Sequence(prompt.ids, max_tokens, sampling, choice.read)])
         while not engine.is_idle:
             for read, progress in engine.step():
                 assert all(list(writer.frames(event)) for event in read(progress))

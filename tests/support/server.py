@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import openai
+from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.spec import check_reply
 
@@ -29,9 +30,9 @@ def folder_of(model):
     return find_model(settings, settings.models[0])
 
 
-def run(*args, env=None, **options):
+def run(*args, env=None, command=INHOUSE, **options):
     """Run an `inhouse` command to its end."""
-    command = [*INHOUSE, *map(str, args)]
+    command = [*command, *map(str, args)]
     env = os.environ | (env or {})
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180, **options)
 
@@ -111,6 +112,12 @@ class Server:
         *events, done = re.findall(r"^data: (.*)$", reply.text, re.MULTILINE)
         assert done == "[DONE]", done
         return [json.loads(event) for event in events]
+
+    def metric(self, name, /, **labels):
+        """The sum of the samples of `inhouse_NAME` that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = (s for family in families for s in family.samples if s.name == f"inhouse_{name}")
+        return sum(each.value for each in samples if labels.items() <= each.labels.items())
 
     def chat(self, content="Hello", **body):
         body = {"messages": [user(content)], "max_tokens": 8, "temperature": 0} | body

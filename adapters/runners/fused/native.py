@@ -1,4 +1,4 @@
-"""Finds and calls the C core. The structs mirror `core/core.h`. Imports no torch."""
+"""Finds and calls the C core. `CModel` mirrors `Model` in `core/core.h`, and so on. No torch."""
 
 import ctypes
 import mmap
@@ -25,30 +25,30 @@ def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
     return [(name, kind) for kind, names in groups for name in names.split()]
 
 
-class Matrix(Structure):
+class CMatrix(Structure):
     _fields_ = _fields((c_void_p, "panels bias"), (c_int32, "format n_in n_out"))
 
 
-class Layer(Structure):
+class CLayer(Structure):
     _fields_ = _fields(
         (c_void_p, "attention_gain mlp_gain query_gain key_gain"),
-        (Matrix, "qkv out gate_up down"),
+        (CMatrix, "qkv out gate_up down"),
         (c_void_p, "keys values"),
         (c_int32, "window"),
     )
 
 
-class Model(Structure):
+class CModel(Structure):
     _fields_ = _fields(
         (c_int32, "n_layers width n_heads n_kv_heads head_width n_blocks value_width"),
         (c_float, "epsilon embedding_scale attention_scale residual_scale logit_scale rope_scale"),
         (c_void_p, "frequencies final_gain"),
-        (POINTER(Layer), "layers"),
-        (Matrix, "embedding head"),
+        (POINTER(CLayer), "layers"),
+        (CMatrix, "embedding head"),
     )
 
 
-class Step(Structure):
+class CStep(Structure):
     _fields_ = _fields(
         (c_int32, "n_tokens"),
         (c_void_p, "tokens blocks logits residual qkv mixed rotations inputs tiles scores"),
@@ -99,16 +99,16 @@ class Core:
     def padded(self, width: int) -> int:
         return -(-width // self.panel_width) * self.panel_width
 
-    def matrix_bytes(self, matrix: Matrix) -> int:
+    def matrix_bytes(self, matrix: CMatrix) -> int:
         return int(self._c.ih_matrix_bytes(ctypes.byref(matrix)))
 
     def input_bytes(self, num_rows: int, num_inputs: int) -> int:
         return int(self._c.ih_input_bytes(num_rows, num_inputs))
 
-    def pack(self, matrix: Matrix, weights_address: int) -> None:
+    def pack(self, matrix: CMatrix, weights_address: int) -> None:
         self._c.ih_pack(self._team, ctypes.byref(matrix), c_void_p(weights_address))
 
-    def step(self, model: Model, step: Step) -> None:
+    def step(self, model: CModel, step: CStep) -> None:
         self._c.ih_step(self._team, ctypes.byref(model), ctypes.byref(step))
 
 

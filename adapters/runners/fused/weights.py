@@ -13,7 +13,7 @@ from torch import Tensor
 
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.runners.fused import native
-from adapters.runners.fused.shape import Shape
+from adapters.runners.fused.geometry import Geometry
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +24,9 @@ class Weights:
     """`model` points into memory that lives as long as this object."""
 
     def __init__(
-        self, files: Sequence[Path], shape: Shape, core: native.Core, precision: str
+        self, files: Sequence[Path], geometry: Geometry, core: native.Core, precision: str
     ) -> None:
-        self._shape, self._core = shape, core
+        self._geometry, self._core = geometry, core
         self._file_of: dict[str, Path] = {}
         self._vectors: list[NDArray[np.float32]] = []
         self._dtypes: set[torch.dtype] = set()
@@ -44,29 +44,29 @@ class Weights:
             self._total_bytes(precision, table_precision), huge_pages=True
         )
         self._num_used = 0
-        self.layers = (native.Layer * len(shape.windows))()
-        for index, window in enumerate(shape.windows):
+        self.layers = (native.CLayer * len(geometry.windows))()
+        for index, window in enumerate(geometry.windows):
             self.layers[index] = self._layer(f"model.layers.{index}", window, precision)
 
-        size = (shape.vocab_size, shape.width)
+        size = (geometry.vocab_size, geometry.width)
         embedding = head = self._matrix({EMBEDDING: size}, table_precision)
-        if not shape.ties_head:
+        if not geometry.ties_head:
             head = self._matrix({HEAD: size}, table_precision)
-        self.model = native.Model(
+        self.model = native.CModel(
             n_layers=len(self.layers),
-            width=shape.width,
-            n_heads=shape.num_heads,
-            n_kv_heads=shape.num_kv_heads,
-            head_width=shape.head_width,
-            value_width=core.padded(shape.head_width),
-            epsilon=shape.epsilon,
-            embedding_scale=shape.embedding_scale,
-            attention_scale=shape.attention_scale,
-            residual_scale=shape.residual_scale,
-            logit_scale=shape.logit_scale,
-            rope_scale=shape.rope_scale,
-            frequencies=self._keep(torch.from_numpy(shape.frequencies)),
-            final_gain=self._gain("model.norm", shape.width),
+            width=geometry.width,
+            n_heads=geometry.num_heads,
+            n_kv_heads=geometry.num_kv_heads,
+            head_width=geometry.head_width,
+            value_width=core.padded(geometry.head_width),
+            epsilon=geometry.epsilon,
+            embedding_scale=geometry.embedding_scale,
+            attention_scale=geometry.attention_scale,
+            residual_scale=geometry.residual_scale,
+            logit_scale=geometry.logit_scale,
+            rope_scale=geometry.rope_scale,
+            frequencies=self._keep(torch.from_numpy(geometry.frequencies)),
+            final_gain=self._gain("model.norm", geometry.width),
             layers=self.layers,
             embedding=embedding,
             head=head,
@@ -78,22 +78,28 @@ class Weights:
             log.info("Converted weights from %s to bfloat16.", str(others.pop()).split(".")[1])
 
     def _total_bytes(self, precision: str, table_precision: str) -> int:
-        shape, width = self._shape, self._shape.width
-        queries, keys = shape.num_heads * shape.head_width, shape.num_kv_heads * shape.head_width
+        geometry, width = self._geometry, self._geometry.width
+        queries, keys = (
+            geometry.num_heads * geometry.head_width,
+            geometry.num_kv_heads * geometry.head_width,
+        )
         sizes = [(queries + 2 * keys, width), (width, queries)]
-        sizes += [(2 * shape.mlp_width, width), (width, shape.mlp_width)]
+        sizes += [(2 * geometry.mlp_width, width), (width, geometry.mlp_width)]
         layer = sum(self._bytes(precision, *size) for size in sizes)
-        table = self._bytes(table_precision, shape.vocab_size, width)
-        return len(shape.windows) * layer + (1 if shape.ties_head else 2) * table
+        table = self._bytes(table_precision, geometry.vocab_size, width)
+        return len(geometry.windows) * layer + (1 if geometry.ties_head else 2) * table
 
     def _bytes(self, precision: str, num_out: int, num_in: int) -> int:
-        matrix = native.Matrix(format=native.FORMATS[precision], n_out=num_out, n_in=num_in)
+        matrix = native.CMatrix(format=native.FORMATS[precision], n_out=num_out, n_in=num_in)
         return -(-self._core.matrix_bytes(matrix) // 64) * 64
 
-    def _layer(self, prefix: str, window: int, precision: str) -> native.Layer:
-        shape, attention = self._shape, f"{prefix}.self_attn"
-        width, mlp_width = shape.width, shape.mlp_width
-        queries, keys = shape.num_heads * shape.head_width, shape.num_kv_heads * shape.head_width
+    def _layer(self, prefix: str, window: int, precision: str) -> native.CLayer:
+        geometry, attention = self._geometry, f"{prefix}.self_attn"
+        width, mlp_width = geometry.width, geometry.mlp_width
+        queries, keys = (
+            geometry.num_heads * geometry.head_width,
+            geometry.num_kv_heads * geometry.head_width,
+        )
         qkv = {
             f"{attention}.{x}_proj": (n, width)
             for x, n in zip("qkv", (queries, keys, keys), strict=True)
@@ -105,13 +111,13 @@ class Weights:
             gate_up = {f"{prefix}.mlp.{x}_proj": (mlp_width, width) for x in ("gate", "up")}
             down = f"{prefix}.mlp.down_proj"
         has_head_norms = f"{attention}.q_norm.weight" in self._file_of
-        return native.Layer(
+        return native.CLayer(
             attention_gain=self._gain(f"{prefix}.input_layernorm", width),
             mlp_gain=self._gain(f"{prefix}.post_attention_layernorm", width),
-            query_gain=self._gain(f"{attention}.q_norm", shape.head_width)
+            query_gain=self._gain(f"{attention}.q_norm", geometry.head_width)
             if has_head_norms
             else None,
-            key_gain=self._gain(f"{attention}.k_norm", shape.head_width)
+            key_gain=self._gain(f"{attention}.k_norm", geometry.head_width)
             if has_head_norms
             else None,
             qkv=self._matrix(qkv, precision),
@@ -123,7 +129,7 @@ class Weights:
 
     def _matrix(
         self, parts: dict[str, tuple[int, int]], precision: str, is_gated: bool = False
-    ) -> native.Matrix:
+    ) -> native.CMatrix:
         """One matrix from these layers' weights, one below the other."""
 
         def join(tensors: list[Tensor]) -> Tensor:
@@ -133,7 +139,7 @@ class Weights:
         weight = join([self._take(f"{name}.weight", size) for name, size in parts.items()])
         self._dtypes.add(weight.dtype)
         weight = weight.bfloat16().contiguous()
-        matrix = native.Matrix(
+        matrix = native.CMatrix(
             panels=self._memory.ctypes.data + self._num_used,
             format=native.FORMATS[precision],
             n_out=weight.shape[0],

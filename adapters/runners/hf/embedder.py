@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from adapters.checkpoint.config import Checkpoint, read_json
-from adapters.checkpoint.recipe import Layer, Recipe
+from adapters.checkpoint.recipe import Recipe, Stage
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.runners.hf.packed.linear import pack_weights
-from adapters.runners.hf.pretrained import dtype_name, load_model, stored_dtype
+from adapters.runners.hf.pretrained import load_model
 from adapters.system import devices
+from adapters.system.devices import dtype_name
 
 Transform = Callable[[Tensor], Tensor]
 
@@ -25,12 +26,11 @@ GPU_BATCH_TOKENS = 16_384
 
 class Embedder:
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe, options: LoadOptions) -> None:
-        devices.set_threads(options.threads)
         device = devices.pick_device(options.device)
         on_cpu = device.type == "cpu"
         # In 16 bits the vectors drift from those that an index may already hold.
         wanted = "float32" if on_cpu and options.dtype == "auto" else options.dtype
-        dtype = devices.pick_dtype(wanted, stored_dtype(checkpoint), device)
+        dtype = devices.pick_dtype(wanted, devices.dtype_named(checkpoint.dtype), device)
         # Of an encoder-decoder, such as sentence-t5, only the encoder is there.
         is_half = checkpoint.is_encoder_decoder or "T5EncoderModel" in (
             checkpoint.config.get("architectures") or ()
@@ -92,7 +92,7 @@ def _pool(name: str, states: Tensor, num_unpooled: int) -> Tensor:
     return weights @ kept / weights.sum()
 
 
-def _load_layer(layer: Layer, options: LoadOptions) -> Transform:
+def _load_layer(layer: Stage, options: LoadOptions) -> Transform:
     if layer.kind == "Normalize":
         return lambda x: functional.normalize(x, dim=-1)
     weights = _read_weights(layer.folder, options)

@@ -21,11 +21,6 @@ def load_config(checkpoint: Checkpoint, options: LoadOptions) -> Any:
         raise LoadError(f"Cannot read the config in {checkpoint.folder}: {error}") from error
 
 
-def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, checkpoint.dtype)
-    return dtype
-
-
 def load_model(
     checkpoint: Checkpoint,
     options: LoadOptions,
@@ -75,7 +70,3 @@ def _placement(
         }
     is_plain = device.type == "cpu" and not quantized.method_of(checkpoint, options)
     return {} if is_plain else {"device_map": {"": device}}
-
-
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")

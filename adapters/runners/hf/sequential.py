@@ -15,9 +15,10 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.runner import Span, Step, Traits
-from adapters.runners.hf.pretrained import dtype_name, load_model, stored_dtype
+from adapters.runners.hf.pretrained import load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
 from adapters.system import devices
+from adapters.system.devices import dtype_name
 
 CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
 
@@ -31,8 +32,8 @@ class State:
 class SequentialRunner:
     name = "sequential"
 
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype, threads: int) -> None:
-        self._model, self._threads = model, threads
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
+        self._model = model
         self._states: dict[int, State] = {}
         self._device = device  # of the inputs; offloaded weights say "meta"
         self._arguments = inspect.signature(model.forward).parameters
@@ -61,10 +62,10 @@ class SequentialRunner:
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "SequentialRunner":
         device = devices.pick_device(options.device)
-        dtype = devices.pick_dtype(options.dtype, stored_dtype(checkpoint), device)
+        dtype = devices.pick_dtype(options.dtype, devices.dtype_named(checkpoint.dtype), device)
         if options.compile:
             raise LoadError("Only the packed runner has `compile`. Leave --runner at auto.")
-        runner = cls(load_model(checkpoint, options, device, dtype), device, dtype, options.threads)
+        runner = cls(load_model(checkpoint, options, device, dtype), device, dtype)
         runner.precision = quantized.precision_of(checkpoint, options, dtype)
         return runner
 
@@ -73,7 +74,6 @@ class SequentialRunner:
 
     @torch.inference_mode()
     def run(self, step: Step) -> Tensor:
-        devices.set_threads(self._threads)
         return torch.cat([self._run_span(span) for span in step])
 
     def release(self, sequence_id: int) -> None:

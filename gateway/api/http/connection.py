@@ -1,12 +1,12 @@
 """What uvicorn does before there is a request: wait for its head, or refuse it."""
 
 import asyncio
-import secrets
 from typing import Any
 
 import msgspec
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from gateway.api.http.envelope import new_request_id
 from gateway.api.http.errors import translate
 from gateway.contract.errors import InvalidRequest
 
@@ -48,7 +48,7 @@ def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
             )
             head = (
                 "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
-                f"content-length: {len(body)}\r\nx-request-id: req_{secrets.token_hex(12)}\r\n"
+                f"content-length: {len(body)}\r\nx-request-id: {new_request_id()}\r\n"
                 "connection: close\r\n\r\n"
             )
             self.transport.write(head.encode() + body)

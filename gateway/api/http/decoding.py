@@ -4,8 +4,7 @@ import codecs
 import json
 import math
 import re
-from array import array
-from itertools import accumulate
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,18 +13,12 @@ from gateway.contract.errors import InvalidRequest
 
 T = TypeVar("T")
 
-NOT_STRUCTURE = bytes(byte for byte in range(256) if byte not in b'"[]{}')
-DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+MAX_DIAGNOSED_BYTES = 500_000  # finding the field at fault parses a broken body a second time
 
 
-def decode(data: bytes, kind: type[T], max_depth: int) -> T:
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if _is_deeper_than(data, max_depth):
-        raise InvalidRequest(
-            f"The body's JSON is nested deeper than limits.max_json_depth, {max_depth}. "
-            "In a schema, move inner parts to $defs.",
-            code="limit_exceeded",
-        )
+def decode(data: bytearray, kind: type[T]) -> T:
+    if data.startswith(codecs.BOM_UTF8):
+        del data[: len(codecs.BOM_UTF8)]  # in place, since it may be large
     try:
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
@@ -42,22 +35,11 @@ def convert(value: Any, kind: Any, param: str) -> Any:
         raise _invalid_value(error, param) from error
 
 
-def _is_deeper_than(data: bytes, limit: int) -> bool:
-    if data.count(b"[") + data.count(b"{") <= limit:
-        return False
-    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, NOT_STRUCTURE)
-    depth, in_string = 0, False
-    for start in range(0, len(marks), 2**16):  # in pieces, so that other threads get their turn
-        parts = marks[start : start + 2**16].split(b'"')
-        steps = array("b", b"".join(parts[in_string::2]).translate(DEPTH_STEPS))
-        if max(accumulate(steps, initial=depth)) > limit:
-            return True
-        depth, in_string = depth + sum(steps), in_string == bool(len(parts) % 2)
-    return False
-
-
 def _invalid_value(error: msgspec.ValidationError, parent: str) -> InvalidRequest:
+    """msgspec says, for instance: Expected `int`, got `str` - at `$.messages[0].name`."""
     problem, path = str(error), ""
+    if len(problem) > 1000:  # it quotes the value
+        problem = f"{problem[:500]}...{problem[-500:]}"
     if located := re.fullmatch(r"(.*) - at (?:`key` in )?`\$(.*)`", problem, re.DOTALL):
         problem, path = located[1], located[2].removesuffix("[...]")
     if missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
@@ -70,12 +52,12 @@ def _invalid_value(error: msgspec.ValidationError, parent: str) -> InvalidReques
     return InvalidRequest(f"Invalid '{param}': {problem[:200]}.", param=param, code="invalid_value")
 
 
-def _broken_json(data: bytes, error: Exception) -> InvalidRequest:
+def _broken_json(data: bytearray, error: Exception) -> InvalidRequest:
     """Python's parser takes NaN and lone surrogates, and so can tell which field holds one."""
-    try:
-        found = _find_unfit(json.loads(data.decode("utf-8", "surrogateescape")), "")
-    except (ValueError, RecursionError):
-        found = None
+    found = None
+    if len(data) <= MAX_DIAGNOSED_BYTES:
+        with suppress(ValueError, RecursionError):
+            found = _find_unfit(json.loads(data.decode("utf-8", "surrogateescape")), "")
     if found and found[0]:
         param, problem = found[0].lstrip(".")[:200], found[1]
         param = param.encode("utf-8", "replace").decode()

@@ -20,14 +20,17 @@ log = logging.getLogger(__name__)
 HUNG_UP = 499  # nginx's number for it; only logs and metrics see it
 
 
+def new_request_id() -> str:
+    return f"req_{secrets.token_hex(12)}"
+
+
 class Envelope:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        request_id = f"req_{secrets.token_hex(12)}"
+        request_id = new_request_id()
         caller = scope.setdefault("state", {})["caller"] = Caller()
-        caller.headers["x-request-id"] = request_id
         status: int | None = None
         is_complete = False
 
@@ -35,8 +38,7 @@ class Envelope:
             nonlocal status, is_complete
             if message["type"] == "http.response.start":
                 status = message["status"]
-                own = [(key.encode(), value.encode()) for key, value in caller.headers.items()]
-                message["headers"] = [*message["headers"], *own]
+                message["headers"] = [*message["headers"], *_headers(request_id, caller)]
             else:
                 is_complete = not message.get("more_body")
             await send(message)
@@ -56,6 +58,8 @@ class Envelope:
             else:
                 errors.translate(error)  # logs it
         finally:
+            if caller.share:
+                caller.share.give_back()
             has_left = not is_complete or caller.error == "hung_up"
             self._record(scope, request_id, caller, HUNG_UP if has_left or not status else status)
 
@@ -82,3 +86,12 @@ class Envelope:
         log.info(
             "request", extra={"fields": {key: value for key, value in fields.items() if value}}
         )
+
+
+def _headers(request_id: str, caller: Caller) -> list[tuple[bytes, bytes]]:
+    headers = {"x-request-id": request_id}
+    for unit, allowance in caller.allowances.items():
+        headers[f"x-ratelimit-limit-{unit}"] = str(allowance.limit)
+        headers[f"x-ratelimit-remaining-{unit}"] = str(allowance.remaining)
+        headers[f"x-ratelimit-reset-{unit}"] = f"{allowance.reset_s}s"
+    return [(name.encode(), value.encode()) for name, value in headers.items()]

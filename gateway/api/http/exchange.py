@@ -7,27 +7,27 @@ from typing import Any, TypeVar
 from litestar import Request
 
 from gateway.api.http.decoding import decode
-from gateway.contract.errors import InvalidRequest, TooLarge
+from gateway.api.http.errors import BodyTimeout, HungUp
+from gateway.contract.errors import TooLarge
+from gateway.service import json_size
 from gateway.service.caller import Caller
+from gateway.service.room import LARGE_BYTES
 from gateway.service.service import Service
+from gateway.work.background import Background
 
 T = TypeVar("T")
 
-LARGE_BODY = 100_000  # bytes, past which decoding would hold up the event loop
 
-
-class HungUp(InvalidRequest):
-    """The client went away, so no one will read this."""
-
-    def __init__(self) -> None:
-        super().__init__("The client closed the connection.", code="hung_up")
-
-
-class Call(Request[Any, Any, Any]):
+class Exchange(Request[Any, Any, Any]):
     @property
     def service(self) -> Service:
         service: Service = self.app.state.service
         return service
+
+    @property
+    def background(self) -> Background:
+        background: Background = self.app.state.background
+        return background
 
     @property
     def caller(self) -> Caller:
@@ -36,38 +36,20 @@ class Call(Request[Any, Any, Any]):
 
     async def read(self, kind: type[T]) -> T:
         """The body as JSON, whatever its Content-Type: curl's default is a form type."""
-        limits = self.service.settings.limits
-        try:
-            async with asyncio.timeout(limits.body_timeout):
-                data = await self._receive_body(limits.max_body)
-        except TimeoutError as error:
-            self.caller.headers["connection"] = "close"
-            raise InvalidRequest(
-                f"The body did not arrive within limits.body_timeout, {limits.body_timeout:g} s. "
-                "Check its Content-Length, or send less at a time.",
-                code="body_timeout",
-            ) from error
-        if len(data) > LARGE_BODY:
-            return await asyncio.to_thread(decode, data, kind, limits.max_json_depth)
-        return decode(data, kind, limits.max_json_depth)
+        caller, limits = self.caller, self.service.settings.limits
+        data = await self._receive_body()
+        weight = await caller.compute(json_size.weigh, data, limits, "the body")
+        if caller.share:
+            caller.share.settle(len(data), weight)
+        return await caller.compute(decode, data, kind)
 
-    async def _receive_body(self, limit: int) -> bytes:
-        too_large = TooLarge(
-            f"The body is larger than limits.max_body, {limit} bytes. Send less at a time.",
-            code="request_too_large",
-        )
-        if int(self.headers.get("content-length") or 0) > limit:
-            raise too_large
-        data = bytearray()
-        while True:
-            message = await self.receive()
-            if message["type"] != "http.request":
-                raise HungUp
-            data += message.get("body", b"")
-            if len(data) > limit:
-                raise too_large
-            if not message.get("more_body"):
-                return bytes(data)
+    async def make_room(self, num_bytes: int) -> None:
+        """Exchange it before parsing that much stored JSON."""
+        if self.caller.share:
+            self.caller.share.grow(num_bytes)
+        elif num_bytes > LARGE_BYTES:
+            self.caller.share = await self.service.room.enter(num_bytes)
+            self.caller.share.settle(num_bytes, weight=num_bytes // 4)
 
     async def unless_hung_up(self, work: Awaitable[T]) -> T:
         """Await `work`, and cancel it if the client goes away. Read the body first."""
@@ -82,3 +64,37 @@ class Call(Request[Any, Any, Any]):
         if task.cancelled():
             raise HungUp
         return task.result()
+
+    async def _receive_body(self) -> bytearray:
+        """A large one waits its turn, with the rest of it still at the client."""
+        limit = self.service.settings.limits.max_body
+        declared = int(self.headers.get("content-length") or 0)  # a chunked body has none
+        data, is_whole = bytearray(), False
+        if declared <= limit:
+            is_whole = await self._receive_into(data, min(limit, LARGE_BYTES))
+        if LARGE_BYTES < len(data) <= limit:
+            self.caller.share = await self.service.room.enter(declared or limit)
+            if not is_whole:
+                await self._receive_into(data, limit)
+        if max(declared, len(data)) > limit:
+            raise TooLarge(
+                f"The body is larger than limits.max_body, {limit} bytes. Send less at a time.",
+                code="request_too_large",
+            )
+        return data
+
+    async def _receive_into(self, data: bytearray, stop_after: int) -> bool:
+        """Returns whether the body has ended."""
+        timeout_s = self.service.settings.limits.body_timeout
+        try:
+            async with asyncio.timeout(timeout_s):
+                while len(data) <= stop_after:
+                    message = await self.receive()
+                    if message["type"] != "http.request":
+                        raise HungUp
+                    data += message.get("body", b"")
+                    if not message.get("more_body"):
+                        return True
+        except TimeoutError as error:
+            raise BodyTimeout(timeout_s) from error
+        return False

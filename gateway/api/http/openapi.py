@@ -1,83 +1,36 @@
 """GET /openapi.json, from the route table and the structs that the handlers really use."""
 
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-from litestar import Litestar, get
+from litestar import Litestar
 from litestar.routes import HTTPRoute
 
 from gateway import __version__
 from gateway.api.http.access import is_public
 from gateway.api.http.errors import ErrorBody
-from gateway.api.http.exchange import Call
-from gateway.api.native import counting, generate, health
-from gateway.api.openai import chat, completions, embeddings, models
-from gateway.api.openai.choices import ChoicesBody
-from gateway.api.openai.responses import routes as responses
-from gateway.api.openai.responses.body import ResponseBody
-from gateway.api.openai.responses.response import Response
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.routing import Operation, route
 
-JSON, SSE = "application/json", "text/event-stream"
-Json = dict[str, Any]
+JSON = "application/json"
 
 
-@dataclass(frozen=True)
-class Operation:
-    summary: str
-    body: Any = None
-    reply: Any = None  # as JSON
-    other_types: tuple[str, ...] = field(default=(), kw_only=True)  # that a reply may have instead
-    query: Any = field(default=None, kw_only=True)
+@route("GET", "/openapi.json", "Describe every route", reply=dict[str, Any])
+async def openapi(exchange: Exchange) -> dict[str, Any]:
+    return _describe(exchange.app)
 
 
-OPERATIONS = {  # by the handler's name. A route that is missing here fails the tests.
-    "create_chat_completion": Operation(
-        "Answer a chat", chat.ChatBody, ChoicesBody[chat.WholeChoice], other_types=(SSE,)
-    ),
-    "create_completion": Operation(
-        "Continue a text",
-        completions.CompletionBody,
-        ChoicesBody[completions.CompletionChoice],
-        other_types=(SSE,),
-    ),
-    "create_embeddings": Operation(
-        "Embed texts", embeddings.EmbeddingBody, embeddings.EmbeddingList
-    ),
-    "create_response": Operation("Make a response", ResponseBody, Response, other_types=(SSE,)),
-    "get_response": Operation("Read a stored response", None, Response),
-    "delete_response": Operation("Delete a stored response", None, responses.Deleted),
-    "cancel_response": Operation("Cancel a background response", None, Response),
-    "list_input_items": Operation(
-        "List a response's input", None, responses.ItemList, query=responses.Paging
-    ),
-    "count_input": Operation("Count a response's input", ResponseBody, responses.InputTokens),
-    "count_chat": Operation("Count a chat's tokens", chat.ChatBody, counting.InputTokens),
-    "tokenize": Operation("Turn text into tokens", counting.TokenizeBody, counting.Tokenized),
-    "detokenize": Operation("Turn tokens into text", counting.DetokenizeBody, counting.Detokenized),
-    "tiktoken_file": Operation("Fetch a tiktoken file", other_types=("application/octet-stream",)),
-    "generate": Operation("Continue a text, plainly", generate.GenerateBody, generate.Generated),
-    "generate_stream": Operation(
-        "The same, as a stream", generate.GenerateBody, other_types=(SSE,)
-    ),
-    "list_models": Operation("List the models", None, models.ModelList),
-    "get_model": Operation("Describe a model", None, models.Model),
-    "health": Operation("Say whether the server takes requests", None, health.Health),
-    "metrics": Operation("Report metrics to Prometheus", other_types=("text/plain",)),
-    "openapi": Operation("Describe every route", None, Json),
-    "page": Operation("Show the page", other_types=("text/html",)),
-    "static_file": Operation("Fetch one of the page's files", other_types=("*/*",)),
-}
-
-
-@get("/openapi.json")
-async def openapi(request: Call) -> Json:
-    return describe(request.app)
-
-
-def describe(app: Litestar) -> Json:
-    structs = [kind for each in OPERATIONS.values() for kind in (each.body, each.reply) if kind]
+def _describe(app: Litestar) -> dict[str, Any]:
+    handlers = [
+        (each.path_format, handler)
+        for each in app.routes
+        if isinstance(each, HTTPRoute)
+        for handler in each.route_handlers
+        if "operation" in handler.opt  # Litestar adds one for OPTIONS
+    ]
+    operations: list[Operation] = [handler.opt["operation"] for _, handler in handlers]
+    structs = [kind for each in operations for kind in (each.body, each.reply) if kind]
     kinds = list(dict.fromkeys([ErrorBody, *structs]))
     references, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
@@ -85,12 +38,11 @@ def describe(app: Litestar) -> Json:
     content = {
         kind: {JSON: {"schema": schema}} for kind, schema in zip(kinds, references, strict=True)
     }
-    paths: dict[str, Json] = {}
-    for route in (route for route in app.routes if isinstance(route, HTTPRoute)):
-        for handler in route.route_handlers:
-            for method in handler.http_methods - {"OPTIONS"}:
-                operation = _describe_one(handler.handler_name, route.path_format, content)
-                paths.setdefault(route.path_format, {})[method.lower()] = operation
+    paths: dict[str, dict[str, Any]] = {}
+    for (path, handler), operation in zip(handlers, operations, strict=True):
+        [method] = handler.http_methods
+        described = _describe_one(handler.handler_name, path, operation, content)
+        paths.setdefault(path, {})[method.lower()] = described
     return {
         "openapi": "3.1.0",
         "info": {"title": "inhouse", "version": __version__},
@@ -103,10 +55,13 @@ def describe(app: Litestar) -> Json:
     }
 
 
-def _describe_one(name: str, path: str, content: dict[Any, Json]) -> Json:
-    operation = OPERATIONS[name]
-    replies: Json = content.get(operation.reply, {}) | {kind: {} for kind in operation.other_types}
-    parameters: list[Json] = [
+def _describe_one(
+    name: str, path: str, operation: Operation, content: dict[Any, dict[str, Any]]
+) -> dict[str, Any]:
+    replies: dict[str, Any] = content.get(operation.reply, {}) | {
+        kind: {} for kind in operation.other_types
+    }
+    parameters: list[dict[str, Any]] = [
         {"name": each, "in": "path", "required": True, "schema": {"type": "string"}}
         for each in re.findall(r"{(\w+)}", path)
     ]
@@ -115,7 +70,7 @@ def _describe_one(name: str, path: str, content: dict[Any, Json]) -> Json:
         parameters += [
             {"name": k, "in": "query", "schema": v} for k, v in query["properties"].items()
         ]
-    described: Json = {
+    described: dict[str, Any] = {
         "operationId": name,
         "summary": operation.summary,
         "parameters": parameters,

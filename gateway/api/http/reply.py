@@ -1,27 +1,32 @@
 """Sends one stream of events as SSE, or folds it into one body. So the two cannot disagree."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import aclosing, nullcontext
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import aclosing, nullcontext, suppress
 from typing import Any
 
 import msgspec
 from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp
 
+from adapters.system.helpers import in_helper
 from gateway.api.http import errors, sse
-from gateway.api.http.exchange import Call
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.fields import CommonFields
 from gateway.contract.events import Accepted, Event, Events
 from gateway.contract.requests import Request
 
+CHUNK_BYTES = 1_000_000
 
-class Writer:
+
+class Writer(ABC):
     """A route's wire format. It sees each event after `Accepted`, by one method or the other."""
 
-    def frames(self, event: Event) -> Iterable[bytes]:
-        raise NotImplementedError
+    @abstractmethod
+    def frames(self, event: Event) -> Iterable[bytes]: ...
 
-    def fold(self, events: list[Event]) -> object:
-        raise NotImplementedError
+    @abstractmethod
+    def fold(self, events: list[Event]) -> object: ...
 
     def opening(self) -> Iterable[bytes]:
         return ()
@@ -35,29 +40,42 @@ class Writer:
 
 
 async def reply(
-    call: Call, request: Request, make_writer: Callable[[Accepted], Writer], stream: bool | None
+    exchange: Exchange,
+    body: CommonFields,
+    request: Request,
+    make_writer: Callable[[Accepted], Writer],
+    stream: bool | None,
 ) -> ASGIApp:
-    accepted, events = await accept(call, request)
+    accepted, events = await accept(exchange, body, request, is_kept_whole=not stream)
     writer = make_writer(accepted)
     if stream:
-        return stream_reply(call, _frames(events, writer), events)
-    return json_reply(writer.fold(await call.unless_hung_up(_collect(events))))
+        return stream_reply(exchange, _frames(events, writer), events)
+    async with aclosing(events):
+        collected = [event async for event in events]
+    return await in_helper(lambda: json_reply(writer.fold(collected)))
 
 
-async def accept(call: Call, request: Request) -> tuple[Accepted, Events]:
+async def accept(
+    exchange: Exchange, body: CommonFields, request: Request, is_kept_whole: bool
+) -> tuple[Accepted, Events]:
     """Start the work. It comes before any header, so a bad streamed request gets a real status."""
-    events = call.service.generate(call.caller, request)
-    accepted = await call.unless_hung_up(anext(events))
+    request = body.extend(request)
+    events = exchange.service.generate(exchange.caller, request)
+    if is_kept_whole:
+        events = exchange.service.guard.while_kept_whole(request, events)
+    accepted = await anext(events)
     assert isinstance(accepted, Accepted)
     return accepted, events
 
 
-def stream_reply(call: Call, frames: AsyncIterator[bytes], events: Events | None = None) -> ASGIApp:
+def stream_reply(
+    exchange: Exchange, frames: AsyncIterator[bytes], events: Events | None = None
+) -> ASGIApp:
     """`events` are closed when the stream ends, which cancels the work if the client left."""
 
     async def send_stream(scope: Any, receive: Any, send: Any) -> None:
         async with aclosing(events) if events else nullcontext():
-            await sse.send_frames(frames, call.service.settings, scope, receive, send)
+            await sse.send_frames(frames, exchange.service.settings, scope, receive, send)
 
     return send_stream
 
@@ -66,9 +84,35 @@ def json_reply(body: object) -> ASGIApp:
     return ASGIResponse(body=msgspec.json.encode(body), media_type="application/json")
 
 
-async def _collect(events: Events) -> list[Event]:
-    async with aclosing(events):
-        return [event async for event in events]
+async def long_json_reply(exchange: Exchange, text: Iterator[bytes]) -> ASGIApp:
+    """JSON that may be too large to hold. `text` is written as it is sent, and must not raise."""
+    first = await in_helper(_next_chunk, text)
+    if len(first) < CHUNK_BYTES:
+        return ASGIResponse(body=first, media_type="application/json")
+
+    async def send_chunks(send: Any) -> None:
+        headers = [(b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        chunk = first
+        while chunk:
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            chunk = await in_helper(_next_chunk, text)
+        await send({"type": "http.response.body", "body": b""})
+
+    async def send_reply(scope: Any, receive: Any, send: Any) -> None:
+        with suppress(errors.HungUp):
+            await exchange.unless_hung_up(send_chunks(send))
+
+    return send_reply
+
+
+def _next_chunk(text: Iterator[bytes]) -> bytes:
+    chunk = bytearray()
+    for piece in text:
+        chunk += piece
+        if len(chunk) >= CHUNK_BYTES:
+            break
+    return bytes(chunk)
 
 
 async def _frames(events: Events, writer: Writer) -> AsyncIterator[bytes]:

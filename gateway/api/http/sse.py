@@ -14,21 +14,21 @@ from gateway.settings import Settings
 
 DONE = b"data: [DONE]\n\n"
 # JSON may hold these raw, and some clients split lines on them.
-LINE_BREAKS = re.compile("\u2028|\u2029|\x85".encode())
+LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\u2028\u2029\x85"}
 
 
 def frame(payload: object, event: str | None = None) -> bytes:
-    data = LINE_BREAKS.sub(_escape, msgspec.json.encode(payload))
-    return (b"event: %s\n" % event.encode() if event else b"") + b"data: %s\n\n" % data
+    data = msgspec.json.encode(payload)
+    if not data.isascii():
+        for raw, escaped in LINE_BREAKS.items():
+            data = data.replace(raw, escaped)
+    name = b"event: %s\n" % event.encode() if event else b""
+    return b"".join((name, b"data: ", data, b"\n\n"))
 
 
 def text_frame(text: str) -> bytes:
     """A parser joins an event's lines with LF, and drops one space after each colon."""
     return "".join(f"data: {line}\n" for line in re.split("\r\n|\r|\n", text)).encode() + b"\n"
-
-
-def _escape(found: re.Match[bytes]) -> bytes:
-    return b"\\u%04x" % ord(found[0].decode())
 
 
 async def send_frames(

@@ -1,25 +1,23 @@
-"""The routes that count and tokenize. They run no model, and never wait behind one."""
+"""The routes that tokenize. They run no model, and never wait behind one."""
 
-import asyncio
+from collections.abc import Iterator
 from typing import Any
 
-from litestar import Response, get, post
+from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp
 from msgspec import Struct
+from msgspec.json import encode
 
-from adapters.text.encodings import Encoding, encoding_name_for
-from adapters.text.tokenizers import Tokenizer
-from gateway.api.http.exchange import Call
-from gateway.api.http.reply import json_reply
-from gateway.api.openai.chat import ChatBody, to_chat
-from gateway.api.openai.choices import token_text
+from adapters.system.helpers import in_helper
+from adapters.text.encodings import encoding_name_for
+from adapters.text.vocabulary import Vocabulary
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.reply import long_json_reply
+from gateway.api.http.routing import route
+from gateway.api.native.token_rows import TokenRows
 from gateway.contract.errors import AssetError, InvalidRequest, NotFound
 
-
-class InputTokens(Struct):
-    input_tokens: int
-    max_model_len: int | None
-    model: str
+BYTES = "application/octet-stream"
 
 
 class TokenizerChoice(Struct, kw_only=True):
@@ -51,43 +49,39 @@ class Detokenized(Struct):
     tokenizer: str
 
 
-@post("/v1/chat/completions/input_tokens", status_code=200)
-async def count_chat(request: Call) -> InputTokens:
-    body = await request.read(ChatBody)
-    count, model = await request.service.count(request.caller, body.model, to_chat(body))
-    return InputTokens(count, model.window, model.name)
-
-
-@post("/tokenize")
-async def tokenize(request: Call) -> ASGIApp:
-    body = await request.read(TokenizeBody)
+@route("POST", "/tokenize", "Turn text into tokens", body=TokenizeBody, reply=Tokenized)
+async def tokenize(exchange: Exchange, body: TokenizeBody) -> ASGIApp:
     texts = [body.text] if isinstance(body.text, str) else body.text
-    # An empty text takes memory too.
-    request.service.check_limit("max_counted_chars", sum(len(text) or 1 for text in texts), "text")
-    name, tokenizer = await _find_tokenizer(request, body)
-    return await asyncio.to_thread(lambda: json_reply(_tokenize(texts, body, name, tokenizer)))
+    await exchange.caller.compute(exchange.service.guard.check_counting, texts)
+    name, tokenizer = await _find_tokenizer(exchange, body)
+    rows = await in_helper(TokenRows, tokenizer, texts, body.add_special_tokens is not False)
+    return await long_json_reply(exchange, rows.write(name, isinstance(body.text, list)))
 
 
-@post("/detokenize", status_code=200)
-async def detokenize(request: Call) -> Detokenized:
-    body = await request.read(DetokenizeBody)
-    name, tokenizer = await _find_tokenizer(request, body)
-    return Detokenized(await asyncio.to_thread(_detokenize, body.token_ids, name, tokenizer), name)
+@route("POST", "/detokenize", "Turn tokens into text", body=DetokenizeBody, reply=Detokenized)
+async def detokenize(exchange: Exchange, body: DetokenizeBody) -> ASGIApp:
+    name, tokenizer = await _find_tokenizer(exchange, body)
+    if (unknown := await in_helper(tokenizer.find_unknown, body.token_ids)) is not None:
+        raise InvalidRequest(
+            f"{unknown} is not a token id of {name}. Name the model or encoding that made it.",
+            param="token_ids",
+        )
+    return await long_json_reply(exchange, _write_text(tokenizer.decode_runs(body.token_ids), name))
 
 
-@get("/tiktoken/{name:str}")
-async def tiktoken_file(request: Call, name: str) -> Response[bytes]:
+@route("GET", "/tiktoken/{name:str}", "Fetch a tiktoken file", other_types=(BYTES,))
+async def tiktoken_file(exchange: Exchange, name: str) -> ASGIApp:
     try:
-        cache_name, data = await asyncio.to_thread(request.service.encodings.file, name)
+        cache_name, data = await in_helper(exchange.service.encodings.file, name)
     except AssetError as error:
         raise NotFound(error.message, code="encoding_not_found") from error
     headers = {"Content-Disposition": f'attachment; filename="{cache_name}"'}
-    return Response(data, media_type="application/octet-stream", headers=headers)
+    return ASGIResponse(body=data, media_type=BYTES, headers=headers)
 
 
-async def _find_tokenizer(call: Call, body: TokenizerChoice) -> tuple[str, Tokenizer | Encoding]:
+async def _find_tokenizer(exchange: Exchange, body: TokenizerChoice) -> tuple[str, Vocabulary]:
     """A name that is served here, as an alias too, means that model's own tokenizer."""
-    service = call.service
+    service = exchange.service
     service.check_open()
     if body.model and body.encoding:
         raise InvalidRequest("Give 'model' or 'encoding', and not both.", param="encoding")
@@ -97,36 +91,17 @@ async def _find_tokenizer(call: Call, body: TokenizerChoice) -> tuple[str, Token
     elif not (body.model or encoding or service.registry.entries):
         encoding = next(iter(service.settings.encodings), None)
     if not encoding:
-        backend = service.find(call.caller, body.model).current
-        return backend.info.name, backend.require_tokenizer()
+        card = service.find(exchange.caller, body.model).card
+        return card.name, card.require_tokenizer()
     try:
-        return encoding, await asyncio.to_thread(service.encodings.get, encoding)
+        return encoding, await in_helper(service.encodings.get, encoding)
     except AssetError as error:
         param = "model" if body.model else "encoding"
         raise InvalidRequest(error.message, param=param, code="encoding_not_found") from error
 
 
-def _tokenize(
-    texts: list[str], body: TokenizeBody, name: str, tokenizer: Tokenizer | Encoding
-) -> Tokenized:
-    if isinstance(tokenizer, Encoding):
-        ids = tokenizer.encode_batch(texts)
-    else:
-        ids = tokenizer.encode_batch(texts, body.add_special_tokens is not False)
-    distinct = {token_id for row in ids for token_id in row}
-    spelled = {token_id: token_text(tokenizer.token_bytes(token_id)) for token_id in distinct}
-    tokens = [[spelled[token_id] for token_id in row] for row in ids]
-    masks, count = [[1] * len(row) for row in ids], sum(map(len, ids))
-    if isinstance(body.text, str):
-        return Tokenized(tokens[0], ids[0], masks[0], count, name)
-    return Tokenized(tokens, ids, masks, count, name)
-
-
-def _detokenize(ids: list[int], name: str, tokenizer: Tokenizer | Encoding) -> str:
-    for token_id in set(ids):
-        if not tokenizer.has_token(token_id):
-            raise InvalidRequest(
-                f"{token_id} is not a token id of {name}. Name the model or encoding that made it.",
-                param="token_ids",
-            )
-    return tokenizer.decode(ids)
+def _write_text(runs: Iterator[str], name: str) -> Iterator[bytes]:
+    """A `Detokenized`, a run at a time."""
+    yield b'{"text":"'
+    yield from (encode(run)[1:-1] for run in runs)
+    yield b'","tokenizer":%s}' % encode(name)

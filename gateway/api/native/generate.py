@@ -3,48 +3,47 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-from litestar import post
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from gateway.api.http import sse
-from gateway.api.http.exchange import Call
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.fields import CommonFields
 from gateway.api.http.reply import Writer, reply
-from gateway.api.openai.choices import by_choice, only, sampling_of, unsupported
-from gateway.contract.events import Accepted, Event, Text
+from gateway.api.http.routing import SSE, route
+from gateway.contract.errors import unsupported
+from gateway.contract.events import Accepted, Event, Text, by_choice, only
 from gateway.contract.requests import Prompts, Request
-from gateway.settings import SamplingOptions
 
 DEFAULTS = {"temperature": 0.7, "top_p": 0.9, "top_k": 50}
 DEFAULT_MAX_NEW_TOKENS = 50
 
 
-class GenerateBody(SamplingOptions, kw_only=True):
+class GenerateBody(CommonFields, kw_only=True):
     prompt: str
-    model: str | None = None
     max_new_tokens: Annotated[int, Meta(ge=1)] | None = None
     do_sample: bool | None = None
     num_return_sequences: Annotated[int, Meta(ge=1, le=128)] | None = None
 
+    def __post_init__(self) -> None:
+        """These routes have sampling defaults of their own."""
+        for key, value in DEFAULTS.items():
+            if getattr(self, key) is None:
+                setattr(self, key, value)
+        if self.do_sample is False:
+            self.temperature = 0
 
-class Generated(Struct):
+
+class GeneratedTexts(Struct):
     generated_text: str
     generated_texts: list[str]
 
 
 def to_request(body: GenerateBody) -> Request:
-    sampling = sampling_of(body)
-    for key, value in DEFAULTS.items():
-        if getattr(sampling, key) is None:
-            setattr(sampling, key, value)
-    if body.do_sample is False:
-        sampling.temperature = 0
     return Request(
-        model=body.model,
         input=Prompts(prompts=[body.prompt]),
         n=body.num_return_sequences or 1,
         max_tokens=body.max_new_tokens or DEFAULT_MAX_NEW_TOKENS,
-        sampling=sampling,
     )
 
 
@@ -52,9 +51,9 @@ class PlainWriter(Writer):
     def __init__(self, accepted: Accepted) -> None:
         self._after_cr = False
 
-    def fold(self, events: list[Event]) -> Generated:
+    def fold(self, events: list[Event]) -> GeneratedTexts:
         texts = ["".join(each.text for each in only(Text, own)) for own in by_choice(events)]
-        return Generated(texts[0], texts)
+        return GeneratedTexts(texts[0], texts)
 
     def frames(self, event: Event) -> Iterable[bytes]:
         if not isinstance(event, Text):
@@ -69,15 +68,13 @@ class PlainWriter(Writer):
             yield sse.text_frame(text)
 
 
-@post("/generate")
-async def generate(request: Call) -> ASGIApp:
-    body = await request.read(GenerateBody)
-    return await reply(request, to_request(body), PlainWriter, stream=False)
+@route("POST", "/generate", "Continue a text, plainly", body=GenerateBody, reply=GeneratedTexts)
+async def generate(exchange: Exchange, body: GenerateBody) -> ASGIApp:
+    return await reply(exchange, body, to_request(body), PlainWriter, stream=False)
 
 
-@post("/generate_stream")
-async def generate_stream(request: Call) -> ASGIApp:
-    body = await request.read(GenerateBody)
+@route("POST", "/generate_stream", "The same, as a stream", body=GenerateBody, other_types=(SSE,))
+async def generate_stream(exchange: Exchange, body: GenerateBody) -> ASGIApp:
     if (body.num_return_sequences or 1) > 1:
         raise unsupported("num_return_sequences", "this stream carries one text; use /generate")
-    return await reply(request, to_request(body), PlainWriter, stream=True)
+    return await reply(exchange, body, to_request(body), PlainWriter, stream=True)

@@ -1,11 +1,13 @@
 """GET /health and /metrics"""
 
 import psutil
-from litestar import Response, get
+from litestar.response.base import ASGIResponse
+from litestar.types import ASGIApp
 from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from gateway.api.http.exchange import Call
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.routing import route
 
 
 class ModelHealth(Struct):
@@ -26,29 +28,29 @@ class Health(Struct, omit_defaults=True):
     encodings: list[str] | None = None
 
 
-@get("/health")
-async def health(request: Call) -> Health:
-    service = request.service
+@route("GET", "/health", "Say whether the server takes requests", reply=Health)
+async def health(exchange: Exchange) -> Health:
+    service = exchange.service
     service.check_open()
-    if service.keys and not request.caller.key.name:
+    if service.keys and not exchange.caller.key.name:
         return Health(service.status)
     figures = service.figures()
     names = ("model_memory_bytes", "batch_size", "waiting_sequences", "kv_blocks", "kv_blocks_used")
     models = [
         ModelHealth(
-            entry.settings.name,
+            entry.card.name,
             entry.state,
-            entry.current.info.runner,
-            *(int(figures[entry.settings.name].get(name, 0)) for name in names),
+            entry.runner,
+            *(int(figures[entry.card.name].get(name, 0)) for name in names),
         )
-        for entry in service.visible(request.caller)
+        for entry in service.visible(exchange.caller)
     ]
     return Health(
         service.status, psutil.Process().memory_info().rss, models, service.available_encodings
     )
 
 
-@get("/metrics")
-async def metrics(request: Call) -> Response[bytes]:
-    text = generate_latest(request.service.metrics.registry)
-    return Response(text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+@route("GET", "/metrics", "Report metrics to Prometheus", other_types=("text/plain",))
+async def metrics(exchange: Exchange) -> ASGIApp:
+    text = generate_latest(exchange.service.metrics.registry)
+    return ASGIResponse(body=text, headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})

@@ -2,20 +2,20 @@
 
 import secrets
 import time
+from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.api.http import sse
+from gateway.api.http.fields import CommonFields
 from gateway.api.http.reply import Writer
 from gateway.contract.errors import InvalidRequest
-from gateway.contract.events import Accepted, Event, Finished, Usage
+from gateway.contract.events import Accepted, Event, Usage, by_choice, only
 from gateway.contract.requests import Chat, Format, Prompts, Request
-from gateway.settings import SamplingOptions
 
-E = TypeVar("E", bound=Event)
-Choice = TypeVar("Choice")
+C = TypeVar("C")
 
 
 class StreamOptions(Struct):
@@ -39,19 +39,11 @@ class ResponseFormat(Struct):
         return Format(schema=self.json_schema.schema)
 
 
-class GenerationBody(SamplingOptions, kw_only=True):
-    """Every optional field takes null, which means absent. Unknown fields are accepted."""
-
-    model: str | None = None
+class GenerationBody(CommonFields, kw_only=True):
     n: Annotated[int, Meta(ge=1, le=128)] | None = None
-    seed: int | None = None
     stop: str | list[str] | None = None
     logit_bias: dict[str, Annotated[float, Meta(ge=-100, le=100)]] | None = None
-    ignore_eos: bool | None = None
-    cache_salt: Annotated[str, Meta(max_length=1024)] | None = None
     response_format: ResponseFormat | None = None
-    regex: str | None = None
-    choice: Annotated[list[str], Meta(min_length=1)] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
 
@@ -61,8 +53,6 @@ class GenerationBody(SamplingOptions, kw_only=True):
         stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
         if "" in stop:
             raise InvalidRequest("A stop string cannot be empty. Leave it out.", param="stop")
-        if self.seed is not None and not -(2**63) <= self.seed < 2**64:
-            raise InvalidRequest("'seed' must fit in 64 bits.", param="seed")
         try:
             logit_bias = {int(key): bias for key, bias in (self.logit_bias or {}).items()}
         except ValueError as error:
@@ -71,66 +61,18 @@ class GenerationBody(SamplingOptions, kw_only=True):
                 param="logit_bias",
             ) from error
         return Request(
-            model=self.model,
             input=source,
             n=self.n or 1,
             max_tokens=max_tokens,
-            sampling=sampling_of(self),
-            seed=self.seed,
             stop=stop,
             logit_bias=logit_bias,
             top_logprobs=top_logprobs,
-            ignore_eos=bool(self.ignore_eos),
-            cache_salt=self.cache_salt or "",
-            format=self._format(),
+            format=self.response_format.to_format() if self.response_format else None,
         )
-
-    def _format(self) -> Format | None:
-        given = (
-            self.response_format.to_format() if self.response_format else None,
-            None if self.regex is None else Format(regex=self.regex, param="regex"),
-            None if self.choice is None else Format(choice=self.choice, param="choice"),
-        )
-        formats = [each for each in given if each]
-        if len(formats) > 1:
-            first, second = formats[0].param, formats[1].param
-            raise InvalidRequest(f"Give '{first}' or '{second}', and not both.", param=second)
-        return formats[0] if formats else None
-
-
-def sampling_of(body: SamplingOptions) -> SamplingOptions:
-    return SamplingOptions(**{key: getattr(body, key) for key in SamplingOptions.__struct_fields__})
-
-
-def unsupported(param: str, reason: str) -> InvalidRequest:
-    return InvalidRequest(
-        f"'{param}' is not supported: {reason}.", param=param, code="unsupported_parameter"
-    )
 
 
 def new_id(prefix: str) -> str:
     return prefix + secrets.token_hex(12)
-
-
-def token_text(piece: bytes) -> str:
-    """A token that is not whole characters is spelled the way OpenAI spells it."""
-    try:
-        return piece.decode()
-    except UnicodeDecodeError:
-        return "bytes:" + "".join(f"\\x{byte:02x}" for byte in piece)
-
-
-def only(kind: type[E], events: Iterable[Event]) -> list[E]:
-    return [event for event in events if isinstance(event, kind)]
-
-
-def by_choice(events: list[Event]) -> list[list[Event]]:
-    """Each choice's events, in order; `Finished` is the last of each."""
-    choices: list[list[Event]] = [[] for _ in only(Finished, events)]
-    for event in events:
-        if not isinstance(event, Accepted | Usage):
-            choices[event.choice].append(event)
-    return choices
 
 
 class PromptDetails(Struct):
@@ -155,13 +97,13 @@ class UsageBody(Struct):
         return cls(usage.prompt_tokens, usage.completion_tokens, total, *details)
 
 
-class ChoicesBody(Struct, Generic[Choice]):
+class ChoicesBody(Struct, Generic[C]):
     id: str
     object: str
     created: int
     model: str
     system_fingerprint: str
-    choices: list[Choice]
+    choices: list[C]
     usage: UsageBody | UnsetType | None = UNSET
 
 
@@ -177,11 +119,11 @@ class ChoicesWriter(Writer):
         self._id, self._created = new_id(self.id_prefix), int(time.time())
         self._streams_usage = bool(body.stream_options and body.stream_options.include_usage)
 
-    def whole_choice(self, index: int, events: list[Event]) -> object:
-        raise NotImplementedError
+    @abstractmethod
+    def whole_choice(self, index: int, events: list[Event]) -> object: ...
 
-    def chunk_choice(self, event: Event) -> object:
-        raise NotImplementedError
+    @abstractmethod
+    def chunk_choice(self, event: Event) -> object: ...
 
     def fold(self, events: list[Event]) -> ChoicesBody[Any]:
         choices = [self.whole_choice(index, own) for index, own in enumerate(by_choice(events))]

@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Annotated, Any
 
-from litestar import post
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from gateway.api.http.decoding import convert
-from gateway.api.http.exchange import Call
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.fields import token_text
 from gateway.api.http.reply import reply
-from gateway.api.openai.choices import ChoicesWriter, GenerationBody, only, token_text, unsupported
-from gateway.contract.errors import InvalidRequest
-from gateway.contract.events import Accepted, Event, Finished, Logprob, Text
+from gateway.api.http.routing import SSE, route
+from gateway.api.openai.choices import ChoicesBody, ChoicesWriter, GenerationBody
+from gateway.contract.errors import InvalidRequest, unsupported
+from gateway.contract.events import Accepted, Event, Finished, Logprob, Text, only
 from gateway.contract.requests import Prompts, Request
 
 
@@ -34,9 +35,9 @@ def split_inputs(value: str | list[Any], param: str) -> list[str | list[int]]:
         return [value]
     if not value:
         raise InvalidRequest(f"'{param}' is an empty list. Give it at least one.", param=param)
-    if isinstance(value[0], int):
-        return [convert(value, list[int], param)]
-    return list(convert(value, list[str | list[int]], param))
+    is_one_input = isinstance(value[0], int)
+    convert(value, list[int] if is_one_input else list[str | list[int]], param)  # only to check
+    return [value] if is_one_input else value
 
 
 def to_request(body: CompletionBody) -> Request:
@@ -108,7 +109,14 @@ def _alternatives(token: Logprob) -> dict[str, float] | None:
     return found
 
 
-@post("/v1/completions")
-async def create_completion(request: Call) -> ASGIApp:
-    body = await request.read(CompletionBody)
-    return await reply(request, to_request(body), partial(CompletionWriter, body), body.stream)
+@route(
+    "POST",
+    "/v1/completions",
+    "Continue a text",
+    body=CompletionBody,
+    reply=ChoicesBody[CompletionChoice],
+    other_types=(SSE,),
+)
+async def create_completion(exchange: Exchange, body: CompletionBody) -> ASGIApp:
+    request = await exchange.caller.compute(to_request, body)
+    return await reply(exchange, body, request, partial(CompletionWriter, body), body.stream)

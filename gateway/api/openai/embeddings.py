@@ -1,16 +1,17 @@
 """POST /v1/embeddings"""
 
-import asyncio
 import base64
 import struct
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from litestar import post
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
+from msgspec.json import encode
 
-from gateway.api.http.exchange import Call
-from gateway.api.http.reply import json_reply
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.reply import long_json_reply
+from gateway.api.http.routing import route
 from gateway.api.openai.completions import split_inputs
 from gateway.contract.events import Embeddings
 from gateway.contract.requests import EmbeddingRequest
@@ -49,11 +50,14 @@ def to_request(body: EmbeddingBody) -> EmbeddingRequest:
     )
 
 
-def to_reply(result: Embeddings, body: EmbeddingBody) -> ASGIApp:
+def _write_list(result: Embeddings, body: EmbeddingBody) -> Iterator[bytes]:
+    """An `EmbeddingList`, a vector at a time."""
     write = _as_base64 if body.encoding_format == "base64" else _as_floats
-    data = [Embedding(index, write(vector)) for index, vector in enumerate(result.vectors)]
+    yield b'{"object":"list","data":['
+    for index, vector in enumerate(result.vectors):
+        yield (b"," if index else b"") + encode(Embedding(index, write(vector)))
     usage = EmbeddingUsage(result.prompt_tokens, result.prompt_tokens)
-    return json_reply(EmbeddingList(data, result.model, usage))
+    yield b'],"model":%s,"usage":%s}' % (encode(result.model), encode(usage))
 
 
 def _as_base64(vector: bytes) -> str:
@@ -64,8 +68,8 @@ def _as_floats(vector: bytes) -> tuple[float, ...]:
     return struct.unpack(f"<{len(vector) // 4}f", vector)
 
 
-@post("/v1/embeddings")
-async def create_embeddings(request: Call) -> ASGIApp:
-    body = await request.read(EmbeddingBody)
-    result = await request.unless_hung_up(request.service.embed(request.caller, to_request(body)))
-    return await asyncio.to_thread(to_reply, result, body)
+@route("POST", "/v1/embeddings", "Embed texts", body=EmbeddingBody, reply=EmbeddingList)
+async def create_embeddings(exchange: Exchange, body: EmbeddingBody) -> ASGIApp:
+    request = await exchange.caller.compute(to_request, body)
+    result = await exchange.service.embed(exchange.caller, request)
+    return await long_json_reply(exchange, _write_list(result, body))

@@ -6,12 +6,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from gateway.api.openai.choices import unsupported
-from gateway.contract.errors import InvalidRequest
-from gateway.contract.requests import Message, ToolCall
+from gateway.contract.errors import InvalidRequest, unsupported
+from gateway.contract.requests import Message, Part, TextPart, ThoughtPart, ToolCall
 
 
-class Part(Struct):
+class ContentPart(Struct):
     """Not a tagged union: clients often leave the tag out."""
 
     type: str | None = None
@@ -35,7 +34,7 @@ class WireCall(Struct):
 
 class WireMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[str | Part] | None = None
+    content: str | list[str | ContentPart] | None = None
     name: str | None = None
     refusal: str | None = None
     audio: Any = None
@@ -55,29 +54,33 @@ def _to_message(message: WireMessage, param: str) -> Message:
         raise unsupported(f"{param}.audio", "this server handles text only")
     if message.content is None and role not in ("assistant", "function"):
         raise InvalidRequest(f"'{param}.content' is required.", param=f"{param}.content")
-    content = text_of(message.content, f"{param}.content") or message.refusal or ""
+    texts = texts_of(message.content, f"{param}.content")
+    if message.refusal and not any(texts):
+        texts = [message.refusal]
+    parts: list[Part] = [TextPart(text) for text in texts]
     if role == "tool" or role == "function":
         # The older form has no ids: a result goes by its function's name.
         key = "tool_call_id" if role == "tool" else "name"
         if (call_id := getattr(message, key)) is None:
             raise InvalidRequest(f"'{param}.{key}' is required.", param=f"{param}.{key}")
-        return Message("tool", content, message.name, tool_call_id=call_id)
+        return Message("tool", parts, message.name, tool_call_id=call_id)
     calls = [call.function.to_call(call.id) for call in message.tool_calls or ()]
     if message.function_call and not calls:
         calls = [message.function_call.to_call(message.function_call.name)]
     if calls and role != "assistant":
         raise InvalidRequest("Only the assistant's messages hold calls.", param=f"{param}.role")
-    role = "system" if role == "developer" else role
-    return Message(role, content, message.name, calls, reasoning=message.reasoning_content)
+    if message.reasoning_content:
+        parts.insert(0, ThoughtPart(message.reasoning_content))
+    return Message("system" if role == "developer" else role, [*parts, *calls], message.name)
 
 
-def text_of(content: str | list[str | Part] | None, param: str) -> str:
+def texts_of(content: str | list[str | ContentPart] | None, param: str) -> list[str]:
     if not isinstance(content, list):
-        return content or ""
-    return "\n".join(_part_text(part, f"{param}[{index}]") for index, part in enumerate(content))
+        return [content] if content else []
+    return [_part_text(part, f"{param}[{index}]") for index, part in enumerate(content)]
 
 
-def _part_text(part: str | Part, param: str) -> str:
+def _part_text(part: str | ContentPart, param: str) -> str:
     if isinstance(part, str):
         return part
     if part.type not in (None, "text", "input_text", "output_text", "refusal"):

@@ -1,12 +1,11 @@
 """GET /v1/models"""
 
-from litestar import get
 from msgspec import Struct
 
-from gateway.api.http.exchange import Call
-from gateway.contract.tasks import Backend
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.routing import route
 from gateway.models.registry import Entry
-from gateway.service.service import Service
+from gateway.service.service import NOUN_OF, Service
 
 
 class Model(Struct, kw_only=True):
@@ -25,26 +24,27 @@ class ModelList(Struct, kw_only=True):
     data: list[Model]
 
 
-@get("/v1/models")
-async def list_models(request: Call) -> ModelList:
-    service = request.service
+@route("GET", "/v1/models", "List the models", reply=ModelList)
+async def list_models(exchange: Exchange) -> ModelList:
+    service = exchange.service
     service.check_open()
-    return ModelList(data=[_describe(service, entry) for entry in service.visible(request.caller)])
+    return ModelList(data=[_describe(service, entry) for entry in service.visible(exchange.caller)])
 
 
-@get("/v1/models/{name:path}")
-async def get_model(request: Call, name: str) -> Model:
-    service = request.service
-    return _describe(service, service.find(request.caller, name.removeprefix("/")))
+@route("GET", "/v1/models/{name:path}", "Describe a model", reply=Model)
+async def get_model(exchange: Exchange, name: str) -> Model:
+    service = exchange.service
+    return _describe(service, service.find(exchange.caller, name.removeprefix("/")))
 
 
-def _describe(service: Service, entry: Entry[Backend]) -> Model:
-    info = entry.current.info
+def _describe(service: Service, entry: Entry) -> Model:
+    card = entry.card
+    kinds = [NOUN_OF[task] for task in card.tasks]
     return Model(
-        id=info.name,
+        id=card.name,
         created=service.started_at,
-        max_model_len=info.window,
-        runner=info.runner,
-        kind=info.kind,
-        aliases=entry.settings.aliases,
+        max_model_len=card.window,
+        runner=entry.runner,
+        kind=kinds[0] if len(kinds) == 1 else "any",
+        aliases=card.settings.aliases,
     )

@@ -6,8 +6,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.api.http.decoding import convert
-from gateway.api.openai.choices import unsupported
-from gateway.contract.errors import InvalidRequest
+from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import NamedTool, Tool
 
 Mode = Literal["auto", "none", "required"]
@@ -54,9 +53,13 @@ def to_choice(
     if choice.allowed_tools is None:
         return NamedTool(to_tool(choice, "tool_choice").name), tools
     allowed = {to_tool(tool, "tool_choice").name for tool in choice.allowed_tools.tools}
+    return choice.allowed_tools.mode, only_allowed(tools, allowed)
+
+
+def only_allowed(tools: Sequence[Tool], allowed: set[str]) -> list[Tool]:
     if missing := allowed - {tool.name for tool in tools}:
         raise InvalidRequest(
             f"'tool_choice' allows {min(missing)[:140]!r}, which is not among the 'tools'.",
             param="tool_choice",
         )
-    return choice.allowed_tools.mode, [tool for tool in tools if tool.name in allowed]
+    return [tool for tool in tools if tool.name in allowed]

@@ -2,8 +2,11 @@
 
 from pathlib import Path
 
-from litestar import Response, get
+from litestar.response.base import ASGIResponse
+from litestar.types import ASGIApp
 
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.routing import route
 from gateway.contract.errors import NotFound
 
 FILES = {path.name: path for path in Path(__file__).with_name("static").iterdir()}
@@ -25,18 +28,23 @@ HEADERS = {
 }
 
 
-@get("/")
-async def page() -> Response[bytes]:
+@route("GET", "/", "Show the page", other_types=("text/html",))
+async def page(exchange: Exchange) -> ASGIApp:
     return _file("index.html")
 
 
-@get("/static/{name:str}")
-async def static_file(name: str) -> Response[bytes]:
+@route("GET", "/static/{name:str}", "Fetch one of the page's files", other_types=("*/*",))
+async def static_file(exchange: Exchange, name: str) -> ASGIApp:
     return _file(name)
 
 
-def _file(name: str) -> Response[bytes]:
+def _file(name: str) -> ASGIApp:
     if name not in FILES:
         raise NotFound("The page has no such file.", code="unknown_url")
     path = FILES[name]
-    return Response(path.read_bytes(), media_type=MEDIA_TYPES[path.suffix], headers=HEADERS)
+    return ASGIResponse(
+        body=path.read_bytes(), media_type=MEDIA_TYPES[path.suffix], headers=HEADERS
+    )
+
+
+ROUTES = [page, static_file]

@@ -20,7 +20,7 @@ from msgspec import Struct
 from gateway import __version__
 from gateway.assets.fetch import network
 from gateway.assets.find.hub_cache import OBJECT_ID, object_id
-from gateway.assets.store.streams import Progress, read_chunks
+from gateway.assets.store.streams import ProgressBar, read_chunks
 from gateway.contract.errors import AssetError
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ class HubModel:
         with self._get(hf_hub_url(self.name, path, revision=self.commit)) as response:
             return response.read()
 
-    def download(self, file: HubFile, target: Path, bar: Progress) -> None:
+    def download(self, file: HubFile, target: Path, bar: ProgressBar) -> None:
         """Goes on from what `target` already holds. It ends with the right hash, or is deleted."""
         target.touch()
         bar.update(target.stat().st_size)
@@ -103,7 +103,7 @@ class HubModel:
                 "kept. Try again; if it recurs, a proxy or mirror is changing the file."
             )
 
-    def _append(self, file: HubFile, target: Path, bar: Progress) -> None:
+    def _append(self, file: HubFile, target: Path, bar: ProgressBar) -> None:
         start = target.stat().st_size
         url = hf_hub_url(self.name, file.path, revision=self.commit)
         resume = {"Range": f"bytes={start}-", "Accept-Encoding": "identity"} if start else {}

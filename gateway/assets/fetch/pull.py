@@ -7,7 +7,8 @@ from pathlib import Path
 from gateway.assets.fetch.hub import HubFile, HubModel
 from gateway.assets.fetch.network import Unreachable
 from gateway.assets.find import hub_cache
-from gateway.assets.find.models import split_revision
+from gateway.assets.find.models import is_pinned_beside_plain, split_revision
+from gateway.assets.importing import add_behind
 from gateway.assets.store.change import changing, link_or_copy
 from gateway.assets.store.folders import checked_files, list_files
 from gateway.assets.store.manifest import Manifest, check_path, describe_file, is_commit_prefix
@@ -76,7 +77,10 @@ def pull_model(
             licence=None if hub.licence is None else str(hub.licence),
             files=tuple(describe_file(f.path, read_chunks(folder / f.path)) for f in files),
         )
-        change.add(manifest, folder, behind=behind)
+        if behind or (revision and is_pinned_beside_plain(settings, manifest)):
+            add_behind(change, settings, manifest, folder)
+        else:
+            change.add(manifest, folder)
     for file in files:
         with suppress(OSError):
             (partial / file.id).unlink()

@@ -127,6 +127,7 @@ class Encodings:
 def base_name(name: str) -> str:
     """The encoding whose files this one uses, which is its name in the store."""
     if name not in NAMES:
+        name = name[:200]
         [nearest] = difflib.get_close_matches(name, NAMES, n=1, cutoff=0)
         raise AssetError(
             f"There is no encoding '{name}'. The nearest is '{nearest}'; "

@@ -105,6 +105,13 @@ def split_revision(model: ModelSettings) -> tuple[str, str | None]:
     return name, revision or None
 
 
+def is_pinned_beside_plain(settings: Settings, manifest: Manifest) -> bool:
+    """Whether the config pins this version, and also names its model with no revision."""
+    named = [split_revision(model) for model in settings.models]
+    revisions = [revision for name, revision in named if name == manifest.name]
+    return None in revisions and any(manifest.is_revision(each) for each in revisions if each)
+
+
 def pinned_versions(settings: Settings, name: str) -> dict[str, str]:
     """The ids of the stored versions of `name` that the config pins, each with a model's name."""
     store, pinned = Store(settings), {}

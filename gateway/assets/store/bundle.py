@@ -23,7 +23,7 @@ from gateway.assets.store.manifest import (
     decode,
     encode,
 )
-from gateway.assets.store.streams import CHUNK, Progress, counted, progress, write_file
+from gateway.assets.store.streams import CHUNK, ProgressBar, counted, progress, write_file
 from gateway.contract.errors import AssetError
 
 LISTING = "bundle.json"
@@ -71,7 +71,7 @@ def write_bundle(assets: Sequence[Packed], target: Path) -> str:
     return digest.hexdigest()
 
 
-def _archive(assets: Sequence[Packed], bar: Progress) -> Iterator[bytes]:
+def _archive(assets: Sequence[Packed], bar: ProgressBar) -> Iterator[bytes]:
     listing = encode(Listing(assets=[asset.manifest for asset in assets]))
     yield from _member(LISTING, len(listing), [listing])
     for asset in assets:
@@ -99,10 +99,10 @@ def _verified(asset: Packed, file: FileEntry) -> Iterator[bytes]:
         raise AssetError(f"{file.path} of {name} has the wrong SHA-256. Pull or import it again.")
 
 
-class _Reader:
+class _HashingFile:
     """Hashes and counts a file as tarfile reads it, so that one pass does everything."""
 
-    def __init__(self, file: BinaryIO, bar: Progress) -> None:
+    def __init__(self, file: BinaryIO, bar: ProgressBar) -> None:
         self._file, self._bar = file, bar
         self.digest = hashlib.sha256()
         self.size = 0
@@ -118,12 +118,13 @@ class _Reader:
         return data
 
 
-def read_bundle(change: Change, path: Path, sha256: str | None) -> list[Manifest]:
+def read_bundle(change: Change, path: Path, sha256: str | None) -> dict[Manifest, Path]:
+    """Each asset in the bundle's order, and the checked folder that is ready for `change.add`."""
     with path.open("rb") as file, progress(path.name, path.stat().st_size) as bar:
-        reader = _Reader(file, bar)
+        reader = _HashingFile(file, bar)
         try:
             with tarfile.open(fileobj=cast(IO[bytes], reader), mode="r|", encoding="utf-8") as tar:
-                manifests = _unpack(change, tar, path)
+                folders = _unpack(change, tar, path)
                 end = tar.offset + 2 * tarfile.BLOCKSIZE
         except (tarfile.TarError, ValueError) as error:
             raise AssetError(f"{path} is cut off or damaged ({error}). {COPY_AGAIN}") from error
@@ -133,10 +134,10 @@ def read_bundle(change: Change, path: Path, sha256: str | None) -> list[Manifest
         raise AssetError(f"{path} is cut off in its last blocks. {COPY_AGAIN}")
     if sha256 is not None and (actual := reader.digest.hexdigest()) != sha256:
         raise AssetError(f"{path} has the SHA-256 {actual}, not {sha256}. {COPY_AGAIN}")
-    return manifests
+    return folders
 
 
-def _unpack(change: Change, tar: tarfile.TarFile, path: Path) -> list[Manifest]:
+def _unpack(change: Change, tar: tarfile.TarFile, path: Path) -> dict[Manifest, Path]:
     """A member's name is only looked up in the listing. tarfile itself never writes a file."""
     manifests = _read_listing(tar, path)
     change.require_space(sum(manifest.size for manifest in manifests))
@@ -164,9 +165,7 @@ def _unpack(change: Change, tar: tarfile.TarFile, path: Path) -> list[Manifest]:
     if expected:
         manifest, file = next(iter(expected.values()))
         raise AssetError(f"{path} is cut off before {file.path} of {manifest.name}. {COPY_AGAIN}")
-    for manifest, folder in folders.items():
-        change.add(manifest, folder)
-    return manifests
+    return folders
 
 
 def _read_listing(tar: tarfile.TarFile, path: Path) -> list[Manifest]:

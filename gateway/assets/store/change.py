@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 
 from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
+from gateway.assets.store import holds
 from gateway.assets.store.manifest import Manifest, encode
 from gateway.assets.store.reading import Store, Versions
 from gateway.assets.store.selection import has_weights
@@ -40,7 +41,7 @@ def changing(store: Store) -> Iterator["Change"]:
                 yield change
                 change.commit()
             finally:
-                _sweep(store)
+                change.held_back = _sweep(store)
     except OSError as error:
         is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cure = "Free some space" if is_full else "Run as a user who can write there"
@@ -56,6 +57,7 @@ class Change:
         self._index = store.index()
         self._staged: list[tuple[Manifest, Path]] = []
         self.passed_over: list[Manifest] = []  # given to `add`, and not stored
+        self.held_back: list[str] = []  # once it is over: removed, but left for a running server
         if not store.index_path.exists():
             self._adopt_folder()
         _sweep(store)
@@ -88,9 +90,17 @@ class Change:
             return
         self._staged.append((manifest, folder))
         versions = self._index.assets.setdefault(manifest.name, Versions([]))
-        last = list(dict.fromkeys([manifest.id, *(versions.history[-1:] if behind else [])]))
-        versions.history = [old for old in versions.history if old not in last] + last
+        if not behind:
+            versions.history = [
+                *(old for old in versions.history if old != manifest.id),
+                manifest.id,
+            ]
+        elif manifest.id not in versions.history:
+            versions.history.insert(-1, manifest.id)
         versions.undone = [old for old in versions.undone if old != manifest.id]
+
+    def has(self, name: str) -> bool:
+        return name in self._index.assets
 
     def remove(self, name: str) -> None:
         self._versions(name)
@@ -117,7 +127,26 @@ class Change:
     def commit(self) -> None:
         for manifest, folder in self._staged:
             self._place(manifest, folder)
+        before = self.store.index().assets
         self._replace(self.store.index_path, encode(self._index))
+        for manifest, _ in self._staged:
+            self._announce(manifest, before.get(manifest.name))
+
+    def _announce(self, added: Manifest, before: Versions | None) -> None:
+        """Say what the plain name means now, where that may not be what was expected."""
+        name, in_use = added.name, self._index.assets[added.name].history[-1]
+        was_in_use = before.history[-1] if before else None
+        if added.id != in_use:
+            if in_use == was_in_use:
+                log.info("%s is stored beside version %s, which stays in use.", added.label, in_use)
+        elif was_in_use not in (None, in_use):
+            log.warning(
+                "%s now means %s (version %s), and not version %s. "
+                "`inhouse rollback %s` undoes that.",
+                *(name, added.label, in_use, was_in_use, name),
+            )
+        elif was_in_use is None and added.revision and added.ref != "main":
+            log.warning("%s now means %s, the only version in the store.", name, added.label)
 
     def _place(self, manifest: Manifest, folder: Path) -> None:
         if manifest.kind == "encoding":
@@ -193,12 +222,20 @@ def _locked(store: Store) -> Iterator[None]:
         lock.release()
 
 
-def _sweep(store: Store) -> None:
-    """Delete what the index does not name, and only under names that the store gives out."""
+def _sweep(store: Store) -> list[str]:
+    """Delete what the index does not name, and only under names that the store gives out.
+
+    Returns the ids of the versions that stay for now, because a running server holds them.
+    """
+    held = []
     assets = store.index().assets
     in_use = {id_ for versions in assets.values() for id_ in versions.history + versions.undone}
     for folder in store.versions_folder.glob("*"):
-        if VERSION_ID.fullmatch(folder.name) and folder.name not in in_use:
+        if not VERSION_ID.fullmatch(folder.name) or folder.name in in_use:
+            continue
+        if holds.is_held(folder):
+            held.append(folder.name)
+        else:
             shutil.rmtree(folder, ignore_errors=True)
     for folder in (store.home / "staging").glob("[0-9a-f]" * 32):
         shutil.rmtree(folder, ignore_errors=True)
@@ -206,3 +243,4 @@ def _sweep(store: Store) -> None:
         for file in FILES[name]:
             with suppress(OSError):
                 (store.tiktoken_folder / file.cache_name).unlink()
+    return held

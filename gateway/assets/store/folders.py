@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from adapters.checkpoint.header import read_tensors
 from gateway.assets.store.selection import Refused, gguf_refusal, select_files
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings
@@ -15,13 +16,6 @@ from gateway.settings import ModelSettings
 LFS_POINTER = b"version https://git-lfs"
 # What is left of a Hub cache's link after a copy through a system that has none.
 FLATTENED_LINK = re.compile(rb"(?:\.\.[/\\])+blobs[/\\]([0-9a-f]{40,64})\s*")
-MAX_HEADER = 100_000_000  # the safetensors format's own limit
-
-
-class Tensor(msgspec.Struct):
-    dtype: str
-    shape: list[int]
-    data_offsets: tuple[int, int]
 
 
 def list_files(folder: Path) -> dict[str, Path]:
@@ -88,17 +82,6 @@ def check_file(name: str, path: Path) -> None:
         ) from error
     except (ValueError, msgspec.DecodeError) as error:
         raise AssetError(f"{where} is cut off or damaged ({error}). Copy it again.") from error
-
-
-def read_tensors(path: Path) -> tuple[int, list[Tensor]]:
-    """Where a safetensors file's data starts, and what its header lists."""
-    with path.open("rb") as file:
-        header_size = int.from_bytes(file.read(8), "little")
-        if not 0 < header_size <= min(path.stat().st_size - 8, MAX_HEADER):
-            raise ValueError("it has no whole safetensors header")
-        header = msgspec.json.decode(file.read(header_size), type=dict[str, msgspec.Raw])
-    header.pop("__metadata__", None)
-    return 8 + header_size, [msgspec.json.decode(raw, type=Tensor) for raw in header.values()]
 
 
 def _check_safetensors(path: Path) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import platformdirs
 from msgspec import Struct
 
+from gateway.assets.store import holds
 from gateway.assets.store.manifest import FORMAT_VERSION, Manifest, decode, describe_file
 from gateway.assets.store.streams import read_chunks
 from gateway.contract.errors import AssetError
@@ -61,6 +62,11 @@ class Store:
         """Every version on the disk, starting with the one in use."""
         versions = self.index().assets.get(name)
         return [] if versions is None else [*reversed(versions.history), *versions.undone]
+
+    def held_old_ids(self, name: str) -> list[str]:
+        """The versions that a running server holds, but for the one in use."""
+        old = self.version_ids(name)[1:]
+        return [each for each in old if holds.is_held(self.versions_folder / each)]
 
     def find(self, name: str, revision: str | None = None) -> Manifest | None:
         for version_id in self.version_ids(name):

@@ -13,12 +13,12 @@ from gateway.contract.errors import AssetError
 CHUNK = 1 << 20
 
 
-class Progress(Protocol):
+class ProgressBar(Protocol):
     def update(self, n: int, /) -> object: ...
 
 
 @contextmanager
-def progress(label: str, total: int) -> Iterator[Progress]:
+def progress(label: str, total: int) -> Iterator[ProgressBar]:
     """A bar on standard error. In a log, it is drawn seldom."""
     from tqdm import tqdm
 
@@ -27,7 +27,7 @@ def progress(label: str, total: int) -> Iterator[Progress]:
         yield bar
 
 
-def counted(chunks: Iterable[bytes], bar: Progress) -> Iterator[bytes]:
+def counted(chunks: Iterable[bytes], bar: ProgressBar) -> Iterator[bytes]:
     for chunk in chunks:
         bar.update(len(chunk))
         yield chunk

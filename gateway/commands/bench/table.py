@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from gateway.commands.bench.target import Target, TargetError
 from gateway.commands.bench.workloads import WORKLOADS
 
-Figures = list[float | None]  # one a round; None where the server failed
+Rounds = list[float | None]  # one a round; None where the server failed
 
 
-def measure(targets: Sequence[Target], workload: str, seeds: Sequence[int]) -> list[Figures]:
+def measure(targets: Sequence[Target], workload: str, seeds: Sequence[int]) -> list[Rounds]:
     """Within a round every target gets the same prompts, and the order rotates between rounds."""
-    figures: list[Figures] = [[] for _ in targets]
+    figures: list[Rounds] = [[] for _ in targets]
     for number, seed in enumerate(seeds):
         for turn in range(len(targets)):
             index = (number + turn) % len(targets)
@@ -31,7 +31,7 @@ def measure(targets: Sequence[Target], workload: str, seeds: Sequence[int]) -> l
     return figures
 
 
-def render(targets: Sequence[Target], results: dict[str, list[Figures]]) -> str:
+def render(targets: Sequence[Target], results: dict[str, list[Rounds]]) -> str:
     """A Markdown table of medians, with the range over the rounds in brackets."""
     letters = [chr(ord("A") + index) for index in range(len(targets))]
     rows = [["workload", "unit", *letters, *(f"A / {letter}" for letter in letters[1:])]]
@@ -50,7 +50,7 @@ def render(targets: Sequence[Target], results: dict[str, list[Figures]]) -> str:
     return "\n".join([*legend, "", *lines])
 
 
-def _spread(figures: Figures, digits: int) -> str:
+def _spread(figures: Rounds, digits: int) -> str:
     values = [figure for figure in figures if figure is not None]
     if not values:
         return "failed"

@@ -13,33 +13,33 @@ from typing import TypeAlias, TypeVar
 from gateway.contract.events import CallArguments, CallStarted, Reasoning, Text
 from gateway.generation.grammar.markup import ID, Pairs
 from gateway.generation.grammar.schemas import Parameter, parameters_of
-from gateway.generation.grammar.shape import END_THINK, THOUGHT_OPENERS, Shape
+from gateway.generation.grammar.shape import END_THINK, THOUGHT_OPENERS, ReplyShape
 from gateway.generation.text import Scanner
 
 T = TypeVar("T")
-Step: TypeAlias = Generator[None, None, T]
-Part: TypeAlias = Text | Reasoning | CallStarted | CallArguments
+Parsing: TypeAlias = Generator[None, None, T]
+ReplyEvent: TypeAlias = Text | Reasoning | CallStarted | CallArguments
 
 
-class Reader:
-    def __init__(self, choice: int, shape: Shape) -> None:
+class ReplyReader:
+    def __init__(self, choice: int, shape: ReplyShape) -> None:
         self.is_thinking = shape.thought == "open"
         self.num_calls = 0
         self.content_start: int | None = None  # in the reply's characters, once it is known
         self.content_is_over = False
         self._choice, self._shape = choice, shape
         self._unread, self._num_pushed, self._is_last = "", 0, False
-        self._parts: list[Part] = []
+        self._parts: list[ReplyEvent] = []
         self._steps = self._reply()
 
-    def push(self, text: str, is_last: bool = False) -> list[Part]:
+    def push(self, text: str, is_last: bool = False) -> list[ReplyEvent]:
         self._unread += text
         self._num_pushed += len(text)
         self._is_last, self._parts = is_last, []
         next(self._steps)
         return self._parts
 
-    def _reply(self) -> Step[None]:
+    def _reply(self) -> Parsing[None]:
         shape = self._shape
         if shape.thought == "optional" and (opener := (yield from self._peek(THOUGHT_OPENERS))):
             self._unread, self.is_thinking = self._unread.removeprefix(opener), True
@@ -59,7 +59,7 @@ class Reader:
         while True:
             yield from self._call()
 
-    def _call(self) -> Step[None]:
+    def _call(self) -> Parsing[None]:
         form = self._shape.call_format
         yield from self._text_before(form.before_name)
         after_name, *after_id = form.after_name.split(ID)
@@ -75,7 +75,7 @@ class Reader:
             tool = next((tool for tool in self._shape.tools if tool.name == name), None)
             yield from self._pairs(form.pairs, (parameters_of(tool) if tool else None) or {})
 
-    def _json_object(self) -> Step[None]:
+    def _json_object(self) -> Parsing[None]:
         depth, in_string, is_escaped = 0, False, False
         while True:
             text, self._unread = self._unread, ""
@@ -93,7 +93,7 @@ class Reader:
             self._argue(text)
             yield
 
-    def _pairs(self, pairs: Pairs, parameters: dict[str, Parameter]) -> Step[None]:
+    def _pairs(self, pairs: Pairs, parameters: dict[str, Parameter]) -> Parsing[None]:
         markers, separator = [pairs.before_key, self._shape.call_format.after_arguments], ""
         self._argue("{")
         while (yield from self._until(markers, lambda _: None)) == pairs.before_key:
@@ -109,7 +109,7 @@ class Reader:
                 self._argue('"')
         self._argue("}")
 
-    def _until(self, markers: Sequence[str], emit: Callable[[str], object]) -> Step[str]:
+    def _until(self, markers: Sequence[str], emit: Callable[[str], object]) -> Parsing[str]:
         """Hand on the text before the first marker, and return that marker."""
         scanner = Scanner(markers)
         while True:
@@ -122,12 +122,12 @@ class Reader:
                 emit(scanner.flush())
             yield
 
-    def _text_before(self, marker: str) -> Step[str]:
+    def _text_before(self, marker: str) -> Parsing[str]:
         pieces: list[str] = []
         yield from self._until([marker], pieces.append)
         return "".join(pieces)
 
-    def _peek(self, markers: Sequence[str]) -> Step[str | None]:
+    def _peek(self, markers: Sequence[str]) -> Parsing[str | None]:
         """The marker that comes next, if one does. It stays unread."""
         while not (found := next(filter(self._unread.startswith, markers), None)):
             if self._is_last or not any(marker.startswith(self._unread) for marker in markers):
@@ -135,7 +135,7 @@ class Reader:
             yield
         return found
 
-    def _skip_newlines(self) -> Step[None]:
+    def _skip_newlines(self) -> Parsing[None]:
         while not (rest := self._unread.lstrip("\n")):
             self._unread = ""
             yield

@@ -20,7 +20,7 @@ from gateway.generation.grammar.schemas import (
     enforceable,
     parameters_of,
 )
-from gateway.generation.grammar.shape import END_THINK, THOUGHT_OPENERS, Shape
+from gateway.generation.grammar.shape import END_THINK, THOUGHT_OPENERS, ReplyShape
 
 MAX_SCHEMA_CHARS = 2_000_000  # arguments written as pairs each take a copy of $defs
 JSON_LEXEME = re.compile(r'"[^"]*"|[:,] |.', re.DOTALL)
@@ -29,7 +29,7 @@ JSON_LEXEME = re.compile(r'"[^"]*"|[:,] |.', re.DOTALL)
 class Lark:
     """Writes a shape's grammar. Each method returns an expression, and adds the rules it needs."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: ReplyShape) -> None:
         self._shape, self._format = shape, shape.call_format
         self._rules = ["ANY: /(?s:.*)/"]
         self._num_schema_chars = 0
@@ -93,25 +93,39 @@ class Lark:
         return self._lexeme(lark_regex(wanted.regex) if wanted.regex else '""')
 
     def _calls(self, after_text: bool) -> str:
-        form, literal = self._format, self._literal
-        tails = {
-            tool.name: self._rule(f"{self._arguments(tool)} {literal(form.after_arguments)}")
-            for tool in self._shape.tools
-        }
-        call = self._rule(
-            " | ".join(f"{literal(name + form.after_name)} {tail}" for name, tail in tails.items())
-        )
-        if tag := form.tag:
-            rest = (form.opening + form.before_name).removeprefix(tag)
-            first = f"{self._through(tag) if after_text else literal(tag)} {literal(rest)} {call}"
+        """One call or more. For the Hermes format and the tools `a` and `b`, in short:
+
+        tail_a: %json {...} "}</tool_call>"
+        call:   "a\", \"arguments\": " tail_a | "b\", \"arguments\": " tail_b
+        calls:  "<tool_call>" "{\"name\": \"" call ("<tool_call>{\"name\": \"" call)*
+        """
+        form = self._format
+        tails = {tool.name: self._tail(tool) for tool in self._shape.tools}
+        named = (f"{self._literal(name + form.after_name)} {tail}" for name, tail in tails.items())
+        call = self._rule(" | ".join(named))
+        if form.tag:
+            first = f"{self._tagged_opening(form.tag, after_text)} {call}"
         else:
-            # Cut as a JSON answer would be, so that the lexer keeps both possible.
-            head = self._through if after_text else _as_json_lexemes
-            first = " | ".join(f"{head(form.head(name))} {tail}" for name, tail in tails.items())
+            first = self._untagged_first_call(tails, after_text)
         more = ""
         if self._shape.is_parallel and form.between is not None:
-            more = f"({literal(form.between + form.before_name)} {call})*"
-        return f"({first}) {more} {literal(form.closing)}"
+            more = f"({self._literal(form.between + form.before_name)} {call})*"
+        return f"({first}) {more} {self._literal(form.closing)}"
+
+    def _tail(self, tool: Tool) -> str:
+        """A call from its arguments to its end."""
+        return self._rule(f"{self._arguments(tool)} {self._literal(self._format.after_arguments)}")
+
+    def _tagged_opening(self, tag: str, after_text: bool) -> str:
+        """Any text before the tag, the tag, and what stands between it and the first name."""
+        rest = (self._format.opening + self._format.before_name).removeprefix(tag)
+        return f"{self._through(tag) if after_text else self._literal(tag)} {self._literal(rest)}"
+
+    def _untagged_first_call(self, tails: dict[str, str], after_text: bool) -> str:
+        """With no tag, only a tool's name tells a call from an answer in JSON."""
+        # Cut as a JSON answer would be, so that the lexer keeps both possible.
+        head = self._through if after_text else _as_json_lexemes
+        return " | ".join(f"{head(self._format.head(name))} {tail}" for name, tail in tails.items())
 
     def _arguments(self, tool: Tool) -> str:
         if (pairs := self._format.pairs) is None:

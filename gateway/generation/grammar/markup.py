@@ -9,7 +9,7 @@ from typing import Any
 ID = "\0"  # in a literal, the place of an id of nine letters or digits
 TAG = re.compile(r"<[^<>]+>|\[[A-Z_]+\]")
 
-Call = tuple[str, str, Any]  # id, name, arguments
+PlainCall = tuple[str, str, Any]  # id, name, arguments
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class CallFormat:
         """The texts that end the content. With no tag, only a tool's name tells JSON from calls."""
         return [self.tag] if self.tag else [self.head(name) for name in names]
 
-    def write(self, calls: Sequence[Call]) -> str:
+    def write(self, calls: Sequence[PlainCall]) -> str:
         written = (
             self.before_name
             + name

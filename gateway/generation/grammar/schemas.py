@@ -8,11 +8,10 @@ from typing import Any
 
 from adapters.errors import GrammarError
 from adapters.text.grammar import is_enforceable_pattern
-from gateway.contract.requests import Tool
+from gateway.contract.requests import NO_PARAMETERS, Tool
 
 Schema = dict[str, Any]
 
-NO_PARAMETERS: Schema = {"type": "object", "properties": {}}
 # With one layout, whitespace cannot run away, and all that lies between two values is forced.
 LAYOUT = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
 # The time to compile grows faster than either of these.

@@ -14,7 +14,7 @@ Thought = Literal["never", "optional", "open"]  # "open": the prompt ends inside
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape:
+class ReplyShape:
     """A thought, then content, then calls; each may be absent. By default, only free text."""
 
     thought: Thought = "never"

@@ -1,25 +1,27 @@
 """Fits any conversation that OpenAI accepts to a model's chat template."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from adapters.errors import TemplateError
+from adapters.text import pieces
 from adapters.text.tokenizers import Tokenizer
-from gateway.contract.errors import InvalidRequest, SettingsError
+from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Chat
 from gateway.generation.dialects.formats import FORMATS
 from gateway.generation.grammar.markup import CallFormat
 from gateway.generation.grammar.shape import END_THINK, THINK
-from gateway.generation.prompt.detection import ANSWER, CALLS, QUESTION, detect, exchange, render
+from gateway.generation.prompt.detection import detect
+from gateway.generation.prompt.fitting import Tolerance, fit
 from gateway.generation.prompt.turns import (
     Turn,
     one_call_a_turn,
     to_turns,
-    tool_entry,
     with_instructions,
 )
 from gateway.settings import ModelSettings
+from gateway.settings.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
@@ -31,29 +33,28 @@ class ChatTemplate:
         self._tokenizer = tokenizer
         self.knows_thoughts = any(tag in tokenizer.template_source for tag in (THINK, END_THINK))
         self.format_name, self.call_format = _call_format(tokenizer, model, eos_ids)
-        # Some templates raise at a turn that they do not expect, and some drop it in silence.
-        self._takes_system = self._shows("system", "user")
-        self._takes_more_system = self._shows(
-            "system", "system", "user", "assistant", "system", "user"
-        )
-        self._takes_any_order = self._shows(
-            "assistant", "user", "user", "assistant", "assistant", "user"
-        )
-        system = {"role": "system", "content": "probesystem"}
-        sample = render(tokenizer, exchange(CALLS[:1])) if self.format_name != "generic" else ""
-        self._takes_tools = "probetool" in sample
-        self._takes_calls = "Oslo" in sample and "proberesult" in sample
-        self._takes_parallel_calls = "Lima" in render(tokenizer, exchange(CALLS))
-        self._takes_long_ids = bool(render(tokenizer, exchange([("call_1", *CALLS[0][1:])])))
-        wanted = ["probesystem", "probetool"] if self._takes_tools else ["probesystem"]
-        self._takes_system_before = {  # by the last turn's role
-            turns[-1]["role"]: all(word in render(tokenizer, turns) for word in wanted)
-            for turns in ([system], [system, QUESTION, ANSWER], [system, *exchange(CALLS[:1])])
-        }
-        # Llama's takes the first turn for the user's, if there are tools to put in it.
-        self._takes_leading_call = "Oslo" in render(tokenizer, exchange(CALLS[:1])[1:])
+        self._takes = Tolerance.probe(tokenizer, self.format_name != "generic")
 
-    def encode(self, chat: Chat) -> list[int]:
+    def count(self, chat: Chat, stop_after: int | None = None) -> int:
+        return pieces.count(self.encode(chat), stop_after)
+
+    def encode(self, chat: Chat) -> Iterator[list[int]]:
+        """The prompt's ids, a run at a time."""
+        options, turns = self._options(chat), self._turns(chat)
+        # A model that is shown tools and may not call them writes calls in markup of its own.
+        if chat.tools and chat.tool_choice != "none":
+            if self._takes.tools:
+                options["tools"] = [tool.entry() for tool in chat.tools]
+            else:
+                turns = with_instructions(turns, chat.tools, self.call_format)
+        try:
+            yield from self._tokenizer.encode_chat(fit(turns, self._takes), **options)
+        except TemplateError as error:
+            raise InvalidRequest(
+                f"The model's chat template refused these messages: {error}", param="messages"
+            ) from error
+
+    def _options(self, chat: Chat) -> dict[str, Any]:
         if reserved := self._tokenizer.reserved_options.intersection(chat.template_kwargs):
             raise InvalidRequest(
                 f"chat_template_kwargs cannot set '{min(reserved)}'. It holds only variables for "
@@ -68,54 +69,13 @@ class ChatTemplate:
         options = _thinking_options(chat.reasoning_effort) | chat.template_kwargs
         options["add_generation_prompt"] = not chat.continue_final_message
         options["continue_final_message"] = chat.continue_final_message
-        as_text = None if self._takes_calls else self.call_format
-        turns = list(to_turns(chat.messages, as_text, bool(as_text) or not self._takes_long_ids))
-        if not self._takes_parallel_calls:
-            turns = one_call_a_turn(turns)
-        # A model that is shown tools and may not call them writes calls in markup of its own.
-        if chat.tools and chat.tool_choice != "none":
-            if self._takes_tools:
-                options["tools"] = [tool_entry(tool) for tool in chat.tools]
-            else:
-                turns = with_instructions(turns, chat.tools, self.call_format)
-        try:
-            return self._tokenizer.encode_chat(self._fit(turns), **options)
-        except TemplateError as error:
-            raise InvalidRequest(
-                f"The model's chat template refused these messages: {error}", param="messages"
-            ) from error
+        return options
 
-    def _fit(self, turns: Sequence[Turn]) -> list[Turn]:
-        """Merge turns only as far as this template needs."""
-        fitted: list[Turn] = []
-        last_role = turns[-1]["role"] if turns else "user"
-        takes_system = self._takes_system and self._takes_system_before.get(last_role, True)
-        for turn in turns:
-            role, is_leading = turn["role"], all(t["role"] == "system" for t in fitted[-1:])
-            keeps_role = takes_system and (self._takes_more_system or is_leading)
-            if role == "system" and not keeps_role:
-                role = "user"
-            may_lead = self._takes_leading_call if "tool_calls" in turn else self._takes_any_order
-            if role == "assistant" and is_leading and not (may_lead and self._takes_any_order):
-                fitted.append({"role": "user", "content": ""})
-            previous = fitted[-1] if fitted else {"role": None}
-            if role == "user" and previous["role"] == "tool" and not self._takes_any_order:
-                fitted.append({"role": "assistant", "content": ""})
-            may_repeat = self._takes_more_system if role == "system" else self._takes_any_order
-            if previous["role"] == role != "tool" and not (may_repeat or "tool_calls" in previous):
-                joined = "\n\n".join(filter(None, (fitted[-1]["content"], turn["content"])))
-                fitted[-1] = fitted[-1] | turn | {"role": role, "content": joined}
-            else:
-                fitted.append(turn | {"role": role})
-        return fitted
-
-    def _shows(self, *roles: str) -> bool:
-        turns = [{"role": role, "content": f"probe{index}x"} for index, role in enumerate(roles)]
-        try:
-            text = self._tokenizer.render(turns, add_generation_prompt=True)
-        except TemplateError:
-            return False
-        return all(turn["content"] in text for turn in turns)
+    def _turns(self, chat: Chat) -> list[Turn]:
+        as_text = None if self._takes.calls else self.call_format
+        short_ids = as_text is not None or not self._takes.long_ids
+        turns = list(to_turns(chat.messages, as_text, short_ids))
+        return turns if self._takes.parallel_calls else one_call_a_turn(turns)
 
 
 def _call_format(

@@ -9,8 +9,7 @@ import msgspec
 
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Message, Tool
-from gateway.generation.grammar.markup import Call, CallFormat
-from gateway.generation.grammar.schemas import NO_PARAMETERS
+from gateway.generation.grammar.markup import CallFormat, PlainCall
 
 Turn = dict[str, Any]
 
@@ -23,16 +22,7 @@ To call one, reply in exactly this form:
 Its result comes back inside <tool_response> tags. If no tool is needed, just answer."""
 
 
-def tool_entry(tool: Tool) -> dict[str, Any]:
-    function = {
-        "name": tool.name,
-        "description": tool.description or "",
-        "parameters": tool.parameters or NO_PARAMETERS,
-    }
-    return {"type": "function", "function": function}
-
-
-def call_turn(content: str, calls: Sequence[Call]) -> Turn:
+def call_turn(content: str, calls: Sequence[PlainCall]) -> Turn:
     entries = [
         {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
         for call_id, name, arguments in calls
@@ -51,15 +41,16 @@ def to_turns(
     names: dict[str | None, str] = {}
     rewrite = _short_id if short_ids else str
     for message in messages:
-        turn: Turn = {"role": message.role, "content": message.content, "name": message.name}
-        if message.reasoning:
-            turn["reasoning_content"] = message.reasoning
-        names |= {call.id: call.name for call in message.tool_calls}
-        calls = [(rewrite(c.id), c.name, _parse(c.arguments)) for c in message.tool_calls]
+        text = message.text
+        turn: Turn = {"role": message.role, "content": text, "name": message.name}
+        if message.thought:
+            turn["reasoning_content"] = message.thought
+        names |= {call.id: call.name for call in message.calls}
+        calls = [(rewrite(c.id), c.name, _parse(c.arguments)) for c in message.calls]
         if calls and as_text:
-            turn["content"] = f"{message.content}\n{as_text.write(calls)}".lstrip("\n")
+            turn["content"] = f"{text}\n{as_text.write(calls)}".lstrip("\n")
         elif calls:
-            turn |= call_turn(message.content, calls)
+            turn |= call_turn(text, calls)
         elif message.role == "tool":
             call_id = message.tool_call_id
             if call_id is None or call_id not in names:
@@ -68,17 +59,16 @@ def to_turns(
                     "message makes. Send the assistant's message with that call before it.",
                     param="messages",
                 )
-            turn = result_turn(rewrite(call_id), names[call_id], message.content)
+            turn = result_turn(rewrite(call_id), names[call_id], text)
             if as_text:
-                text = f"<tool_response>\n{message.content}\n</tool_response>"
-                turn = {"role": "user", "content": text}
+                turn = {"role": "user", "content": f"<tool_response>\n{text}\n</tool_response>"}
         yield turn
 
 
 def with_instructions(turns: list[Turn], tools: Sequence[Tool], form: CallFormat) -> list[Turn]:
     """Describe the tools in the system turn."""
     text = INSTRUCTIONS.format(
-        tools="\n".join(json.dumps(tool_entry(t)["function"], ensure_ascii=False) for t in tools),
+        tools="\n".join(json.dumps(t.entry()["function"], ensure_ascii=False) for t in tools),
         example=form.write([("a1b2c3d4e", "tool_name", {"parameter": "value"})]),
     )
     if turns and turns[0]["role"] == "system":
@@ -89,16 +79,17 @@ def with_instructions(turns: list[Turn], tools: Sequence[Tool], form: CallFormat
 def one_call_a_turn(turns: list[Turn]) -> list[Turn]:
     """Parallel calls, as if each had been made after the result of the one before."""
     split: list[Turn] = []
-    waiting: dict[str, Turn] = {}
+    waiting: dict[str, Turn] = {}  # a turn for each call after the first, by the call's id
     for turn in turns:
-        if turn["role"] != "tool":
-            split += waiting.values()  # calls that got no result
-            first, *others = turn.get("tool_calls") or [None]
-            waiting = {c["id"]: call_turn("", []) | {"tool_calls": [c]} for c in others}
-            turn = turn | {"tool_calls": [first]} if first else turn
-        elif turn["tool_call_id"] in waiting:
-            split.append(waiting.pop(turn["tool_call_id"]))
-        split.append(turn)
+        if turn["role"] == "tool":
+            if turn["tool_call_id"] in waiting:
+                split.append(waiting.pop(turn["tool_call_id"]))
+            split.append(turn)
+            continue
+        split += waiting.values()  # calls that got no result
+        calls = turn.get("tool_calls", [])
+        split.append(turn | {"tool_calls": calls[:1]} if calls else turn)
+        waiting = {call["id"]: call_turn("", []) | {"tool_calls": [call]} for call in calls[1:]}
     return [*split, *waiting.values()]
 
 

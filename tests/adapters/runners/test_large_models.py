@@ -17,11 +17,7 @@ from adapters.options import LoadOptions
 from adapters.runner import Draw, Sampling, Span
 from adapters.runners.loading import load_runner
 from adapters.sampling.sampler import sample
-from adapters.system import machine
-from gateway.contract.errors import SettingsError
-from gateway.models.sizing import check_fit
-from gateway.settings import ModelSettings
-from tests.support.server import SMOL, Server, folder_of, text_of
+from tests.support.server import SMOL, Server, text_of
 from tests.support.tiny import save_model, save_tokenizer
 
 
@@ -95,14 +91,6 @@ def test_a_missing_package_is_named(tiny, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gptqmodel", None)
     with pytest.raises(LoadError, match="pip install gptqmodel"):
         load(folder)
-
-
-def test_a_model_that_cannot_fit_is_refused_with_the_options(monkeypatch):
-    monkeypatch.setattr(machine, "available_memory", lambda: 200_000_000)
-    with pytest.raises(SettingsError, match=r"need 269 MB .* 200 MB is free.*int8 \(1\d\d MB\)"):
-        check_fit(
-            ModelSettings(name=SMOL, path=SMOL, device="cpu"), Checkpoint.read(folder_of(SMOL))
-        )
 
 
 def decoding(num_users):

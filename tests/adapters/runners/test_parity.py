@@ -1,6 +1,7 @@
 """In float32, the server says what transformers says: alone and in a crowd, cached and not."""
 
 import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 import transformers
 
 from adapters.text.tokenizers import Tokenizer
-from gateway.api.openai.choices import token_text
+from gateway.api.http.fields import token_text
 from tests.support.server import GPT2, GRANITE, SMOL, T5, Server, folder_of, run
 from tests.support.tiny import reference_greedy, reference_logprobs, save_model
 
@@ -108,6 +109,15 @@ def test_a_real_model(real, name):
     prompts = [tokenizer.encode(text) for text in texts]
     assert real.post("/tokenize", model=name, text=texts)["token_ids"] == prompts
     assert (check(real, name, folder, model, prompts, 8) > 0) == (name != T5)
+
+
+def test_pools_are_foreseen_and_hold_the_window_even_where_they_are_not(zoo):
+    """OPT and BLOOM ignore the `num_key_value_heads` that their configs are given here."""
+    server, _ = zoo
+    assert re.findall(r"(\w+) keeps more for each token", server.log) == ["opt", "bloom"]
+    for model in server.http.get("/health").json()["models"]:
+        window = server.client.models.retrieve(model["name"]).max_model_len
+        assert window == 16 * model["kv_blocks"] or window == 512 < 16 * model["kv_blocks"], model
 
 
 def test_a_forced_runner_that_does_not_fit_says_why(zoo):

@@ -83,6 +83,35 @@ def test_health_says_more_with_a_key(locked):
     ]
 
 
+@pytest.mark.parametrize("names", ["gpt-oss-20b", "gpt-oss-*", "open", "gpt-oss"])
+def test_a_key_gets_only_what_its_names_resolve_to(catch_all, names):
+    headers = bearer(names.replace("*", "_"))
+    listed = catch_all.http.get("/v1/models", headers=headers).json()["data"]
+    assert [model["id"] for model in listed] == ["gpt-oss-20b"]
+    for model in ("general", "gpt-4o"):
+        reply = catch_all.http.post(COMPLETIONS, json=SHORT | {"model": model}, headers=headers)
+        assert reply.status_code == 404
+
+
+@pytest.fixture(scope="module")
+def catch_all(quick_model):
+    config = f"""
+        load = "on_demand"
+        [[models]]
+        name = "general"
+        path = '{quick_model}'
+        aliases = ["gpt-*", "o*"]
+        [[models]]
+        name = "gpt-oss-20b"
+        path = '{quick_model}'
+        aliases = ["open", "gpt-oss"]
+    """
+    for name in ("gpt-oss-20b", "gpt-oss-*", "open", "gpt-oss"):
+        config += key_entry(name.replace("*", "_"), f"models = ['{name}']")
+    with Server(config=config) as running:
+        yield running
+
+
 def test_a_key_sees_only_its_models(locked):
     ward = bearer("ward")
     assert [m["id"] for m in locked.http.get("/v1/models", headers=ward).json()["data"]] == [

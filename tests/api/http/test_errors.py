@@ -113,3 +113,17 @@ def test_fields_that_change_nothing_are_accepted(server):
 
 def test_each_reply_has_its_own_id(server):
     assert len({server.http.get("/health").headers["x-request-id"] for _ in range(3)}) == 3
+
+
+@pytest.mark.parametrize(
+    ("path", "cure"),
+    [
+        ("/chat/completions", "must end in /v1"),
+        ("/v1/nothing", "/openapi.json"),
+        ("/v1/v1/models", "twice"),
+    ],
+)
+def test_an_unknown_route_names_the_cure_that_fits(server, path, cure):
+    message = server.refusal(path, 404)["message"]
+    assert cure in message
+    assert ("must end in /v1" in message) == (not path.startswith("/v1"))

@@ -84,3 +84,13 @@ def test_count_only_counts_as_the_full_server_does(server):
             f"{CHAT}/input_tokens", **body
         )
         assert "--count-only" in counter.refusal(CHAT, **body)["message"]
+
+
+@pytest.mark.parametrize("choice", [{"model": SMOL}, {"encoding": "cl100k_base"}])
+def test_a_long_text_makes_the_round_trip_in_pieces(server, choice):
+    texts = ["", 'Zoë "sagt": 今天天气很好 😀 1234567\\\n' * 9000, "x"]
+    reply = server.post("/tokenize", text=texts, **choice)
+    lengths = list(map(len, reply["token_ids"]))
+    assert (lengths[1] > 100_000, sum(lengths)) == (True, reply["count"])
+    assert list(map(len, reply["tokens"])) == list(map(sum, reply["attention_mask"])) == lengths
+    assert server.post("/detokenize", token_ids=reply["token_ids"][1], **choice)["text"] == texts[1]

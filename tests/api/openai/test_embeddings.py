@@ -12,9 +12,8 @@ import transformers
 from safetensors.torch import save_file
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import Recipe
+from adapters.checkpoint.recipe import Recipe, is_embedder
 from adapters.errors import LoadError
-from gateway.embedding.local import is_embedder
 from tests.support.server import CHAT, GPT2, T5, Server, folder_of, user, wait_for
 from tests.support.tiny import BOS, SIZES, save_model, save_tokenizer
 

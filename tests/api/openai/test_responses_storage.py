@@ -4,7 +4,6 @@ import asyncio
 import json
 
 import pytest
-from litestar.stores.memory import MemoryStore
 
 from gateway.api.openai.responses.archive import Archive
 from gateway.api.openai.responses.body import ResponseBody
@@ -14,8 +13,10 @@ from gateway.api.openai.responses.run import Run
 from gateway.api.openai.responses.truncation import turn_starts
 from gateway.contract.errors import InvalidRequest, NotFound, TooLarge, Unavailable
 from gateway.contract.events import CallArguments, CallStarted, Finished, Reasoning, Text, Usage
-from gateway.contract.requests import Message, ToolCall
-from gateway.storage.memory import BoundedStore
+from gateway.contract.requests import Message, TextPart, ThoughtPart, ToolCall
+from gateway.service.caller import Caller
+from gateway.storage.memory import MemoryStorage
+from gateway.work.background import Background
 from tests.support.server import user
 from tests.support.spec import validate_object
 
@@ -33,7 +34,10 @@ def make_run(archive, *script, **body):
 
 
 def make_archive(store=None, tenant=""):
-    return Archive(store or BoundedStore(100_000), tenant, 60)
+    async def make_room(num_bytes):
+        """There is always enough."""
+
+    return Archive(store or MemoryStorage(100_000), tenant, 60, make_room)
 
 
 async def read(frames):
@@ -59,7 +63,7 @@ def test_reasoning_text_and_calls_are_items_and_come_back_as_one_message():
         assert [event["item"] for event in done] == events[-1]["response"]["output"]
         calls = [ToolCall("a", "f", "{}"), ToolCall("b", "g", "{}")]
         assert to_messages(await archive.history(run.response.id)) == [
-            Message("assistant", "Wait.", tool_calls=calls, reasoning="Hmm.")
+            Message("assistant", [ThoughtPart("Hmm."), TextPart("Wait."), *calls])
         ]
 
     asyncio.run(main())
@@ -70,7 +74,7 @@ def test_a_failure_ends_the_stream_with_an_error_and_is_stored(background):
     async def main():
         archive = make_archive()
         run = make_run(archive, Text(0, "So"), Unavailable("Shut down."), background=background)
-        frames = await run.detach(set(), stream=True) if background else run.frames()
+        frames = await run.detach(Background(), True, Caller()) if background else run.frames()
         *_, error, last = await read(frames)
         assert (error["error"]["message"], last["type"]) == ("Shut down.", "response.failed")
         stored = (await archive.load(run.response.id)).response
@@ -81,7 +85,7 @@ def test_a_failure_ends_the_stream_with_an_error_and_is_stored(background):
 
 def test_a_response_too_large_to_store_does_not_look_stored():
     async def main():
-        archive = make_archive(BoundedStore(100))
+        archive = make_archive(MemoryStorage(100))
         with pytest.raises(TooLarge, match="max_stored_responses"):
             await make_run(archive, *END).whole()
         assert (await read(make_run(archive, *END).frames()))[-1]["type"] == "response.failed"
@@ -89,16 +93,17 @@ def test_a_response_too_large_to_store_does_not_look_stored():
     asyncio.run(main())
 
 
-@pytest.mark.parametrize("store", [BoundedStore(100_000), MemoryStore()])
-def test_another_replica_polls_and_cancels_through_the_store_alone(store):
+def test_another_replica_polls_and_cancels_through_the_store_alone():
     async def main():
-        tasks, other = set(), make_archive(store)
+        store = MemoryStorage(100_000)
+        other, tasks_before = make_archive(store), asyncio.all_tasks()
         run = make_run(make_archive(store), Text(0, "So"), asyncio.Event(), background=True)
-        await run.detach(tasks, stream=False)
+        await run.detach(background := Background(), False, Caller())
         assert (await other.load(run.response.id)).response.is_running
         stopped = await other.stop(run.response.id)
         assert (stopped.status, stopped.output[0].content[0].text) == ("cancelled", "So")
-        assert not tasks
+        await background.finish(10)
+        assert asyncio.all_tasks() == tasks_before
 
     asyncio.run(main())
 
@@ -106,9 +111,9 @@ def test_another_replica_polls_and_cancels_through_the_store_alone(store):
 def test_a_response_whose_server_died_has_failed():
     async def main():
         now = 0
-        archive = make_archive(BoundedStore(100_000, lambda: now))
+        archive = make_archive(MemoryStorage(100_000, lambda: now))
         response = Response.begin(ResponseBody(background=True), "model")
-        await archive.claim(response.id)
+        await archive.claim(response.id).take()
         await archive.save([], response)
         assert (await archive.load(response.id)).response.status == "queued"
         now = 31
@@ -122,7 +127,7 @@ def test_a_response_whose_server_died_has_failed():
 
 def test_a_tenant_reaches_only_its_own_responses():
     async def main():
-        store = BoundedStore(100_000)
+        store = MemoryStorage(100_000)
         owner, other = make_archive(store, "a:b"), make_archive(store, "a")
         response = await make_run(owner, *END).whole()
         for action in (other.load, other.stop, other.delete):
@@ -138,8 +143,8 @@ def test_a_tenant_reaches_only_its_own_responses():
 
 def test_a_record_of_another_format_is_refused_by_its_version():
     async def main():
-        store = BoundedStore(100_000)
-        await store.set("record::resp_1", '{"version": 2}')
+        store = MemoryStorage(100_000)
+        await store.set("responses:record::resp_1", b'{"version": 2}', 60)
         with pytest.raises(InvalidRequest, match="format 2"):
             await make_archive(store).load("resp_1")
 
@@ -149,14 +154,14 @@ def test_a_record_of_another_format_is_refused_by_its_version():
 def test_the_store_is_bounded_in_size_and_age():
     async def main():
         now = 0
-        store = BoundedStore(30, lambda: now)
+        store = MemoryStorage(30, lambda: now)
         for key in "abcd":
-            await store.set(key, "123456789", expires_in=10)
+            await store.set(key, b"123456789", 10)
         assert [await store.exists(key) for key in "abcd"] == [False, True, True, True]
         now = 5
-        assert await store.get("b", renew_for=10) == b"123456789"
+        assert await store.get("b", renew_s=10) == b"123456789"
         now = 12
-        assert (await store.get("c"), await store.expires_in("b")) == (None, 3)
+        assert (await store.get("c"), await store.exists("b")) == (None, True)
         assert store.num_bytes == 10
 
     asyncio.run(main())

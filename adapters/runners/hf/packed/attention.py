@@ -18,7 +18,7 @@ NAME = "inhouse_packed"
 MAX_GROUP_KEYS = 2**17  # bounds the copy of the pool that one product works on
 
 
-class Pool:
+class TensorPool:
     """Keys and values by layer, each (slots, heads, width). Layers may differ in shape."""
 
     def __init__(self, num_blocks: int) -> None:
@@ -55,7 +55,7 @@ class Group:
 class Batch:
     """One step's indices, worked out once and used by every layer."""
 
-    def __init__(self, step: Step, pool: Pool, device: torch.device) -> None:
+    def __init__(self, step: Step, pool: TensorPool, device: torch.device) -> None:
         self.step, self.pool, self.device = step, pool, device
         self.windows: list[int | None] = []  # of each layer so far
         self.slots = self.tensor(

@@ -14,9 +14,10 @@ from adapters.runner import Span, Step, Traits
 from adapters.runners.hf.packed import attention
 from adapters.runners.hf.packed.compiling import CompiledLayers, check_compiler
 from adapters.runners.hf.packed.linear import pack_weights
-from adapters.runners.hf.pretrained import dtype_name, load_config, load_model, stored_dtype
+from adapters.runners.hf.pretrained import load_config, load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
 from adapters.system import devices
+from adapters.system.devices import dtype_name
 
 PLAIN_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
@@ -24,15 +25,15 @@ PLAIN_LAYERS = {"attention", "full_attention", "sliding_attention"}
 class PackedRunner:
     name = "packed"
 
-    def __init__(self, model: Any, dtype: torch.dtype, threads: int) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self._compiled: CompiledLayers | None = None
-        self._model, self._threads = model, threads
+        self._model = model
         self._device: torch.device = model.get_input_embeddings().weight.device
         self.device = str(self._device)
         self.precision = dtype_name(dtype)
         self.arithmetic = devices.describe_arithmetic(self._device, dtype)
         self.traits = Traits(max_step_tokens=1024 if self._device.type == "cpu" else 8192)
-        self._pool = attention.Pool(num_blocks=4)
+        self._pool = attention.TensorPool(num_blocks=4)
         try:
             self.vocab_size = self._probe(dtype)
         except UnsuitedRunner:
@@ -46,7 +47,7 @@ class PackedRunner:
         if options.spreads:
             raise UnsuitedRunner("its weights are spread by device_map or max_memory")
         check_config(load_config(checkpoint, options))
-        device, stored = devices.pick_device(options.device), stored_dtype(checkpoint)
+        device, stored = devices.pick_device(options.device), devices.dtype_named(checkpoint.dtype)
         dtype = devices.pick_dtype(options.dtype, stored, device)
         if options.compile:
             check_compiler(device)
@@ -56,7 +57,7 @@ class PackedRunner:
         model = load_model(checkpoint, options, device, stored if widens_later else dtype)
         if packs:
             pack_weights(model, dtype)
-        runner = cls(model, dtype, options.threads)
+        runner = cls(model, dtype)
         runner.precision = quantized.precision_of(checkpoint, options, dtype)
         if options.compile:
             runner.compile()
@@ -73,7 +74,7 @@ class PackedRunner:
         self.precision += ", compiled"
 
     def allocate(self, num_blocks: int) -> None:
-        probed, self._pool = self._pool, attention.Pool(num_blocks)
+        probed, self._pool = self._pool, attention.TensorPool(num_blocks)
         for keys, values in probed.layers:
             self._pool.add_layer(keys, values)
 
@@ -87,7 +88,6 @@ class PackedRunner:
 
     @torch.inference_mode()
     def _forward(self, batch: attention.Batch) -> Tensor:
-        devices.set_threads(self._threads)
         tokens: list[int] = []
         positions: list[int] = []
         wanted: list[int] = []

@@ -1,35 +1,34 @@
-"""One tenant's stored responses. All state is in the store, so any replica can serve any of them.
+"""One tenant's stored responses. All is in storage, so any replica can serve any of them.
 
-Only the process that generates a response writes its record. While it works in the background
-it keeps renewing a short-lived claim, and others ask it to stop by writing to that claim.
+Only the process that generates a response writes its record. While it works in the background it
+holds a claim, through which others can ask it to stop.
 """
 
 import asyncio
 import math
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
 from urllib.parse import quote
 
 import msgspec
-from litestar.stores.base import Store
 from msgspec import Struct
 
 from gateway.api.openai.responses.items import Item
 from gateway.api.openai.responses.response import Response, response_id_of
 from gateway.contract.errors import InvalidRequest, NotFound
+from gateway.storage.interface import Storage
+from gateway.work.claims import POLL_S, Claim
 
-STORE_NAME = "responses"
 FORMAT_VERSION = 1
-CLAIM_S = 30  # after this long without a renewal, the process that held a claim counts as gone
-POLL_S = 0.1
-WORKING, STOP = b"working", b"stop"
+MAX_ID_CHARS = 200  # far more than any id that is given out
 
 
-class Versioned(Struct):
+class RecordVersion(Struct):
     version: int
 
 
-class Record(Versioned):
+class Record(RecordVersion):
     input: list[Item]  # earlier turns too, so that a chain outlives its first responses
     response: Response
 
@@ -37,22 +36,30 @@ class Record(Versioned):
 class Archive:
     """Make one for each request."""
 
-    def __init__(self, store: Store, tenant: str, max_age_s: float) -> None:
-        self._store, self._tenant, self._max_age_s = store, tenant, math.ceil(max_age_s)
+    def __init__(
+        self,
+        storage: Storage,
+        tenant: str,
+        max_age_s: float,
+        make_room: Callable[[int], Awaitable[None]],
+    ) -> None:
+        """`make_room` is awaited with a record's size, before the record is parsed."""
+        self._storage, self._tenant, self._max_age_s = storage, tenant, math.ceil(max_age_s)
+        self._make_room = make_room
         self._referred: dict[str, Item] = {}  # so that many references cost one read a response
 
     async def check(self) -> None:
         """Raises if the store is away, before work is done that could not be kept."""
-        await self._store.exists(self._key("record", ""))
+        await self._storage.exists(self._key("record", ""))
 
     async def save(self, items: list[Item], response: Response) -> None:
         data = msgspec.json.encode(Record(FORMAT_VERSION, items, response))
-        await self._store.set(self._key("record", response.id), data, self._max_age_s)
+        await self._storage.set(self._key("record", response.id), data, self._max_age_s)
 
     async def load(self, response_id: str, param: str | None = None) -> Record:
         # The claim is read first, because it is released after the last record is written.
-        is_claimed = await self._store.exists(self._key("claim", response_id))
-        data = await self._store.get(self._key("record", response_id))
+        is_claimed = await self.claim(response_id).is_held()
+        data = await self._storage.get(self._key("record", response_id))
         if data is None:
             raise NotFound(
                 f"Response '{response_id[:80]}' not found. It was not stored, was deleted, or went "
@@ -60,7 +67,8 @@ class Archive:
                 param=param,
                 code="response_not_found",
             )
-        if (version := msgspec.json.decode(data, type=Versioned).version) != FORMAT_VERSION:
+        await self._make_room(len(data))
+        if (version := msgspec.json.decode(data, type=RecordVersion).version) != FORMAT_VERSION:
             raise InvalidRequest(
                 f"Response '{response_id}' is stored in format {version}, and this server reads "
                 f"format {FORMAT_VERSION}. Ask a server of the release that stored it.",
@@ -99,31 +107,21 @@ class Archive:
 
     async def delete(self, response_id: str) -> None:
         await self.stop(response_id)  # or its last record would bring it back
-        await self._store.delete(self._key("record", response_id))
+        await self._storage.delete(self._key("record", response_id))
 
     async def stop(self, response_id: str) -> Response:
         """Ask whoever works on the response to stop, and wait for its last record."""
         response = (await self.load(response_id)).response
         if response.is_running:
-            await self._store.set(self._key("claim", response_id), STOP, CLAIM_S)
+            await self.claim(response_id).ask_to_stop()
         while response.is_running:
             await asyncio.sleep(POLL_S)
             response = (await self.load(response_id)).response
         return response
 
-    async def claim(self, response_id: str) -> None:
-        await self._store.set(self._key("claim", response_id), WORKING, CLAIM_S)
-
-    async def hold_claim(self, response_id: str) -> bool:
-        """Renew the claim until a stop is asked for (true) or the store loses it (false)."""
-        key = self._key("claim", response_id)
-        while (state := await self._store.get(key, renew_for=CLAIM_S)) == WORKING:  # noqa: ASYNC110
-            await asyncio.sleep(POLL_S)
-        return state == STOP
-
-    async def release(self, response_id: str) -> None:
-        await self._store.delete(self._key("claim", response_id))
+    def claim(self, response_id: str) -> Claim:
+        return Claim(self._storage, self._key("claim", response_id))
 
     def _key(self, kind: str, response_id: str) -> str:
         # Quoted, so that no id can spell a key of another tenant.
-        return f"{kind}:{quote(self._tenant)}:{quote(response_id)}"
+        return f"responses:{kind}:{quote(self._tenant)}:{quote(response_id[:MAX_ID_CHARS])}"

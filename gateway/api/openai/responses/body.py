@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from gateway.api.http.decoding import convert
-from gateway.api.openai.choices import sampling_of, unsupported
+from gateway.api.http.fields import CommonFields
+from gateway.api.openai.chat import Effort
 from gateway.api.openai.responses.items import Item, Reference, read_item, to_messages
-from gateway.api.openai.tools import Function, Mode
-from gateway.contract.errors import InvalidRequest
-from gateway.contract.requests import Chat, Format, Message, NamedTool, Request, Tool
-from gateway.settings import SamplingOptions
+from gateway.api.openai.tools import Function, Mode, only_allowed
+from gateway.contract.errors import InvalidRequest, unsupported
+from gateway.contract.requests import Chat, Format, Message, NamedTool, Request, TextPart, Tool
 
 REFUSED = {
     "conversation": "chain responses with 'previous_response_id'",
@@ -29,7 +29,7 @@ class NamedFunction(Struct, tag="function"):
     name: str
 
 
-class AllowedTools(Struct, tag="allowed_tools"):
+class AllowedFunctions(Struct, tag="allowed_tools"):
     tools: list[NamedFunction]
     mode: Literal["auto", "required"] = "auto"
 
@@ -42,7 +42,7 @@ class JsonObject(Struct, tag="json_object"):
     pass
 
 
-class JsonSchema(Struct, tag="json_schema", omit_defaults=True):
+class SchemaFormat(Struct, tag="json_schema", omit_defaults=True):
     name: str
     schema: dict[str, Any]
     description: str | None = None
@@ -50,22 +50,19 @@ class JsonSchema(Struct, tag="json_schema", omit_defaults=True):
 
 
 class TextOptions(Struct):
-    format: PlainText | JsonObject | JsonSchema | None = None
+    format: PlainText | JsonObject | SchemaFormat | None = None
 
 
 class ReasoningOptions(Struct):
-    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    effort: Effort | None = None
 
 
-class ResponseBody(SamplingOptions, kw_only=True):
-    """Every optional field takes null, which means absent. Unknown fields are accepted."""
-
-    model: str | None = None
+class ResponseBody(CommonFields, kw_only=True):
     input: str | list[dict[str, Any]] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
     tools: list[dict[str, Any]] | None = None
-    tool_choice: Mode | NamedFunction | AllowedTools | None = None
+    tool_choice: Mode | NamedFunction | AllowedFunctions | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
     reasoning: ReasoningOptions | None = None
@@ -77,10 +74,6 @@ class ResponseBody(SamplingOptions, kw_only=True):
     store: bool | None = None
     background: bool | None = None
     metadata: dict[str, str] | None = None
-    # Extensions.
-    seed: int | None = None
-    ignore_eos: bool | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
     # Known, and refused.
     conversation: Any = None
     prompt: Any = None
@@ -95,8 +88,6 @@ class ResponseBody(SamplingOptions, kw_only=True):
             raise InvalidRequest(
                 "A background response is polled from the store. Leave 'store' out.", param="store"
             )
-        if self.seed is not None and not -(2**63) <= self.seed < 2**64:
-            raise InvalidRequest("'seed' must fit in 64 bits.", param="seed")
 
     def items(self) -> list[Item | Reference]:
         if isinstance(self.input, str):
@@ -115,7 +106,9 @@ class ResponseBody(SamplingOptions, kw_only=True):
         return functions
 
     def to_chat(self, items: Sequence[Item]) -> Chat:
-        instructions = [Message("system", self.instructions)] if self.instructions else []
+        instructions = (
+            [Message("system", [TextPart(self.instructions)])] if self.instructions else []
+        )
         if not (messages := instructions + to_messages(items)):
             raise InvalidRequest(
                 "'input' is required: a string, or a list with at least one message.",
@@ -123,25 +116,20 @@ class ResponseBody(SamplingOptions, kw_only=True):
                 code="missing_required_parameter",
             )
         tool_choice, tools = self._offered_tools()
-        return Chat(
+        return self.new_chat(
             messages=messages,
             tools=tools,
             tool_choice=tool_choice,
             parallel_tool_calls=self.parallel_tool_calls is not False,
             reasoning_effort=self.reasoning.effort if self.reasoning else None,
-            template_kwargs=self.chat_template_kwargs or {},
         )
 
     def to_request(self, items: Sequence[Item]) -> Request:
         wants_logprobs = self.top_logprobs or "message.output_text.logprobs" in (self.include or ())
         return Request(
-            model=self.model,
             input=self.to_chat(items),
             max_tokens=self.max_output_tokens,
-            sampling=sampling_of(self),
-            seed=self.seed,
             top_logprobs=(self.top_logprobs or 0) if wants_logprobs else None,
-            ignore_eos=bool(self.ignore_eos),
             format=self._format(),
         )
 
@@ -150,19 +138,13 @@ class ResponseBody(SamplingOptions, kw_only=True):
         choice = self.tool_choice or "auto"
         if isinstance(choice, NamedFunction):
             return NamedTool(choice.name), tools
-        if not isinstance(choice, AllowedTools):
+        if not isinstance(choice, AllowedFunctions):
             return choice, tools
-        allowed = {each.name for each in choice.tools}
-        if missing := allowed - {tool.name for tool in tools}:
-            raise InvalidRequest(
-                f"'tool_choice' allows {min(missing)[:140]!r}, which is not among the 'tools'.",
-                param="tool_choice",
-            )
-        return choice.mode, [tool for tool in tools if tool.name in allowed]
+        return choice.mode, only_allowed(tools, {each.name for each in choice.tools})
 
     def _format(self) -> Format | None:
         match self.text and self.text.format:
-            case JsonSchema(schema=schema):
+            case SchemaFormat(schema=schema):
                 return Format(schema, param="text.format")
             case JsonObject():
                 return Format({"type": "object"}, param="text.format")

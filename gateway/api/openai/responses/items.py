@@ -1,20 +1,20 @@
 """The items of a conversation: read from a body, stored, listed, and turned into messages."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec import Meta, Struct
 
 from gateway.api.http.decoding import convert
-from gateway.api.openai.chat import TokenLogprob
-from gateway.api.openai.choices import new_id, unsupported
-from gateway.api.openai.messages import Part, text_of
-from gateway.contract.errors import InvalidRequest
-from gateway.contract.requests import Message, ToolCall
+from gateway.api.openai.chat_reply import TokenLogprob
+from gateway.api.openai.choices import new_id
+from gateway.api.openai.messages import ContentPart, texts_of
+from gateway.contract.errors import InvalidRequest, unsupported
+from gateway.contract.requests import Message, Part, TextPart, ThoughtPart, ToolCall
 
 Status: TypeAlias = Literal["in_progress", "completed", "incomplete"]
-Role: TypeAlias = Literal["system", "developer", "user", "assistant"]
+ItemId: TypeAlias = Annotated[str, Meta(max_length=4096)]  # stored, and unseen by the size guard
+ItemRole: TypeAlias = Literal["system", "developer", "user", "assistant"]
 
 
 class InputText(Struct, tag="input_text"):
@@ -33,7 +33,7 @@ class ReasoningText(Struct, tag="reasoning_text"):
 
 class MessageItem(Struct, tag="message"):
     id: str
-    role: Role
+    role: ItemRole
     content: list[InputText | OutputText]
     status: Status = "completed"
 
@@ -70,8 +70,8 @@ class Reference(Struct):
 
 
 class _SentMessage(Struct):
-    role: Role
-    content: str | list[str | Part] | None = None
+    role: ItemRole
+    content: str | list[str | ContentPart] | None = None
 
 
 class _SentReasoning(Struct):
@@ -86,18 +86,18 @@ class _SentCall(Struct):
 
 class _SentCallOutput(Struct):
     call_id: str
-    output: str | list[str | Part]
+    output: str | list[str | ContentPart]
 
 
 def read_item(sent: dict[str, Any], param: str) -> Item | Reference:
     """Not a tagged union: clients leave `type` out of messages and references."""
-    own_id = convert(sent.get("id"), str | None, f"{param}.id")
+    own_id = convert(sent.get("id"), ItemId | None, f"{param}.id")
     match sent.get("type") or ("item_reference" if own_id and "role" not in sent else "message"):
         case "message":
             message = convert(sent, _SentMessage, param)
             if message.content is None and message.role != "assistant":
                 raise InvalidRequest(f"'{param}.content' is required.", param=f"{param}.content")
-            text = text_of(message.content, f"{param}.content")
+            text = "\n".join(texts_of(message.content, f"{param}.content"))
             part = OutputText(text) if message.role == "assistant" else InputText(text)
             return MessageItem(own_id or new_id("msg_"), message.role, [part])
         case "reasoning":
@@ -108,7 +108,7 @@ def read_item(sent: dict[str, Any], param: str) -> Item | Reference:
             return CallItem(own_id or new_id("fc_"), call.call_id, call.name, call.arguments)
         case "function_call_output":
             result = convert(sent, _SentCallOutput, param)
-            output = text_of(result.output, f"{param}.output")
+            output = "\n".join(texts_of(result.output, f"{param}.output"))
             return CallOutputItem(own_id or new_id("fco_"), result.call_id, output)
         case "item_reference":
             reference: Reference = convert(sent, Reference, param)
@@ -124,36 +124,36 @@ def read_item(sent: dict[str, Any], param: str) -> Item | Reference:
 def to_messages(items: Iterable[Item]) -> list[Message]:
     """An assistant's reasoning, text and calls are separate items, and make one message."""
     messages: list[Message] = []
+    reply: list[Part] = []  # the parts of the assistant's latest message, which may still grow
     names: dict[str, str] = {}  # of the functions called so far, by call id
     for item in items:
         if isinstance(item, CallOutputItem):
-            if item.call_id not in names:
-                raise InvalidRequest(
-                    f"No function call with call_id '{item.call_id[:80]}' comes before its output. "
-                    "Put the call in 'input', or name its response in 'previous_response_id'.",
-                    param="input",
-                )
-            name = names[item.call_id]
-            messages.append(Message("tool", item.output, name, tool_call_id=item.call_id))
+            messages.append(_result(item, names))
         elif isinstance(item, MessageItem) and item.role != "assistant":
-            messages.append(Message("user" if item.role == "user" else "system", _text(item)))
+            parts = [TextPart(part.text) for part in item.content]
+            messages.append(Message("user" if item.role == "user" else "system", parts))
         elif not isinstance(item, ReasoningItem) or item.content:
             if not messages or messages[-1].role != "assistant":
-                messages.append(Message("assistant", ""))
-            messages[-1] = _extended(messages[-1], item)
+                reply = []
+                messages.append(Message("assistant", reply))
+            reply += _reply_parts(item)
             if isinstance(item, CallItem):
                 names[item.call_id] = item.name
     return messages
 
 
-def _extended(turn: Message, item: MessageItem | ReasoningItem | CallItem) -> Message:
+def _result(item: CallOutputItem, names: dict[str, str]) -> Message:
+    if item.call_id not in names:
+        raise InvalidRequest(
+            f"No function call with call_id '{item.call_id[:80]}' comes before its output. "
+            "Put the call in 'input', or name its response in 'previous_response_id'.",
+            param="input",
+        )
+    return Message("tool", [TextPart(item.output)], names[item.call_id], item.call_id)
+
+
+def _reply_parts(item: MessageItem | ReasoningItem | CallItem) -> list[Part]:
     if isinstance(item, CallItem):
-        call = ToolCall(item.call_id, item.name, item.arguments)
-        return replace(turn, tool_calls=[*turn.tool_calls, call])
-    if isinstance(item, ReasoningItem):
-        return replace(turn, reasoning="\n".join(filter(None, (turn.reasoning, _text(item)))))
-    return replace(turn, content="\n".join(filter(None, (turn.content, _text(item)))))
-
-
-def _text(item: MessageItem | ReasoningItem) -> str:
-    return "\n".join(part.text for part in item.content)
+        return [ToolCall(item.call_id, item.name, item.arguments)]
+    kind = ThoughtPart if isinstance(item, ReasoningItem) else TextPart
+    return [kind(part.text) for part in item.content if part.text]

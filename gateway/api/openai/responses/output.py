@@ -6,7 +6,7 @@ from itertools import count
 
 from gateway.api.http import sse
 from gateway.api.http.errors import ErrorDetail
-from gateway.api.openai.chat import TokenLogprob, token_logprobs
+from gateway.api.openai.chat_reply import TokenLogprob, token_logprobs
 from gateway.api.openai.responses.items import (
     CallItem,
     MessageItem,

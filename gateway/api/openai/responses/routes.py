@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Literal
 
-from litestar import delete, get, post
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from gateway.api.http.decoding import convert
-from gateway.api.http.exchange import Call
+from gateway.api.http.exchange import Exchange
 from gateway.api.http.reply import accept, json_reply, stream_reply
-from gateway.api.openai.choices import new_id, unsupported
+from gateway.api.http.routing import SSE, route
+from gateway.api.openai.choices import new_id
 from gateway.api.openai.responses import truncation
-from gateway.api.openai.responses.archive import STORE_NAME, Archive
+from gateway.api.openai.responses.archive import Archive
 from gateway.api.openai.responses.body import ResponseBody
 from gateway.api.openai.responses.items import Item, Reference
 from gateway.api.openai.responses.response import Response
 from gateway.api.openai.responses.run import Run
-from gateway.contract.errors import InvalidRequest
+from gateway.contract.errors import InvalidRequest, unsupported
 
 
-class InputTokens(Struct):
+class ResponseInputTokens(Struct):
     input_tokens: int
     max_model_len: int | None
     model: str
@@ -48,48 +48,65 @@ class ItemList(Struct):
     object: str = "list"
 
 
-@post("/v1/responses")
-async def create_response(request: Call) -> ASGIApp:
-    body = await request.read(ResponseBody)
+@route(
+    "POST",
+    "/v1/responses",
+    "Make a response",
+    body=ResponseBody,
+    reply=Response,
+    other_types=(SSE,),
+)
+async def create_response(exchange: Exchange, body: ResponseBody) -> object:
+    caller, archive = exchange.caller, _archive(exchange)
     with _blaming_input():
-        items = await _gather_input(request, body)
+        items = await _gather_input(exchange, body)
         if body.store is not False:
-            await _archive(request).check()
-        accepted, events = await accept(request, body.to_request(items))
-    run = Run(Response.begin(body, accepted.model), items, events, _archive(request))
+            await archive.check()
+        request = await caller.compute(body.to_request, items)
+        # Even a streamed response is kept whole, for its last event.
+        accepted, events = await accept(exchange, body, request, is_kept_whole=True)
+    run = Run(Response.begin(body, accepted.model), items, events, archive)
     if body.background:
-        frames = await run.detach(request.app.state.background_tasks, bool(body.stream))
-        return stream_reply(request, frames) if body.stream else json_reply(run.response)
+        frames = await run.detach(exchange.background, bool(body.stream), caller)
+        return stream_reply(exchange, frames) if body.stream else json_reply(run.response)
     if body.stream:
-        return stream_reply(request, run.frames(), events)
-    return json_reply(await request.unless_hung_up(run.whole()))
+        return stream_reply(exchange, run.frames(), events)
+    return await run.whole()
 
 
-@post("/v1/responses/input_tokens", status_code=200)
-async def count_input(request: Call) -> InputTokens:
-    body = await request.read(ResponseBody)
+@route(
+    "POST",
+    "/v1/responses/input_tokens",
+    "Count a response's input",
+    body=ResponseBody,
+    reply=ResponseInputTokens,
+)
+async def count_input(exchange: Exchange, body: ResponseBody) -> ResponseInputTokens:
     with _blaming_input():
-        chat = body.to_chat(await _gather_input(request, body))
-        count, model = await request.service.count(request.caller, body.model, chat)
-    return InputTokens(count, model.window, model.name)
+        chat = await exchange.caller.compute(body.to_chat, await _gather_input(exchange, body))
+        card = exchange.service.find(exchange.caller, body.model, "generate").card
+        count = await exchange.service.count(card, chat)
+    return ResponseInputTokens(count, card.window, card.name)
 
 
-@get("/v1/responses/{response_id:str}")
-async def get_response(request: Call, response_id: str) -> ASGIApp:
-    if request.query_params.get("stream", "").lower() in ("true", "1"):
+@route("GET", "/v1/responses/{response_id:str}", "Read a stored response", reply=Response)
+async def get_response(exchange: Exchange, response_id: str) -> ASGIApp:
+    if exchange.query_params.get("stream", "").lower() in ("true", "1"):
         raise unsupported("stream", "a stream's events are not stored; poll without 'stream'")
-    return json_reply((await _archive(request).load(response_id)).response)
+    return json_reply((await _archive(exchange).load(response_id)).response)
 
 
-@delete("/v1/responses/{response_id:str}", status_code=200)
-async def delete_response(request: Call, response_id: str) -> Deleted:
-    await _archive(request).delete(response_id)
+@route("DELETE", "/v1/responses/{response_id:str}", "Delete a stored response", reply=Deleted)
+async def delete_response(exchange: Exchange, response_id: str) -> Deleted:
+    await _archive(exchange).delete(response_id)
     return Deleted(response_id)
 
 
-@post("/v1/responses/{response_id:str}/cancel")
-async def cancel_response(request: Call, response_id: str) -> ASGIApp:
-    response = await _archive(request).stop(response_id)
+@route(
+    "POST", "/v1/responses/{response_id:str}/cancel", "Cancel a background response", reply=Response
+)
+async def cancel_response(exchange: Exchange, response_id: str) -> ASGIApp:
+    response = await _archive(exchange).stop(response_id)
     if not response.background:
         raise InvalidRequest(
             "Only a response made with 'background' can be cancelled. To stop any other, close "
@@ -98,13 +115,19 @@ async def cancel_response(request: Call, response_id: str) -> ASGIApp:
     return json_reply(response)
 
 
-@get("/v1/responses/{response_id:str}/input_items")
-async def list_input_items(request: Call, response_id: str) -> ASGIApp:
-    query = dict(request.query_params.items())
+@route(
+    "GET",
+    "/v1/responses/{response_id:str}/input_items",
+    "List a response's input",
+    reply=ItemList,
+    query=Paging,
+)
+async def list_input_items(exchange: Exchange, response_id: str) -> ASGIApp:
+    query = dict(exchange.query_params.items())
     limit = query.get("limit", "")
     numbers = {"limit": int(limit)} if limit.isdecimal() and len(limit) < 10 else {}
     paging: Paging = convert(query | numbers, Paging, "")
-    items = (await _archive(request).load(response_id)).input
+    items = (await _archive(exchange).load(response_id)).input
     if paging.order == "desc":
         items.reverse()
     if paging.after:
@@ -117,22 +140,19 @@ async def list_input_items(request: Call, response_id: str) -> ASGIApp:
     return json_reply(ItemList(page, first_id, last_id, has_more=len(items) > len(page)))
 
 
-async def _gather_input(call: Call, body: ResponseBody) -> list[Item]:
+async def _gather_input(exchange: Exchange, body: ResponseBody) -> list[Item]:
     """Every item that the model will see."""
     body.check()
-    archive = _archive(call)
+    archive = _archive(exchange)
     items = await archive.history(body.previous_response_id) if body.previous_response_id else []
     ids = {item.id for item in items}
-    for sent in body.items():
+    for sent in await exchange.caller.compute(body.items):
         item = await archive.item(sent.id) if isinstance(sent, Reference) else sent
         if item.id in ids:  # some clients give every item one id, and paging needs them distinct
             item.id = new_id("item_")
         ids.add(item.id)
         items.append(item)
-    if body.truncation != "auto":
-        return items
-    backend = call.service.find(call.caller, body.model, "generation").current
-    return await call.unless_hung_up(truncation.fit(backend, body, items))
+    return await truncation.fit(exchange, body, items) if body.truncation == "auto" else items
 
 
 @contextmanager
@@ -146,9 +166,10 @@ def _blaming_input() -> Iterator[None]:
         raise
 
 
-def _archive(call: Call) -> Archive:
-    max_age_s = call.service.settings.limits.max_response_age
-    return Archive(call.app.stores.get(STORE_NAME), call.caller.key.name, max_age_s)
+def _archive(exchange: Exchange) -> Archive:
+    service, tenant = exchange.service, exchange.caller.key.name
+    max_age_s = service.settings.limits.max_response_age
+    return Archive(service.storage, tenant, max_age_s, exchange.make_room)
 
 
 ROUTES = [

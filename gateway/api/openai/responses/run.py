@@ -2,15 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
+from functools import partial
 
 from gateway.api.http import errors
 from gateway.api.openai.responses.archive import Archive
 from gateway.api.openai.responses.items import Item
 from gateway.api.openai.responses.output import Output
 from gateway.api.openai.responses.response import Response
-from gateway.contract.errors import Unavailable
 from gateway.contract.events import Events
+from gateway.service.caller import Caller
+from gateway.work.background import Background
+from gateway.work.claims import Claim, through_outage
 
 
 class Run:
@@ -37,19 +40,23 @@ class Run:
         for frame in await self._end(error):
             yield frame
 
-    async def detach(self, tasks: set[asyncio.Task[None]], stream: bool) -> AsyncIterator[bytes]:
+    async def detach(
+        self, background: Background, stream: bool, caller: Caller
+    ) -> AsyncIterator[bytes]:
         """Go on whether or not anyone reads the frames. Without `stream`, none are kept."""
+        claim = self._archive.claim(self.response.id)
         try:
-            await self._archive.claim(self.response.id)
-            await self._save()
+            await claim.take()
+            await self._archive.save(self._items, self.response)
         except BaseException:
             await self._events.aclose()
             raise
         outbox: asyncio.Queue[bytes] = asyncio.Queue()  # max_output_tokens bounds it
-        task = asyncio.create_task(self._work(outbox.put_nowait if stream else lambda _: None))
-        tasks.add(task)  # the loop keeps only a weak reference
-        task.add_done_callback(tasks.discard)
+        task = background.start(self._work(claim, outbox.put_nowait if stream else lambda _: None))
         task.add_done_callback(lambda _: outbox.put_nowait(b""))
+        if share := caller.share:  # the request's memory now lasts as long as the task
+            caller.share = None
+            task.add_done_callback(lambda _: share.give_back())
 
         async def frames() -> AsyncIterator[bytes]:
             while frame := await outbox.get():
@@ -57,31 +64,20 @@ class Run:
 
         return frames()
 
-    async def _work(self, emit: Callable[[bytes], None]) -> None:
+    async def _work(self, claim: Claim, emit: Callable[[bytes], None]) -> None:
         async def generate() -> None:
             async for frame in self._generate():
                 emit(frame)
 
-        generating = asyncio.create_task(generate())
-        holding = asyncio.create_task(self._archive.hold_claim(self.response.id))
-        await asyncio.wait((generating, holding), return_when=asyncio.FIRST_COMPLETED)
-        generating.cancel()
-        holding.cancel()
-        await asyncio.wait((generating, holding))
         error = None
         try:
-            if not generating.cancelled():
-                generating.result()
-            elif holding.result():
+            if not await claim.hold_during(generate()):
                 self.response.status = "cancelled"
-            else:
-                raise Unavailable("The store lost track of this response. Send it again.")
         except Exception as failure:
             error = failure
         for frame in await self._end(error):
             emit(frame)
-        with suppress(Unavailable):  # the claim then runs out by itself
-            await self._archive.release(self.response.id)
+        await claim.release()
 
     async def _generate(self) -> AsyncGenerator[bytes, None]:
         async with aclosing(self._events):
@@ -109,5 +105,8 @@ class Run:
         return detail
 
     async def _save(self) -> None:
-        if self.response.store:
-            await self._archive.save(self._items, self.response)
+        save = partial(self._archive.save, self._items, self.response)
+        if self.response.background:  # no client is there to send it again
+            await through_outage(save)
+        elif self.response.store:
+            await save()

@@ -1,17 +1,19 @@
 """`truncation: "auto"`: drop the oldest turns, whole, until the rest fits the window."""
 
-from gateway.api.openai.choices import unsupported
+from gateway.api.http.exchange import Exchange
 from gateway.api.openai.responses.body import ResponseBody
 from gateway.api.openai.responses.items import CallItem, CallOutputItem, Item, MessageItem
-from gateway.contract.tasks import Backend
+from gateway.contract.errors import unsupported
 
 MAX_ANSWER_ROOM = 2048  # without `max_output_tokens`, a quarter of the window up to this stays free
 
 
-async def fit(backend: Backend, body: ResponseBody, items: list[Item]) -> list[Item]:
+async def fit(exchange: Exchange, body: ResponseBody, items: list[Item]) -> list[Item]:
     """The last turn always stays. If it is too long alone, the usual context check refuses it."""
-    if (window := backend.info.window) is None:
-        reason = f"the operator has not stated the window of {backend.info.name} in max_context"
+    service, caller = exchange.service, exchange.caller
+    card = service.find(caller, body.model, "generate").card
+    if (window := card.window) is None:
+        reason = f"the operator has not stated the window of {card.name} in max_context"
         raise unsupported("truncation", reason)
     budget = window - (body.max_output_tokens or min(window // 4, MAX_ANSWER_ROOM))
     starts = turn_starts(items)
@@ -22,7 +24,8 @@ async def fit(backend: Backend, body: ResponseBody, items: list[Item]) -> list[I
     # A bisection for the first turn that can stay, which tries the usual answer first.
     low, high, turn = 0, len(starts) - 1, 0
     while low < high:
-        if await backend.count(body.to_chat(from_turn(turn))) <= budget:
+        chat = await caller.compute(body.to_chat, from_turn(turn))
+        if await service.fits(card, chat, budget):
             high = turn
         else:
             low = turn + 1

@@ -15,7 +15,7 @@ NO_WINDOW = 2**30
 
 
 @dataclass(frozen=True)
-class Shape:
+class Geometry:
     vocab_size: int
     width: int
     mlp_width: int
@@ -33,7 +33,7 @@ class Shape:
     rope_scale: float
 
 
-def read_shape(config: dict[str, Any]) -> Shape:
+def read_geometry(config: dict[str, Any]) -> Geometry:
     """From the file itself, since transformers' config classes take seconds to import."""
     family = config.get("model_type")
     if family not in FAMILIES:
@@ -53,7 +53,7 @@ def read_shape(config: dict[str, Any]) -> Shape:
         raise UnsuitedRunner(f"its config lacks a plain value ({error})") from error
 
 
-def _read_sizes(config: dict[str, Any], family: str) -> Shape:
+def _read_sizes(config: dict[str, Any], family: str) -> Geometry:
     width, num_heads = config["hidden_size"], config["num_attention_heads"]
     num_kv_heads = config.get("num_key_value_heads") or num_heads
     head_width = config.get("head_dim") or (128 if family == "qwen3" else width // num_heads)
@@ -61,7 +61,7 @@ def _read_sizes(config: dict[str, Any], family: str) -> Shape:
         raise UnsuitedRunner(f"it has {num_heads} heads of width {head_width}")
     granite = config if family.startswith("granite") else {"attention_multiplier": head_width**-0.5}
     frequencies, rope_scale = _read_rope(config, head_width)
-    return Shape(
+    return Geometry(
         vocab_size=config["vocab_size"],
         width=width,
         mlp_width=config[f"{'shared_' * (family == 'granitemoehybrid')}intermediate_size"],

@@ -1,0 +1,47 @@
+"""What a model will take once it is loaded, foreseen with no weight read."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from adapters.checkpoint import sizes
+from adapters.checkpoint.config import Checkpoint
+from adapters.errors import UnsuitedRunner
+from adapters.options import LoadOptions
+from adapters.runners.fused.runner import FusedRunner
+from adapters.system import devices
+
+# A step's working memory is a rough figure, in float32: about 1,024 tokens with 32 vectors of the
+# model's width alive for each, and 128 rows of logits, of which the sampler holds three copies.
+STEP_VECTORS = 1024 * 32
+STEP_LOGIT_ROWS = 128 * 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    device: str  # "cpu", "mps" or "cuda:N"
+    weights: int  # bytes, as are the next two
+    scratch: int
+    kv_bytes_per_token: int  # 0 for a model that keeps nothing between steps
+    is_spread: bool = False  # its own settings place its weights, on the disk too
+    has_own_team: bool = False  # as in `Traits`
+
+
+def foresee(checkpoint: Checkpoint, options: LoadOptions, generates: bool) -> Footprint:
+    device = devices.pick_device(options.device)
+    scratch = 4 * STEP_VECTORS * sizes.hidden_width(checkpoint)
+    kv_bytes, is_fused = 0, False
+    if generates:
+        scratch += 4 * STEP_LOGIT_ROWS * checkpoint.text_config.get("vocab_size", 0)
+        dtype = devices.pick_dtype(options.dtype, devices.dtype_named(checkpoint.dtype), device)
+        kv_bytes = sizes.kv_numbers_per_token(checkpoint) * dtype.itemsize
+    if generates and options.runner in ("auto", "fused"):
+        with suppress(UnsuitedRunner):
+            kv_bytes, is_fused = FusedRunner.foresee_kv_bytes(checkpoint, options), True
+    return Footprint(
+        device=f"cuda:{device.index or 0}" if device.type == "cuda" else device.type,
+        weights=sizes.weight_bytes(checkpoint, options),
+        scratch=scratch,
+        kv_bytes_per_token=kv_bytes,
+        is_spread=options.spreads,
+        has_own_team=is_fused,
+    )

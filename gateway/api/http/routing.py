@@ -1,0 +1,53 @@
+"""How a route is declared. The declaration also reads its body, and describes it to OpenAPI."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, cast
+
+from litestar.handlers import HTTPRouteHandler
+from litestar.types import ASGIApp
+
+from gateway.api.http.exchange import Exchange
+from gateway.api.http.reply import json_reply
+
+SSE = "text/event-stream"
+
+
+@dataclass(frozen=True)
+class Operation:
+    summary: str
+    body: Any  # its struct
+    reply: Any  # its struct, if it is JSON
+    other_types: tuple[str, ...]  # that the reply may have instead
+    query: Any  # its struct
+
+
+def route(
+    method: Literal["GET", "POST", "DELETE"],
+    path: str,
+    summary: str,
+    *,
+    body: Any = None,
+    reply: Any = None,
+    other_types: tuple[str, ...] = (),
+    query: Any = None,
+) -> Callable[[Callable[..., Awaitable[object]]], HTTPRouteHandler]:
+    """The handler gets the `Exchange`, the decoded body if there is one, and the path's parameters.
+
+    It returns a struct, or a ready reply. One that has a body is cancelled if its client leaves.
+    """
+
+    def declare(handler: Callable[..., Awaitable[object]]) -> HTTPRouteHandler:
+        async def handle(request: Exchange) -> ASGIApp:
+            if body is None:
+                result = await handler(request, **request.path_params)
+            else:
+                work = handler(request, await request.read(body), **request.path_params)
+                result = await request.unless_hung_up(work)
+            return cast(ASGIApp, result) if callable(result) else json_reply(result)
+
+        handle.__name__ = handler.__name__
+        options = {"operation": Operation(summary, body, reply, other_types, query)}
+        return HTTPRouteHandler(path, http_method=method, status_code=200, opt=options)(handle)
+
+    return declare

@@ -1,0 +1,14 @@
+"""The routes of this dialect."""
+
+from gateway.api.openai import chat, completions, embeddings, models
+from gateway.api.openai.responses import routes as responses
+
+ROUTES = [
+    chat.create_chat_completion,
+    chat.count_chat,
+    completions.create_completion,
+    embeddings.create_embeddings,
+    models.list_models,
+    models.get_model,
+    *responses.ROUTES,
+]

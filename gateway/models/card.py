@@ -1,0 +1,106 @@
+"""A model's card: all that can be known of it with no weight read. Nothing on it ever changes."""
+
+import logging
+from dataclasses import dataclass
+
+from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.recipe import Recipe, is_embedder
+from adapters.text.tokenizers import Tokenizer
+from adapters.text.vocabulary import Vocabulary
+from gateway.assets.find.encodings import Encodings
+from gateway.contract.errors import InvalidRequest
+from gateway.contract.requests import Chat
+from gateway.contract.tasks import Counts, Task
+from gateway.generation.prompt.prompter import Prompter
+from gateway.generation.prompt.template import ChatTemplate
+from gateway.models.ledger import Allotment, Need
+from gateway.models.needs import full_window, warn_of_window
+from gateway.settings import ModelSettings
+from gateway.settings.sources import read_text
+from gateway.upstream.estimate import Estimate
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Card:
+    settings: ModelSettings
+    tasks: frozenset[Task]
+    window: int | None = None  # the one in force; only an upstream model's may be unknown
+    tokenizer: Vocabulary | None = None  # only an upstream model may have none
+    counter: Counts | None = None  # of a model that generates. It knows the template and dialect
+    need: Need | None = None  # of a model that has weights to load
+
+    @property
+    def name(self) -> str:
+        return self.settings.name
+
+    def require_tokenizer(self) -> Vocabulary:
+        if self.tokenizer is None:
+            raise InvalidRequest(
+                f"{self.name} is served by an upstream, and cannot be counted here until the "
+                "operator gives it a `tokenizer`.",
+                param="model",
+            )
+        return self.tokenizer
+
+    def count(self, chat: Chat, stop_after: int | None = None) -> int:
+        """As in `Counts`."""
+        self.require_tokenizer()
+        assert self.counter is not None, "only a model that generates is asked"
+        return self.counter.count(chat, stop_after)
+
+
+def local_card(model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None) -> Card:
+    """There is no allotment on a server that only counts."""
+    tokenizer, need = _read_tokenizer(model, checkpoint), allotment.need if allotment else None
+    if is_embedder(checkpoint):
+        window = Recipe.read(checkpoint).window
+        window = min(window, model.max_context or window)
+        tasks = frozenset[Task]({"embed"})
+        return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
+
+    warn_of_window(model, checkpoint)
+    window = full_window(model, checkpoint)
+    if allotment and allotment.pool_tokens < window:
+        log.warning(
+            "%s: the KV pool holds %d tokens, so the window is lowered from %d to that. "
+            "--kv-memory sets the pool's size.",
+            *(model.name, allotment.pool_tokens, window),
+        )
+        window = allotment.pool_tokens
+    return Card(
+        settings=model,
+        tasks=frozenset({"generate"}),
+        window=window,
+        tokenizer=tokenizer,
+        counter=Prompter(model, tokenizer, checkpoint, window),
+        need=need,
+    )
+
+
+def upstream_card(
+    model: ModelSettings, checkpoint: Checkpoint | None, encodings: Encodings
+) -> Card:
+    """`checkpoint` is that of its `tokenizer`, where that setting names a model."""
+    tokenizer: Vocabulary | None = None
+    if checkpoint:
+        tokenizer = _read_tokenizer(model, checkpoint)
+    elif model.tokenizer:
+        tokenizer = encodings.get(model.tokenizer)
+    counter: Counts = Estimate(tokenizer)
+    if isinstance(tokenizer, Tokenizer) and tokenizer.has_template:
+        eos_ids = () if tokenizer.eos_id is None else [tokenizer.eos_id]
+        counter = ChatTemplate(tokenizer, model, eos_ids)
+    return Card(
+        settings=model,
+        tasks=frozenset({"generate", "embed"}),  # we cannot know which
+        window=model.max_context or (checkpoint.window if checkpoint else None),
+        tokenizer=tokenizer,
+        counter=counter,
+    )
+
+
+def _read_tokenizer(model: ModelSettings, checkpoint: Checkpoint) -> Tokenizer:
+    template = read_text(model.template_file) if model.template_file else model.chat_template
+    return Tokenizer(checkpoint.folder, template, model.trust_remote_code)

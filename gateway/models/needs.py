@@ -1,0 +1,66 @@
+"""What a model asks of the ledger, worked out from its settings and files with no weight read."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import fields, replace
+
+from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.recipe import is_embedder
+from adapters.options import LoadOptions
+from adapters.system.threads import Threads
+from gateway.models.ledger import Ledger, Need
+from gateway.settings import ModelSettings, Settings
+
+log = logging.getLogger(__name__)
+
+UNSTATED_WINDOW = 4096
+POOL_WINDOWS = 4  # a pool would like to hold this many, and at least the next many tokens
+POOL_TOKENS = 32_768
+
+
+def plan_memory(ledger: Ledger, settings: Settings, checkpoints: Mapping[str, Checkpoint]) -> None:
+    """Enter each model of `checkpoints` that will have weights here. The server and `doctor` do."""
+    needs = {
+        model.name: need_of(settings, model, checkpoints[model.name])
+        for model in settings.models
+        if model.name in checkpoints and not (model.upstream or settings.count_only)
+    }
+    if needs:
+        from adapters.system.devices import free_memory
+
+        ledger.plan(needs, free_memory)
+
+
+def need_of(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) -> Need:
+    from adapters.runners.footprint import foresee  # torch, to see which devices there are
+
+    options = load_options(settings, model, checkpoint)
+    footprint = foresee(checkpoint, options, generates=not is_embedder(checkpoint))
+    window = full_window(model, checkpoint)
+    wanted_tokens = max(POOL_WINDOWS * window, POOL_TOKENS)
+    if footprint.device.startswith("cuda") and settings.memory_budget is None:
+        # A GPU's memory is there for nothing else, so it gets a window for every place.
+        wanted_tokens = max(wanted_tokens, settings.limits.max_running * window)
+    kv_memory = model.kv_memory if footprint.kv_bytes_per_token else None
+    return Need(footprint, window, wanted_tokens, kv_memory)
+
+
+def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) -> LoadOptions:
+    names = (field.name for field in fields(LoadOptions) if field.name != "threads")
+    options = LoadOptions(Threads(settings.threads).count, **{n: getattr(model, n) for n in names})
+    return replace(options, quantize="none") if is_embedder(checkpoint) else options
+
+
+def full_window(model: ModelSettings, checkpoint: Checkpoint) -> int:
+    """Of a model that generates, if memory were no object."""
+    return min(filter(None, (checkpoint.window, model.max_context)), default=UNSTATED_WINDOW)
+
+
+def warn_of_window(model: ModelSettings, checkpoint: Checkpoint) -> None:
+    own, wanted = checkpoint.window, model.max_context
+    if own is None and wanted is None:
+        log.warning(
+            "%s states no window; using %d. --max-context sets it.", model.name, UNSTATED_WINDOW
+        )
+    if own and wanted and wanted > own:
+        log.warning("%s: its window is %d, and max_context cannot raise it.", model.name, own)

@@ -1,0 +1,64 @@
+"""Measures JSON text without parsing it, since `[[],[],...]` parses to twenty times its size."""
+
+from array import array
+from collections.abc import Iterator
+from itertools import accumulate
+
+from gateway.contract.errors import LimitExceeded
+from gateway.settings import Limits
+
+# Values are weighed by the memory of all that the server makes of them. A number weighs 1.
+STRING_WEIGHT = 3
+CONTAINER_WEIGHT = 50
+
+CHUNK = 65_536  # bytes at a time, so that other threads get their turn
+NOT_MARKS = bytes(byte for byte in range(256) if byte not in b'"[]{},')
+DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes: +1 and -1
+
+
+def weigh(data: bytes | bytearray, limits: Limits, subject: str, param: str | None = None) -> int:
+    """The weight of the text's values. Raises as soon as that, or the nesting, is past a limit."""
+    weight = depth = 0
+    for marks, num_strings in _structure(data):
+        brackets = marks.replace(b",", b"")
+        num_containers = brackets.count(b"[") + brackets.count(b"{")
+        # About every value has a comma after it, which gives it a weight of 1.
+        weight += marks.count(b",")
+        weight += (STRING_WEIGHT - 1) * num_strings + (CONTAINER_WEIGHT - 1) * num_containers
+        check_weight(weight, limits, subject, param)
+
+        steps = array("b", brackets.translate(DEPTH_STEPS))
+        if max(accumulate(steps, initial=depth)) > limits.max_json_depth:
+            raise LimitExceeded(
+                f"The nesting of {subject}", "max_json_depth", limits.max_json_depth, param
+            )
+        depth += sum(steps)
+    return weight
+
+
+def check_weight(weight: int, limits: Limits, subject: str, param: str | None) -> None:
+    if weight > limits.max_json_values:
+        counting = f"a string counts as {STRING_WEIGHT}, an object or array as {CONTAINER_WEIGHT}"
+        what = f"The number of JSON values in {subject} ({counting})"
+        raise LimitExceeded(what, "max_json_values", limits.max_json_values, param)
+
+
+def _structure(data: bytes | bytearray) -> Iterator[tuple[bytes, int]]:
+    r"""For each chunk, its brackets and commas outside strings, and how many strings it opens.
+
+    the text         {"a": ["x\"]", 1]}
+    with no escapes  {"a": ["x]", 1]}
+    its marks        {""["]",]}
+    split at quotes  {   (empty)   [   ]   ,]}      every other part is inside a string
+    the result       {[,]}  and 2 strings
+    """
+    is_in_string, dangling = False, b""
+    for start in range(0, len(data), CHUNK):
+        chunk = (dangling + data[start : start + CHUNK]).replace(b"\\\\", b"")
+        dangling = b"\\" if chunk.endswith(b"\\") else b""  # it escapes the next chunk's first byte
+        parts = chunk.replace(b'\\"', b"").translate(None, NOT_MARKS).split(b'"')
+        outside = parts[1::2] if is_in_string else parts[::2]
+        num_quotes = len(parts) - 1
+        yield b"".join(outside), (num_quotes if is_in_string else num_quotes + 1) // 2
+        if num_quotes % 2:
+            is_in_string = not is_in_string

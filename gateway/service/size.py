@@ -1,0 +1,158 @@
+"""The one guard on a request's size. It sees the internal request, before any tokenizer does.
+
+It walks the request's structs, so a field that is added later is measured without a word here.
+"""
+
+from collections.abc import Sequence
+from contextlib import aclosing
+
+import msgspec
+from msgspec import Struct
+
+from gateway.contract.errors import ContextLengthExceeded, InvalidRequest, LimitExceeded
+from gateway.contract.events import Accepted, Events, Text
+from gateway.contract.requests import Chat, EmbeddingRequest, Prompts, Request
+from gateway.models.card import Card
+from gateway.service import json_size
+from gateway.settings import Limits
+
+KEYWORDS = {"role", "tool_choice", "reasoning_effort"}  # fields that are not the caller's text
+PARAM_OF = {"template_kwargs": "chat_template_kwargs"}
+INDENT = 4  # characters a level, as some templates print JSON
+
+# The memory that a reply's parts take until it is sent, in bytes.
+EVENT_BYTES, CHAR_BYTES, LOGPROB_BYTES = 130, 4, 400
+
+
+class SizeGuard:
+    """Its checks block for a while on a large request."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    def check_generation(self, request: Request, card: Card) -> None:
+        source = request.input
+        self._check("max_choices", request.num_choices, "n" if request.n > 1 else "prompt")
+        self._check("max_stops", len(request.stop), "stop")
+        self._check("max_stop_length", max(map(len, request.stop), default=0), "stop")
+        if isinstance(source, Chat):
+            self._check("max_tools", len(source.tools), "tools")
+        self._check_schemas(request)
+        if card.tokenizer is None:  # its text is only passed on
+            return
+        if isinstance(source, Chat):
+            param, num_chars = self._measure(source)
+        else:
+            param, num_chars = "prompt", max(map(len, source.prompts))
+        if card.window and num_chars > self._limits.max_counted_chars:
+            # Clients know what to do about this error, so it is given where it is true.
+            fewest = num_chars // card.tokenizer.longest_token
+            if fewest > card.window:
+                wanted = request.max_tokens or 0
+                raise ContextLengthExceeded(card.window, fewest, wanted, param, is_lower_bound=True)
+        self._check("max_counted_chars", num_chars, param)
+        self._check("max_counted_chars", len(request.prediction or ""), "prediction")
+
+    def check_embedding(self, request: EmbeddingRequest) -> None:
+        """An input may be as long as a body: it is tokenized in pieces, and no template sees it."""
+        self._check("max_embedding_inputs", len(request.inputs), "input")
+
+    def check_decoded_ids(self, num_bytes: int) -> None:
+        """Token ids may stand for no more text than could have been sent in their place."""
+        self._check("max_body", num_bytes, "input")
+
+    def check_counting(self, text: Chat | Sequence[str]) -> None:
+        if isinstance(text, Chat):
+            param, num_chars = self._measure(text)
+        else:
+            param, num_chars = "text", sum(len(each) or 1 for each in text)
+        self._check("max_counted_chars", num_chars, param)
+
+    async def while_kept_whole(self, request: Request, events: Events) -> Events:
+        """Passes on the events of a reply that is kept until its end, as long as it may be."""
+        limit, num_bytes = self._limits.max_whole_reply, 0
+        async with aclosing(events):
+            async for event in events:
+                num_bytes += EVENT_BYTES
+                if isinstance(event, Text):
+                    num_logprobs = sum(1 + len(each.top) for each in event.logprobs)
+                    num_bytes += CHAR_BYTES * len(event.text) + LOGPROB_BYTES * num_logprobs
+                foreseen = _echo_bytes(request, event) if isinstance(event, Accepted) else 0
+                if num_bytes + foreseen > limit:
+                    raise InvalidRequest(
+                        f"This reply would take more memory than limits.max_whole_reply, {limit} "
+                        "bytes. Ask for fewer choices or logprobs, or stream a chat or completion.",
+                        code="limit_exceeded",
+                    )
+                yield event
+
+    def _measure(self, chat: Chat) -> tuple[str, int]:
+        """The field that has the most text, and how much all have together."""
+        self._check_arguments(chat)
+        sizes = {
+            name: _count_chars(getattr(chat, name), self._limits.max_counted_chars)
+            for name in chat.__struct_fields__
+            if name not in KEYWORDS
+        }
+        largest = max(sizes, key=sizes.__getitem__)
+        return PARAM_OF.get(largest, largest), sum(sizes.values())
+
+    def _check_arguments(self, chat: Chat) -> None:
+        """They are JSON inside a string, which is parsed for the template."""
+        subject, weight = "the arguments of past calls", 0
+        for call in (call for message in chat.messages for call in message.calls):
+            if len(call.arguments) > json_size.CHUNK:
+                weight += json_size.weigh(
+                    call.arguments.encode(), self._limits, subject, "messages"
+                )
+            else:  # too short to matter alone, so brackets in its strings may count too
+                num_containers = call.arguments.count("[") + call.arguments.count("{")
+                weight += json_size.CONTAINER_WEIGHT * num_containers
+            json_size.check_weight(weight, self._limits, subject, "messages")
+
+    def _check_schemas(self, request: Request) -> None:
+        tools = request.input.tools if isinstance(request.input, Chat) else ()
+        schemas: list[tuple[str, object]] = [("tools", tool.parameters) for tool in tools]
+        if wanted := request.format:
+            schemas.append((wanted.param, wanted.schema or wanted.regex or wanted.choice))
+        total, limit = 0, self._limits.max_schema
+        for param, value in schemas:
+            total += len(msgspec.json.encode(value))
+            if total > limit:
+                raise InvalidRequest(
+                    f"The request's schemas and patterns are past limits.max_schema, which is "
+                    f"{limit} bytes. Shorten '{param}'.",
+                    param=param,
+                )
+
+    def _check(self, limit: str, amount: int, param: str) -> None:
+        if amount > (most := getattr(self._limits, limit)):
+            raise LimitExceeded(f"'{param}' comes to {amount} or more, and so", limit, most, param)
+
+
+def _count_chars(value: object, stop_after: int, depth: int = 0) -> int:
+    """Of all the text in a value. Inside a dict, each item also counts for its indentation."""
+    if isinstance(value, str):
+        return len(value)
+    if isinstance(value, Struct):
+        items = [getattr(value, name) for name in value.__struct_fields__ if name not in KEYWORDS]
+    elif isinstance(value, dict):
+        items, depth = [*value, *value.values()], depth + 1
+    elif isinstance(value, list | tuple):
+        items, depth = list(value), depth + 1 if depth else 0
+    else:
+        return 0
+    total = INDENT * depth * len(items)
+    for item in items:
+        if total > stop_after:
+            break
+        total += _count_chars(item, stop_after, depth)
+    return total
+
+
+def _echo_bytes(request: Request, accepted: Accepted) -> int:
+    """What is sure to come, so that it is refused before any work is done."""
+    echoes = isinstance(request.input, Prompts) and request.input.echo
+    if not echoes or request.top_logprobs is None:
+        return 0
+    return request.n * accepted.prompt_tokens * (1 + request.top_logprobs) * LOGPROB_BYTES

@@ -1,0 +1,62 @@
+"""Watches a server's memory, and another client's stream, while something is sent to it."""
+
+import re
+import threading
+import time
+from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+
+from tests.support.server import COMPLETIONS, wait_for
+
+
+class Watch:
+    """`with Watch(server, model) as watch:` keeps a stream of that model going. Linux only."""
+
+    def __init__(self, server, model):
+        self._proc, self._url = Path(f"/proc/{server.process.pid}"), server.url + COMPLETIONS
+        self._body = {"model": model, "max_tokens": 300, "ignore_eos": True, "stream": True}
+        self._arrivals, self._is_over = [], threading.Event()
+        self._bystander = threading.Thread(target=self._stream)
+
+    def __enter__(self):
+        self._bystander.start()
+        self._await_arrival()
+        return self
+
+    def __exit__(self, *_):
+        self._is_over.set()
+        self._bystander.join()
+
+    @contextmanager
+    def measuring(self):
+        """Gives the growth of peak memory in bytes, and the stream's longest silence."""
+        (self._proc / "clear_refs").write_text("5")  # the peak starts again from here
+        before, first = self._bytes("VmRSS"), len(self._arrivals) - 1
+        result, started = SimpleNamespace(), time.monotonic()
+        yield result
+        result.seconds = time.monotonic() - started
+        self._await_arrival()
+        times = self._arrivals[first:]
+        result.growth = self._bytes("VmHWM") - before
+        result.silence_s = max(later - earlier for earlier, later in pairwise(times))
+
+    def _bytes(self, name):
+        return 1024 * int(re.search(rf"{name}:\s+(\d+)", (self._proc / "status").read_text())[1])
+
+    def _await_arrival(self):
+        count = len(self._arrivals)
+        wait_for(lambda: len(self._arrivals) > count)
+
+    def _stream(self):
+        while not self._is_over.is_set():
+            with httpx.stream(
+                "POST", self._url, json=self._body, timeout=120, trust_env=False
+            ) as reply:
+                for _ in reply.iter_raw():
+                    self._arrivals.append(time.monotonic())
+                    if self._is_over.is_set():
+                        return
