@@ -12,6 +12,7 @@ STRING_WEIGHT = 3
 CONTAINER_WEIGHT = 50
 
 CHUNK = 65_536  # bytes at a time, so that other threads get their turn
+LONG_STRING = 1_000_000  # bytes
 NOT_MARKS = bytes(byte for byte in range(256) if byte not in b'"[]{},')
 DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes: +1 and -1
 
@@ -43,22 +44,54 @@ def check_weight(weight: int, limits: Limits, subject: str, param: str | None) -
         raise LimitExceeded(what, "max_json_values", limits.max_json_values, param)
 
 
+def abridge(data: bytes | bytearray) -> bytes | None:
+    """The text with a few words in place of each very long string. None if it has no such."""
+    if len(data) <= LONG_STRING:
+        return None
+    kept, position = [], 0
+    for start, end in _long_strings(data):
+        kept.append(data[position:start])
+        position = end
+    return b"(a long text)".join([*kept, data[position:]]) if kept else None
+
+
+def _long_strings(data: bytes | bytearray) -> Iterator[tuple[int, int]]:
+    """Where each starts and ends, inside its quotes."""
+    opened: int | None = None  # the start of the string that the chunks so far end in
+    for offset, chunk in _chunks(data):
+        if b'"' not in chunk:
+            continue
+        first_quote, last_quote = offset + chunk.index(b'"'), offset + chunk.rindex(b'"')
+        if opened is not None and first_quote - opened > LONG_STRING:
+            yield opened, first_quote
+        ends_in_string = (opened is not None) != (chunk.count(b'"') % 2 == 1)
+        opened = last_quote + 1 if ends_in_string else None
+
+
 def _structure(data: bytes | bytearray) -> Iterator[tuple[bytes, int]]:
     r"""For each chunk, its brackets and commas outside strings, and how many strings it opens.
 
     the text         {"a": ["x\"]", 1]}
-    with no escapes  {"a": ["x]", 1]}
+    as a chunk       {"a": ["x__]", 1]}
     its marks        {""["]",]}
     split at quotes  {   (empty)   [   ]   ,]}      every other part is inside a string
     the result       {[,]}  and 2 strings
     """
-    is_in_string, dangling = False, b""
-    for start in range(0, len(data), CHUNK):
-        chunk = (dangling + data[start : start + CHUNK]).replace(b"\\\\", b"")
-        dangling = b"\\" if chunk.endswith(b"\\") else b""  # it escapes the next chunk's first byte
-        parts = chunk.replace(b'\\"', b"").translate(None, NOT_MARKS).split(b'"')
+    is_in_string = False
+    for _, chunk in _chunks(data):
+        parts = chunk.translate(None, NOT_MARKS).split(b'"')
         outside = parts[1::2] if is_in_string else parts[::2]
         num_quotes = len(parts) - 1
         yield b"".join(outside), (num_quotes if is_in_string else num_quotes + 1) // 2
         if num_quotes % 2:
             is_in_string = not is_in_string
+
+
+def _chunks(data: bytes | bytearray) -> Iterator[tuple[int, bytes]]:
+    """Each with its offset. Escaped quotes are blanked, so any quote opens or closes a string."""
+    dangling = b""  # a backslash that escapes the next chunk's first byte
+    for start in range(0, len(data), CHUNK):
+        chunk = dangling + data[start : start + CHUNK]
+        chunk = chunk.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+        yield start - len(dangling), chunk
+        dangling = b"\\" if chunk.endswith(b"\\") else b""

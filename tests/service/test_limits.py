@@ -85,6 +85,15 @@ def test_json_is_measured_exactly_whatever_strings_hold_and_wherever_it_is_cut(v
         weigh(max_json_values=weight - 1)
 
 
+@given(st.lists(st.text('[]{},"\\a', max_size=30)), st.integers(1, 9))
+def test_abridging_replaces_long_strings_and_nothing_else(texts, chunk):
+    data = json.dumps(texts).encode()
+    with patch.multiple(json_size, CHUNK=chunk, LONG_STRING=12):
+        abridged = json_size.abridge(data)
+    expected = ["(a long text)" if len(json.dumps(text)) - 2 > 12 else text for text in texts]
+    assert json.loads(abridged or data) == expected
+
+
 @pytest.fixture(scope="module")
 def impatient(quick_model):
     with Server(

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gateway.contract.errors import InvalidRequest
+from gateway.service import json_size
 
 T = TypeVar("T")
 
@@ -20,6 +21,7 @@ def decode(data: bytearray, kind: type[T]) -> T:
     if data.startswith(codecs.BOM_UTF8):
         del data[: len(codecs.BOM_UTF8)]  # in place, since it may be large
     try:
+        _rehearse(data, kind)
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
         raise _invalid_value(error, "") from error
@@ -30,9 +32,24 @@ def decode(data: bytearray, kind: type[T]) -> T:
 def convert(value: Any, kind: Any, param: str) -> Any:
     """Check a part of a body whose type msgspec could not state in the struct."""
     try:
+        _rehearse(msgspec.json.encode(value), kind)
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
         raise _invalid_value(error, param) from error
+
+
+def _rehearse(data: bytes | bytearray, kind: Any) -> None:
+    """Check the types with very long strings left out.
+
+    msgspec's error for a keyword, such as a role, copies the wrong value three times to quote it.
+    """
+    if abridged := json_size.abridge(data):
+        try:
+            msgspec.json.decode(abridged, type=kind)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return  # the whole text fails too, and with the true position
 
 
 def _invalid_value(error: msgspec.ValidationError, parent: str) -> InvalidRequest:

@@ -44,7 +44,7 @@ class Exchange(Request[Any, Any, Any]):
         return await caller.compute(decode, data, kind)
 
     async def make_room(self, num_bytes: int) -> None:
-        """Exchange it before parsing that much stored JSON."""
+        """Call it before parsing that much stored JSON."""
         if self.caller.share:
             self.caller.share.grow(num_bytes)
         elif num_bytes > LARGE_BYTES:

@@ -97,10 +97,11 @@ class ResponseBody(CommonFields, kw_only=True):
     def functions(self) -> list[FunctionTool]:
         functions = []
         for index, tool in enumerate(self.tools or ()):
-            if (kind := tool.get("type")) not in (None, "function"):
+            kind = convert(tool.get("type"), str | None, f"tools[{index}].type")
+            if kind not in (None, "function"):
                 raise unsupported(
                     f"tools[{index}].type",
-                    f"this server has no '{str(kind)[:40]}' tool; offer a function in its place",
+                    f"this server has no '{kind[:40]}' tool; offer a function in its place",
                 )
             functions.append(convert(tool | {"type": "function"}, FunctionTool, f"tools[{index}]"))
         return functions

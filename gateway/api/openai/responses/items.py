@@ -92,7 +92,8 @@ class _SentCallOutput(Struct):
 def read_item(sent: dict[str, Any], param: str) -> Item | Reference:
     """Not a tagged union: clients leave `type` out of messages and references."""
     own_id = convert(sent.get("id"), ItemId | None, f"{param}.id")
-    match sent.get("type") or ("item_reference" if own_id and "role" not in sent else "message"):
+    kind = convert(sent.get("type"), str | None, f"{param}.type")
+    match kind or ("item_reference" if own_id and "role" not in sent else "message"):
         case "message":
             message = convert(sent, _SentMessage, param)
             if message.content is None and message.role != "assistant":
@@ -117,7 +118,7 @@ def read_item(sent: dict[str, Any], param: str) -> Item | Reference:
             raise unsupported(
                 f"{param}.type",
                 f"send messages, reasoning, function calls and their outputs, and not "
-                f"'{str(other)[:40]}' items",
+                f"'{other[:40]}' items",
             )
 
 
