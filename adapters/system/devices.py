@@ -69,6 +69,7 @@ def gpu_memory(device: str) -> int | None:
 
 def return_memory() -> None:
     """Hand freed memory back to the system; the allocators would keep it."""
+    gc.unfreeze()  # a server freezes what it has at its start, models included
     gc.collect()
     if torch.cuda.is_initialized():
         torch.cuda.empty_cache()

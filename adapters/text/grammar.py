@@ -14,6 +14,10 @@ from adapters.text.tokenizers import Tokenizer
 
 CACHED_GRAMMARS = 64
 STACK_BYTES_PER_CHAR = 512
+# Where a grammar leaves no choice, llguidance runs ahead through all of that text at once. Each
+# matcher keeps some 40 bytes for a byte of it, and has it tokenized again for each mask.
+MAX_FORCED_BYTES = 2_000_000  # of all the choices of one request together
+FORCED_HORIZON = 1024  # characters that are tokenized; a step takes only the first few tokens
 NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text in a grammar matches
 LIMITS = LLParserLimits(verbose_errors=False)  # verbose errors quote the output
 
@@ -36,15 +40,17 @@ def is_enforceable_pattern(pattern: str) -> bool:
 class Matcher:
     """One sequence's place in a grammar: an `adapters.runner.Constraint`."""
 
-    def __init__(self, matcher: LLMatcher) -> None:
-        self._matcher = matcher
+    def __init__(self, matcher: LLMatcher, num_choices: int) -> None:
+        self._matcher, self._num_choices = matcher, num_choices
+        self._check_forced()
 
     def copy(self) -> "Matcher":
-        return Matcher(self._matcher.deep_copy())
+        return Matcher(self._matcher.deep_copy(), self._num_choices)
 
     def mask(self) -> bytes:
         mask = self._matcher.compute_bitmask()
         self._check()
+        self._check_forced()
         return mask
 
     def advance(self, token: int) -> None:
@@ -59,6 +65,14 @@ class Matcher:
         tokens = self._matcher.compute_ff_tokens()
         self._check()
         return tokens
+
+    def _check_forced(self) -> None:
+        most = MAX_FORCED_BYTES // self._num_choices
+        if len(self._matcher.compute_ff_bytes()) > most:
+            raise GrammarError(
+                f"The format dictates more than {most} bytes in a row, which is the limit for "
+                f"{self._num_choices} choices. Shorten that text, or ask for fewer choices"
+            )
 
     def _check(self) -> None:
         if self._matcher.is_error():
@@ -81,11 +95,11 @@ class Grammars:
         self._lock = threading.Lock()
         self._compiled = lru_cache(CACHED_GRAMMARS)(self._compile)
 
-    def start(self, lark: str) -> Matcher:
+    def start(self, lark: str, num_choices: int = 1) -> Matcher:
         """A matcher of its own, at the grammar's start. Blocks while a new grammar compiles."""
-        return self._compiled(lark).copy()
+        return Matcher(self._compiled(lark).deep_copy(), num_choices)
 
-    def _compile(self, lark: str) -> Matcher:
+    def _compile(self, lark: str) -> LLMatcher:
         if not self._eos_ids:
             raise GrammarError("the model has no end-of-text token with which to finish")
         with self._lock:
@@ -104,12 +118,12 @@ class Grammars:
             return compiled.result()
 
 
-def _build(vocabulary: LLTokenizer, lark: str) -> Matcher:
+def _build(vocabulary: LLTokenizer, lark: str) -> LLMatcher:
     matcher = LLMatcher(vocabulary, lark, log_level=0, limits=LIMITS)
     matcher.compute_bitmask()  # some faults show only now, and the copies share the work
     if matcher.is_error():
         raise GrammarError(_summary(matcher.get_error()))
-    return Matcher(matcher)
+    return matcher
 
 
 class _Pieces:
@@ -134,7 +148,8 @@ class _Pieces:
         self._longest = max(map(len, self.tokens))
 
     def __call__(self, data: bytes) -> list[int]:
-        """Tokens that spell exactly these bytes, in the middle of a text."""
+        """Tokens that spell exactly these bytes, in the middle of a text, up to the horizon."""
+        data = data.decode()[:FORCED_HORIZON].encode()
         for anchor in ("", "\n"):  # SentencePiece puts a space before a text's first word
             skipped, ids = self._tokenizer.encode_short([anchor, anchor + data.decode()], False)
             ids = [token for token in ids[len(skipped) :] if token < len(self.tokens)]

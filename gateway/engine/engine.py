@@ -89,7 +89,7 @@ class Engine:
 
     def abort(self, error: GatewayError) -> list[Report]:
         """End every sequence with this error."""
-        sequences = self.scheduler.running + self.scheduler.waiting
+        sequences = [*self.scheduler.running, *self.scheduler.waiting]
         self.remove(sequences)
         return [(sequence.report, Progress(sequence, error=error)) for sequence in sequences]
 

@@ -1,10 +1,9 @@
 """Decides who runs, and with how many tokens, in each step."""
 
-from collections import Counter, deque
-
 from adapters.runner import BLOCK_SIZE, Traits
 from gateway.engine.pool import BlockPool
 from gateway.engine.sequence import Sequence
+from gateway.engine.waiting import Shares, Waiting
 
 MIN_PROMPT_TOKENS = 16  # a step's least share for prompts, however many sequences are decoding
 MAX_SCORED_TOKENS = 64  # a step's; each scored token holds a row as wide as the vocabulary
@@ -18,28 +17,19 @@ class Scheduler:
     def __init__(self, pool: BlockPool, traits: Traits, max_running: int) -> None:
         self.pool, self._traits, self._max_running = pool, traits, max_running
         self.running: list[Sequence] = []  # oldest first
-        self._waiting: dict[str, deque[Sequence]] = {}  # by tenant
+        self.waiting = Waiting()
         self.preempted: list[Sequence] = []  # since the engine last emptied this
 
     @property
-    def waiting(self) -> list[Sequence]:
-        return [sequence for queue in self._waiting.values() for sequence in queue]
-
-    @property
-    def num_waiting(self) -> int:
-        """Other threads may ask, so it works on a copy."""
-        return sum(map(len, list(self._waiting.values())))
-
-    @property
     def num_sequences(self) -> int:
-        return len(self.running) + self.num_waiting
+        return len(self.running) + len(self.waiting)
 
     @property
     def is_idle(self) -> bool:
-        return not (self.running or self._waiting)
+        return not (self.running or self.waiting)
 
     def add(self, sequence: Sequence) -> None:
-        self._waiting.setdefault(sequence.tenant, deque()).append(sequence)
+        self.waiting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
         """The one way out, for a finish, an error, a hang-up and a preemption alike."""
@@ -47,10 +37,8 @@ class Scheduler:
             self.running.remove(sequence)
             self.pool.release(sequence.blocks)
             sequence.blocks, sequence.num_computed = [], 0
-        elif sequence in (queue := self._waiting.get(sequence.tenant, deque())):
-            queue.remove(sequence)
-            if not queue:
-                del self._waiting[sequence.tenant]
+        else:
+            self.waiting.discard(sequence)
 
     def plan(self, budget: int) -> dict[Sequence, int]:
         """How many of its pending tokens each sequence gets. All have the blocks for them."""
@@ -101,37 +89,37 @@ class Scheduler:
         return {sequence: count for sequence, count in plan.items() if count}
 
     def _admit(self) -> None:
-        """Start waiting sequences, for the tenant with the fewest running first."""
-        if not self._waiting:
-            return
-        shares = Counter(sequence.tenant for sequence in self.running)
-        coming = {key for sequence in self.running for key in self._coming_keys(sequence)}
-        queues = {tenant: deque(queue) for tenant, queue in self._waiting.items()}
-        while queues:
-            tenant = min(queues, key=lambda tenant: shares[tenant])
-            [(busiest, largest_share)] = shares.most_common(1) or [("", 0)]
-            may_displace = largest_share > shares[tenant] + 1
-            has_place = len(self.running) < self._max_running
-            if not (has_place or may_displace):
-                return
-            sequence = queues[tenant][0]
+        if self.waiting:
+            coming = {key for sequence in self.running for key in self._coming_keys(sequence)}
+            passed: set[Sequence] = set()
+            while self._take_a_turn(coming, passed):
+                pass
+
+    def _take_a_turn(self, coming: set[bytes], passed: set[Sequence]) -> bool:
+        """Start the sequence whose turn it is, or make room for it. False if neither can be done.
+
+        `coming` has the keys of blocks that are about to be computed. `passed` sit this step out.
+        """
+        shares, has_place = Shares(self.running), len(self.running) < self._max_running
+        for sequence in self.waiting.in_turn(shares):
+            if sequence in passed:
+                continue
+            if not (has_place or shares.giving_way_to(sequence)):
+                return False
             keys = sequence.keys(0, sequence.first_wanted) if self._traits.shares_prefixes else []
             found = self.pool.find(keys)
             if len(found) < len(keys) and keys[len(found)] in coming:
-                pass  # another sequence is about to compute this prefix: wait, and share it
+                passed.add(sequence)  # it waits, and then shares that prefix
             elif has_place and self._start(sequence, found):
-                shares[tenant] += 1
                 coming.update(self._coming_keys(sequence))
-            elif may_displace:
-                self._preempt(next(s for s in reversed(self.running) if s.tenant == busiest))
-                shares[busiest] -= 1
-                queues.pop(busiest, None)
-                continue
+                return True
+            elif rival := shares.giving_way_to(sequence):
+                self._preempt(rival)
+                passed.add(rival)
+                return True
             else:
-                return  # no one passes it, or a long prompt might never find room
-            queues[tenant].popleft()
-            if not queues[tenant]:
-                del queues[tenant]
+                return False  # no one passes it, or a long prompt might never find room
+        return False
 
     def _coming_keys(self, sequence: Sequence) -> list[bytes]:
         if not self._traits.shares_prefixes:
@@ -155,5 +143,5 @@ class Scheduler:
     def _preempt(self, sequence: Sequence) -> None:
         """It gives up its blocks, goes to the head of its queue, and is recomputed later."""
         self.remove(sequence)
-        self._waiting.setdefault(sequence.tenant, deque()).appendleft(sequence)
+        self.waiting.put_first(sequence)
         self.preempted.append(sequence)

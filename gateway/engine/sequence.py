@@ -17,7 +17,7 @@ from gateway.engine.pool import block_key
 
 Finish = Literal["stop", "length"]
 
-_ids = itertools.count(1)
+new_id = itertools.count(1).__next__
 
 
 @dataclass(slots=True)
@@ -46,11 +46,12 @@ class Sequence:
     constraint: Constraint | None = None
     prediction: abc.Sequence[int] = ()  # tokens that the output may resemble
     tenant: str = ""  # tenants take fair turns, and share no blocks
+    request_id: int = field(default_factory=new_id)  # a tenant's requests take fair turns too
     cache_salt: str = ""  # divides a tenant's blocks further
     # By position, a digest of what a token stands for where its id does not say, as for an image.
     stands_for: Mapping[int, bytes] = field(default_factory=dict)
 
-    id: int = field(init=False, default_factory=_ids.__next__)
+    id: int = field(init=False, default_factory=new_id)
     tokens: "array[int]" = field(init=False)  # the prompt and the output so far
     blocks: list[int] = field(init=False, default_factory=list)
     num_computed: int = field(init=False, default=0)  # tokens whose keys and values are stored

@@ -16,7 +16,7 @@ from gateway.contract.errors import GatewayError, InvalidRequest
 from gateway.contract.events import Accepted, Events, Generated, Usage
 from gateway.contract.requests import Prompts, Request
 from gateway.engine.engine import Engine
-from gateway.engine.sequence import Progress, Sequence
+from gateway.engine.sequence import Progress, Sequence, new_id
 from gateway.engine.worker import Worker
 from gateway.generation.choice import Choice
 from gateway.generation.grammar.constraints import start_matchers
@@ -79,7 +79,7 @@ class LocalGenerator:
         scheduler, tally = self.engine.scheduler, self.engine.tally
         figures: dict[str, float] = {
             "batch_size": len(scheduler.running),
-            "waiting_sequences": scheduler.num_waiting,
+            "waiting_sequences": len(scheduler.waiting),
             "kv_blocks": scheduler.pool.num_blocks,
             "kv_blocks_used": scheduler.pool.num_blocks - scheduler.pool.num_free,
         }
@@ -101,10 +101,11 @@ class LocalGenerator:
         prompts = self.prompter.prepare(request)
         prediction = self.prompter.encode_prediction(request.prediction or "")
         choices: dict[Sequence, Choice] = {}
+        request_id = new_id()
         for prompt in prompts:
             stop_if_abandoned()
             self._check_ids(prompt.ids, "prompt")
-            original = self._sequence(request, prompt, prediction, report)
+            original = self._sequence(request, request_id, prompt, prediction, report)
             for number, matcher in enumerate(self._matchers(request, prompt)):
                 choice = Choice(len(choices), request, prompt, self.tokenizer)
                 choices[original.fork(number, matcher)] = choice
@@ -118,6 +119,7 @@ class LocalGenerator:
     def _sequence(
         self,
         request: Request,
+        request_id: int,
         prompt: Prompt,
         prediction: abc.Sequence[int],
         report: Callable[[Progress], None],
@@ -144,6 +146,7 @@ class LocalGenerator:
             scores_prompt=scores_prompt,
             prediction=prediction,
             tenant=request.tenant,
+            request_id=request_id,
             cache_salt=request.cache_salt,
         )
 

@@ -1,6 +1,7 @@
 """The process's life: listen, load, announce, serve, drain."""
 
 import asyncio
+import gc
 import logging
 import socket
 import ssl
@@ -75,6 +76,7 @@ async def _run(
     serving = asyncio.create_task(server.serve([listener]))  # /health says "starting" meanwhile
     try:
         await service.start()
+        gc.freeze()  # or each full collection stops every stream while it walks torch's objects
         if settings.log_format == "json":
             log.info(banner(service, host, port))
         else:

@@ -9,11 +9,12 @@ from gateway.settings import Limits
 
 # Values are weighed by the memory of all that the server makes of them. A number weighs 1.
 STRING_WEIGHT = 3
+KEY_WEIGHT = 10
 CONTAINER_WEIGHT = 50
 
 CHUNK = 65_536  # bytes at a time, so that other threads get their turn
 LONG_STRING = 1_000_000  # bytes
-NOT_MARKS = bytes(byte for byte in range(256) if byte not in b'"[]{},')
+NOT_MARKS = bytes(byte for byte in range(256) if byte not in b'"[]{},:')
 DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes: +1 and -1
 
 
@@ -21,10 +22,10 @@ def weigh(data: bytes | bytearray, limits: Limits, subject: str, param: str | No
     """The weight of the text's values. Raises as soon as that, or the nesting, is past a limit."""
     weight = depth = 0
     for marks, num_strings in _structure(data):
-        brackets = marks.replace(b",", b"")
+        brackets = marks.translate(None, b",:")
         num_containers = brackets.count(b"[") + brackets.count(b"{")
         # About every value has a comma after it, which gives it a weight of 1.
-        weight += marks.count(b",")
+        weight += marks.count(b",") + (KEY_WEIGHT - STRING_WEIGHT + 1) * marks.count(b":")
         weight += (STRING_WEIGHT - 1) * num_strings + (CONTAINER_WEIGHT - 1) * num_containers
         check_weight(weight, limits, subject, param)
 
@@ -39,7 +40,10 @@ def weigh(data: bytes | bytearray, limits: Limits, subject: str, param: str | No
 
 def check_weight(weight: int, limits: Limits, subject: str, param: str | None) -> None:
     if weight > limits.max_json_values:
-        counting = f"a string counts as {STRING_WEIGHT}, an object or array as {CONTAINER_WEIGHT}"
+        counting = (
+            f"a string counts as {STRING_WEIGHT}, a key as {KEY_WEIGHT}, "
+            f"an object or array as {CONTAINER_WEIGHT}"
+        )
         what = f"The number of JSON values in {subject} ({counting})"
         raise LimitExceeded(what, "max_json_values", limits.max_json_values, param)
 
@@ -69,13 +73,13 @@ def _long_strings(data: bytes | bytearray) -> Iterator[tuple[int, int]]:
 
 
 def _structure(data: bytes | bytearray) -> Iterator[tuple[bytes, int]]:
-    r"""For each chunk, its brackets and commas outside strings, and how many strings it opens.
+    r"""For each chunk, its punctuation outside strings, and how many strings it opens.
 
     the text         {"a": ["x\"]", 1]}
     as a chunk       {"a": ["x__]", 1]}
-    its marks        {""["]",]}
-    split at quotes  {   (empty)   [   ]   ,]}      every other part is inside a string
-    the result       {[,]}  and 2 strings
+    its marks        {"":["]",]}
+    split at quotes  {   (empty)   :[   ]   ,]}      every other part is inside a string
+    the result       {:[,]}  and 2 strings
     """
     is_in_string = False
     for _, chunk in _chunks(data):

@@ -106,6 +106,7 @@ arrivals = st.fixed_dictionaries(
         "length": st.integers(1, 90),
         "max_tokens": st.integers(0, 38),
         "tenant": st.sampled_from("ab"),
+        "request_id": st.integers(0, 3),
         "scores_prompt": st.booleans(),
     }
 )
@@ -126,6 +127,7 @@ def test_in_any_order_of_events_all_end_rightly_and_no_block_leaks(
         if isinstance(action, dict):
             options = dict(action)
             stem, length = options.pop("stem"), options.pop("length")
+            options["request_id"] += 10 * ord(options["tenant"])
             bench.add([(stem + i * i) % 7 for i in range(length)], **options)
         elif action > 0:
             bench.step(action)
@@ -189,6 +191,26 @@ def test_a_long_prompt_stalls_neither_a_stream_nor_a_short_prompt():
     bench.step(10)
     assert (len(bench.reports[stream]), len(bench.output(short)), bench.output(long)) == (11, 1, [])
     assert all(sum(len(span.tokens) for span in step) <= 40 for step in bench.runner.steps)
+
+
+@pytest.mark.parametrize("num_blocks", [8, 200])
+def test_one_requests_choices_do_not_hold_up_its_tenants_next_request(num_blocks):
+    bench = Bench(num_blocks=num_blocks, max_running=4)
+    choices = [bench.add([index] * 10, 30, request_id=0) for index in range(100)]
+    bench.step(10)
+    newcomer = bench.add([1, 2], 2)
+    bench.step(2)
+    assert len(bench.output(newcomer)) == 2
+    bench.finish()
+    assert all(bench.output(each) == expected_output(each.prompt, 30) for each in choices)
+
+
+def test_requests_of_one_choice_start_in_order_and_displace_no_one():
+    bench = Bench(max_running=2)
+    sequences = [bench.add([index], 5) for index in range(9)]
+    bench.finish()
+    seen = [span.sequence_id for step in bench.runner.steps for span in step if span.start == 0]
+    assert seen == [sequence.id for sequence in sequences]
 
 
 def test_one_tenants_backlog_does_not_starve_another():

@@ -55,14 +55,15 @@ def depth_of(value):
 
 
 def weight_of(value):
-    """Beside the commas."""
     if isinstance(value, str):
         return json_size.STRING_WEIGHT - 1
     children = [*value, *value.values()] if isinstance(value, dict) else value
-    return json_size.CONTAINER_WEIGHT - 1 + max(0, len(value) - 1) + sum(map(weight_of, children))
+    keys = (json_size.KEY_WEIGHT - json_size.STRING_WEIGHT + 1) * (len(children) - len(value))
+    commas = max(0, len(value) - 1)
+    return json_size.CONTAINER_WEIGHT - 1 + keys + commas + sum(map(weight_of, children))
 
 
-TEXT = st.text('[]{},"\\a', max_size=6)
+TEXT = st.text('[]{},:"\\a', max_size=6)
 
 
 @given(

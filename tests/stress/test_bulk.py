@@ -130,8 +130,8 @@ def cases():
 
 def weight(value):
     if isinstance(value, list | dict):
-        items = [*value, *value.values()] if isinstance(value, dict) else value
-        return 50 + sum(map(weight, items))
+        items = value.values() if isinstance(value, dict) else value
+        return 50 + 10 * len(value) * isinstance(value, dict) + sum(map(weight, items))
     return 3 if isinstance(value, str) else 1
 
 
@@ -143,9 +143,9 @@ def long_text(filler, num_chars):
 
 def many(value, num_items):
     item = value[0] if isinstance(value, list) else next(iter(value.values()))
-    size, key_weight = len(msgspec.json.encode(item)) + 1, 3 * isinstance(value, dict)
+    size, key_weight = len(msgspec.json.encode(item)) + 1, 10 * isinstance(value, dict)
     count = min(
-        num_items, MAX_BODY // (size + 4 * key_weight), MAX_VALUES // (weight(item) + key_weight)
+        num_items, MAX_BODY // (size + key_weight), MAX_VALUES // (weight(item) + key_weight)
     )
     if isinstance(value, list):
         return [item] * count + value

@@ -16,9 +16,6 @@ from gateway.contract.events import Accepted, Event, Usage, by_choice, only
 from gateway.contract.requests import Chat, Format, Prompts, Request
 
 C = TypeVar("C")
-Bias = Annotated[float, Meta(ge=-100, le=100)]
-
-MAX_BIASES = 500_000  # about twice the largest vocabulary
 
 
 class StreamOptions(Struct):
@@ -45,7 +42,7 @@ class ResponseFormat(Struct):
 class GenerationBody(CommonFields, kw_only=True):
     n: Annotated[int, Meta(ge=1, le=128)] | None = None
     stop: str | list[str] | None = None
-    logit_bias: Annotated[dict[str, Bias], Meta(max_length=MAX_BIASES)] | None = None
+    logit_bias: dict[str, Annotated[float, Meta(ge=-100, le=100)]] | None = None
     response_format: ResponseFormat | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None

@@ -19,7 +19,7 @@ def start_matchers(grammars: Grammars, shape: ReplyShape, request: Request) -> l
             param="ignore_eos",
         )
     try:
-        first = grammars.start(Lark(shape).text)
+        first = grammars.start(Lark(shape).text, request.num_choices)
     except (GrammarError, RecursionError) as error:
         param, subject = _culprit(grammars, shape)
         reason = error if isinstance(error, GrammarError) else "it is nested too deeply"

@@ -117,6 +117,18 @@ def test_regex_and_choice_on_every_runner(server, model):
     assert text_of(server.complete(model=model, choice=choices)) in choices
 
 
+def test_a_long_dictated_text_comes_out_whole(server):
+    text = "Zoë zählt 今天 😀. " * 100
+    assert text_of(server.chat(model="tiny", choice=[text], max_tokens=3000)) == text
+
+
+@pytest.mark.parametrize("regex", ["c{20000}", "[ab]c{20000}"])
+def test_dictated_text_is_limited_only_for_many_choices(server, regex):
+    body = {"model": "tiny", "regex": regex, "max_tokens": 4}
+    assert text_of(server.chat(**body)).endswith("ccc")
+    assert "fewer choices" in server.refusal(CHAT, messages=[user("x")], n=128, **body)["message"]
+
+
 def test_each_of_a_crowd_keeps_its_own_grammar(server):
     def ask(index):
         body = {"model": "tiny", "messages": [user("Hi")], "regex": f"{index}[a-z]{{9}}{index}"}
