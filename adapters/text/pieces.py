@@ -8,6 +8,9 @@ So the pieces overlap, and are joined only where two neighbours agree on the tok
     they agree on                [was archived]
 
 This piece knows what comes before that stretch, and the next knows what follows it.
+
+A Unigram tokenizer splits each word as a whole, so a word's end can change its start. Its pieces
+are joined only between words.
 """
 
 import threading
@@ -37,6 +40,8 @@ class Located:
 
     ids: list[int]
     start_of: Callable[[int], int]  # the character of the piece at which a token starts
+    word_start_of: Callable[[int], int] | None = None  # likewise for its word, if words stay whole
+    is_misplaced: Callable[[int], bool] = lambda _: False  # `start_of` may be wrong for this token
 
     def first_from(self, position: int) -> int:
         """The index of the first token that starts at this character or later."""
@@ -60,18 +65,33 @@ def encode_long(text: str, locate: Callable[[str], Located]) -> Iterator[list[in
 
     start, length, num_sent = 0, PIECE_CHARS, 0  # `num_sent` of this piece's tokens went out
     piece = read(start, length)
+    joint: tuple[int, int] | None  # one token's index in this piece, and in the next
     while start + length < len(text):
-        # The next piece starts where a token does, so that it groups digits the same way.
-        restart = piece.first_from(length - OVERLAP_CHARS)
-        shift = piece.start_of(restart) if restart < len(piece.ids) else length
-        following = read(start + shift, PIECE_CHARS)
-        if joint := _find_joint(piece, following, length, shift):
+        if piece.word_start_of:
+            cut = _last_word_start(piece, length)
+            shift = max(0, cut - OVERLAP_CHARS)
+            following = read(start + shift, PIECE_CHARS)
+            joint = piece.first_from(cut), following.first_from(cut - shift)
+        else:
+            # The next piece starts where a token does, so that it groups digits the same way.
+            restart = piece.first_from(length - OVERLAP_CHARS)
+            shift = piece.start_of(restart) if restart < len(piece.ids) else length
+            following = read(start + shift, PIECE_CHARS)
+            joint = _find_joint(piece, following, length, shift)
+        if joint and joint[0] > num_sent:
             yield piece.ids[num_sent : joint[0]]
             start, length, num_sent, piece = start + shift, PIECE_CHARS, joint[1], following
         else:
             length *= 2
             piece = read(start, length)
     yield piece.ids[num_sent:]
+
+
+def _last_word_start(piece: Located, length: int) -> int:
+    """Of the words that start well before the piece's end, where a special token may be cut."""
+    assert piece.word_start_of
+    num_tokens = piece.first_from(length - OVERLAP_CHARS // 4)
+    return piece.word_start_of(num_tokens - 1) if num_tokens else 0
 
 
 def _find_joint(
@@ -84,7 +104,7 @@ def _find_joint(
     if not stretch or stretch != following.ids[theirs : following.first_from(high - shift)]:
         return None
     is_aligned = piece.start_of(ours) == shift + following.start_of(theirs)
-    return (ours, theirs) if is_aligned else None
+    return (ours, theirs) if is_aligned and not piece.is_misplaced(ours) else None
 
 
 def collect(runs: Iterable[Sequence[int]], stop_after: int | None = None) -> Ids:

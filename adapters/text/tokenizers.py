@@ -54,6 +54,7 @@ class Tokenizer(Vocabulary):
         self.vocab_size = max(
             self.backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1
         )
+        self._is_unigram = type(self.backend.model).__name__ == "Unigram"
         decoder = self.backend.decoder
         self._decoder = "" if decoder is None else decoder.__getstate__().decode()
         self._bytes: dict[int, bytes] = {}
@@ -101,7 +102,22 @@ class Tokenizer(Vocabulary):
 
     def _locate(self, piece: str) -> pieces.Located:
         [encoding] = self.backend.encode_batch([piece], add_special_tokens=False)
-        return pieces.Located(encoding.ids, lambda index: encoding.token_to_chars(index)[0])
+
+        def start_of(index: int) -> int:
+            return int(encoding.token_to_chars(index)[0])
+
+        def word_start_of(index: int) -> int:
+            return int(encoding.word_to_chars(encoding.token_to_word(index))[0])
+
+        def is_misplaced(index: int) -> bool:
+            """A byte that has no token is left out, and the rest of its word then starts early."""
+            word = encoding.token_to_word(index)
+            start, end = encoding.word_to_chars(word)
+            next_start, _ = encoding.word_to_chars(word + 1) or (len(piece), None)
+            return end - start > pieces.OVERLAP_CHARS // 4 and bool(piece[end:next_start].strip())
+
+        whole_words = word_start_of if self._is_unigram else None
+        return pieces.Located(encoding.ids, start_of, whole_words, is_misplaced)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self.backend.decode(list(ids), skip_special_tokens=False))

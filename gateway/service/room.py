@@ -6,11 +6,13 @@ One takes a share of the room before its body is read, and keeps it until its re
 import asyncio
 
 from adapters.system import machine
+from adapters.system.helpers import limit_helpers
 from gateway.contract.errors import Unavailable
 
 LARGE_BYTES = 100_000  # a smaller body takes no share, and never waits
 ROOM_BYTES = 1_000_000_000
 MAX_SHARE = 400_000_000  # the size guard keeps any one request within this
+MAX_HELPERS = 24  # threads for all large requests together; the server's others stay for small ones
 TRIM_AFTER = 20_000_000  # a share past this may have left the allocator with much to hand back
 
 # The memory that a request may come to: for each byte of a body that could hold anything; and,
@@ -23,6 +25,7 @@ class Room:
         self._max_waiting = max_waiting
         self._num_waiting = self._num_taken = 0
         self._freed = asyncio.Event()
+        self._helpers = asyncio.Semaphore(MAX_HELPERS)
 
     async def enter(self, num_body_bytes: int) -> "Share":
         """Whoever fits goes first, so a modest request does not wait behind the largest."""
@@ -39,6 +42,7 @@ class Room:
                 await self._freed.wait()
         finally:
             self._num_waiting -= 1
+        limit_helpers(self._helpers)
         return Share(self, size)
 
     def book(self, change: int) -> None:

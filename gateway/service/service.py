@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from adapters.system.helpers import in_helper
 from gateway.assets.find.encodings import Encodings
-from gateway.contract.errors import InvalidRequest, LimitExceeded, NotFound, Unavailable
+from gateway.contract.errors import InvalidRequest, NotFound, Unavailable
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
 from gateway.contract.tasks import Embeds, Generates, Task
@@ -26,6 +26,7 @@ from gateway.service.places import Places
 from gateway.service.rates import Rates
 from gateway.service.room import Room
 from gateway.service.size import SizeGuard
+from gateway.service.whole_replies import WholeReplies
 from gateway.settings import Settings
 from gateway.storage.interface import Storage
 
@@ -42,6 +43,7 @@ class Service:
         self.keys = Keyring(settings)
         self.rates = Rates(storage)
         self.guard = SizeGuard(settings.limits)
+        self.whole_replies = WholeReplies(settings.limits.max_whole_reply)
         self.room = Room(settings.limits.max_queue)
         self._places = {m.name: Places(m.name, settings.limits.max_queue) for m in settings.models}
         self._ledger = Ledger(settings.memory_budget)
@@ -173,20 +175,20 @@ class Service:
         Meter(caller, self.rates, self.metrics).close()
         return result
 
-    async def count(self, card: Card, chat: Chat, stop_after: int | None = None) -> int:
-        """As in `Counts`. It takes no lease, so it never waits behind a model."""
+    async def count(self, card: Card, chat: Chat) -> int:
+        """It takes no lease, so it never waits behind a model."""
 
         def check_and_count() -> int:
             self.guard.check_counting(chat)
-            return card.count(chat, stop_after)
+            return card.count(chat)
 
         return await in_helper(check_and_count)
 
     async def fits(self, card: Card, chat: Chat, num_tokens: int) -> bool:
-        try:
-            return await self.count(card, chat, stop_after=num_tokens) <= num_tokens
-        except LimitExceeded:
-            return False
+        def check_and_count() -> bool:
+            return self.guard.may_be_a_prompt(chat) and card.count(chat, num_tokens) <= num_tokens
+
+        return await in_helper(check_and_count)
 
     async def _keep_up(self) -> None:
         while True:

@@ -4,14 +4,12 @@ It walks the request's structs, so a field that is added later is measured witho
 """
 
 from collections.abc import Sequence
-from contextlib import aclosing
 
 import msgspec
 from msgspec import Struct
 
 from gateway.contract.errors import ContextLengthExceeded, InvalidRequest, LimitExceeded
-from gateway.contract.events import Accepted, Events, Text
-from gateway.contract.requests import Chat, EmbeddingRequest, Prompts, Request
+from gateway.contract.requests import Chat, EmbeddingRequest, Request
 from gateway.models.card import Card
 from gateway.service import json_size
 from gateway.settings import Limits
@@ -19,9 +17,8 @@ from gateway.settings import Limits
 KEYWORDS = {"role", "tool_choice", "reasoning_effort"}  # fields that are not the caller's text
 PARAM_OF = {"template_kwargs": "chat_template_kwargs"}
 INDENT = 4  # characters a level, as some templates print JSON
-
-# The memory that a reply's parts take until it is sent, in bytes.
-EVENT_BYTES, CHAR_BYTES, LOGPROB_BYTES = 130, 4, 400
+# Templates build a list's text by adding each item to all that came before, and cannot be stopped.
+MAX_ITEMS_TIMES_CHARS = 2_000_000_000
 
 
 class SizeGuard:
@@ -29,6 +26,8 @@ class SizeGuard:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
+        # A window bounds prompts, so to lower this setting restricts only the counting routes.
+        self._max_prompt_chars = max(limits.max_counted_chars, Limits().max_counted_chars)
 
     def check_generation(self, request: Request, card: Card) -> None:
         source = request.input
@@ -44,14 +43,19 @@ class SizeGuard:
             param, num_chars = self._measure(source)
         else:
             param, num_chars = "prompt", max(map(len, source.prompts))
-        if card.window and num_chars > self._limits.max_counted_chars:
+        if card.window and num_chars > self._max_prompt_chars:
             # Clients know what to do about this error, so it is given where it is true.
             fewest = num_chars // card.tokenizer.longest_token
             if fewest > card.window:
                 wanted = request.max_tokens or 0
                 raise ContextLengthExceeded(card.window, fewest, wanted, param, is_lower_bound=True)
-        self._check("max_counted_chars", num_chars, param)
-        self._check("max_counted_chars", len(request.prediction or ""), "prediction")
+        most = self._max_prompt_chars
+        self._check("max_counted_chars", num_chars, param, most)
+        self._check("max_counted_chars", len(request.prediction or ""), "prediction", most)
+
+    def may_be_a_prompt(self, chat: Chat) -> bool:
+        """Whether `check_generation` would let this much text through."""
+        return self._measure(chat)[1] <= self._max_prompt_chars
 
     def check_embedding(self, request: EmbeddingRequest) -> None:
         """An input may be as long as a body: it is tokenized in pieces, and no template sees it."""
@@ -68,32 +72,18 @@ class SizeGuard:
             param, num_chars = "text", sum(len(each) or 1 for each in text)
         self._check("max_counted_chars", num_chars, param)
 
-    async def while_kept_whole(self, request: Request, events: Events) -> Events:
-        """Passes on the events of a reply that is kept until its end, as long as it may be."""
-        limit, num_bytes = self._limits.max_whole_reply, 0
-        async with aclosing(events):
-            async for event in events:
-                num_bytes += EVENT_BYTES
-                if isinstance(event, Text):
-                    num_logprobs = sum(1 + len(each.top) for each in event.logprobs)
-                    num_bytes += CHAR_BYTES * len(event.text) + LOGPROB_BYTES * num_logprobs
-                foreseen = _echo_bytes(request, event) if isinstance(event, Accepted) else 0
-                if num_bytes + foreseen > limit:
-                    raise InvalidRequest(
-                        f"This reply would take more memory than limits.max_whole_reply, {limit} "
-                        "bytes. Ask for fewer choices or logprobs, or stream a chat or completion.",
-                        code="limit_exceeded",
-                    )
-                yield event
-
     def _measure(self, chat: Chat) -> tuple[str, int]:
         """The field that has the most text, and how much all have together."""
         self._check_arguments(chat)
         sizes = {
-            name: _count_chars(getattr(chat, name), self._limits.max_counted_chars)
+            name: _count_chars(getattr(chat, name), self._max_prompt_chars)
             for name in chat.__struct_fields__
             if name not in KEYWORDS
         }
+        sizes["messages"] += _repeated_names(chat)
+        _check_list(len(chat.tools), sizes["tools"], "tools")
+        lists = [each for each in chat.template_kwargs.values() if isinstance(each, list | dict)]
+        _check_list(sum(map(len, lists)), sizes["template_kwargs"], "chat_template_kwargs")
         largest = max(sizes, key=sizes.__getitem__)
         return PARAM_OF.get(largest, largest), sum(sizes.values())
 
@@ -125,8 +115,9 @@ class SizeGuard:
                     param=param,
                 )
 
-    def _check(self, limit: str, amount: int, param: str) -> None:
-        if amount > (most := getattr(self._limits, limit)):
+    def _check(self, limit: str, amount: int, param: str, most: int | None = None) -> None:
+        most = most or getattr(self._limits, limit)
+        if amount > most:
             raise LimitExceeded(f"'{param}' comes to {amount} or more, and so", limit, most, param)
 
 
@@ -150,9 +141,21 @@ def _count_chars(value: object, stop_after: int, depth: int = 0) -> int:
     return total
 
 
-def _echo_bytes(request: Request, accepted: Accepted) -> int:
-    """What is sure to come, so that it is refused before any work is done."""
-    echoes = isinstance(request.input, Prompts) and request.input.echo
-    if not echoes or request.top_logprobs is None:
-        return 0
-    return request.n * accepted.prompt_tokens * (1 + request.top_logprobs) * LOGPROB_BYTES
+def _check_list(num_items: int, num_chars: int, param: str) -> None:
+    if num_items * num_chars > MAX_ITEMS_TIMES_CHARS:
+        raise InvalidRequest(
+            f"'{param}' has {num_items} items and {num_chars} characters or more, and the limit "
+            f"for their product is {MAX_ITEMS_TIMES_CHARS}. Send fewer or shorter items.",
+            param=param,
+            code="limit_exceeded",
+        )
+
+
+def _repeated_names(chat: Chat) -> int:
+    """A template is given a call's name again with each of its results."""
+    lengths: dict[str | None, int] = {}
+    total = 0
+    for message in chat.messages:
+        lengths |= {call.id: len(call.name) for call in message.calls}
+        total += lengths.get(message.tool_call_id, 0)
+    return total

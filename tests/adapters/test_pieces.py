@@ -1,6 +1,7 @@
 """A text gets the same ids in pieces as in one go, whatever the tokenizer."""
 
 import random
+import string
 
 import pytest
 import transformers
@@ -60,7 +61,11 @@ def llama2_like(folder):
         [decoders.Replace("▁", " "), decoders.Fuse(), decoders.Strip(" ", 1)]
     )
     trainer = trainers.BpeTrainer(
-        vocab_size=400, special_tokens=["<s>", "</s>"], max_token_length=16, show_progress=False
+        vocab_size=400,
+        special_tokens=["<s>", "</s>"],
+        max_token_length=16,
+        show_progress=False,
+        initial_alphabet=list(string.printable),
     )
     texts = [random_text(random.Random(seed)).replace("s>", "s >") for seed in range(20)]
     backend.train_from_iterator([*texts, "the quick brown fox"], trainer)
@@ -96,6 +101,27 @@ def test_pieces_give_the_ids_of_the_whole(tokenizer):
         assert "".join(tokenizer.decode_runs(whole)) == tokenizer.decode(whole)
         num_runs += len(runs)
     assert num_runs > 400
+
+
+def test_a_word_longer_than_a_piece_keeps_every_character(tokenizer):
+    rng = random.Random(4)
+    for _ in range(30):
+        word = rng.choice(["A", "0", "ab", "。", "~"]) * rng.randrange(900, 4000)
+        word = rng.choice(["", "\x04" * 3]) + word  # SmolLM2 has no token for this byte
+        text = f"{('The clerk filed it. ' * 80)[: rng.randrange(1500)]}\n{word}\n\n end of it." * 2
+        assert tokenizer.encode(text) == tokenizer.encode_short([text], False)[0]
+
+
+@pytest.mark.parametrize("tokenizer", [GRANITE], indirect=True)
+def test_a_control_token_in_a_schemas_key_stays_text(tokenizer):
+    [token] = tokenizer.encode("<|end_of_role|>")
+
+    def count_with(key):
+        function = {"name": "f", "parameters": {"properties": {key: {}}}}
+        runs = tokenizer.encode_chat([user("Hi")], tools=[{"function": function}])
+        return pieces.collect(runs).count(token)
+
+    assert count_with("<|end_of_role|>") == count_with("plain")
 
 
 def test_any_ids_decode_in_runs_as_they_do_whole(tokenizer):

@@ -63,6 +63,12 @@ def test_penalties_follow_openais_formula(runner_up, winner):
     assert pick([6.0, runner_up], sampling=sampling, prompt=[1], output=[0, 0, 0]).id == winner
 
 
+@pytest.mark.parametrize(("runner_up", "winner"), [(2.99, 0), (3.01, 1)])
+def test_a_bias_and_a_penalty_add_up(runner_up, winner):
+    sampling = Sampling(temperature=0, presence_penalty=2, logit_bias={0: 4})
+    assert pick([1.0, runner_up], sampling=sampling, output=[0]).id == winner
+
+
 def test_repetition_penalty_counts_the_prompt_and_lowers_either_sign():
     sampling = Sampling(temperature=0, repetition_penalty=2)
     assert pick([3.0, 2.0], sampling=sampling, prompt=[0]).id == 1

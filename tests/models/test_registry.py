@@ -94,6 +94,14 @@ async def test_a_failed_load_fails_only_its_requests_and_is_tried_again(registry
     assert await use("a") == "a"
 
 
+@scenario(budget=10)
+async def test_a_failed_load_gives_its_room_back(registry, loader, use):
+    loader.broken = {"a"}
+    with pytest.raises(Unavailable):
+        await use("a")
+    assert await asyncio.wait_for(use("b"), 5) == "b"
+
+
 @scenario(budget=20)
 async def test_the_least_recently_used_makes_room(registry, loader, use):
     for name in "abac":

@@ -1,8 +1,11 @@
 """Each limit refuses quickly, and says its name."""
 
+import asyncio
 import json
 import socket
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
 import httpx
@@ -10,8 +13,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.contract.errors import InvalidRequest
+from adapters.system.helpers import in_helper
+from gateway.contract.errors import InvalidRequest, Unavailable
+from gateway.contract.events import Text
+from gateway.contract.requests import Prompts, Request
+from gateway.server.process import NUM_HELPER_THREADS
 from gateway.service import json_size
+from gateway.service.room import LARGE_BYTES, Room
+from gateway.service.whole_replies import WholeReplies
 from gateway.settings import Limits
 from tests.support.server import CHAT, COMPLETIONS, Server, user, wait_for
 
@@ -39,6 +48,12 @@ LARGE_SCHEMA = {
             COMPLETIONS,
             {"prompt": "x" * 4000, "echo": True, "logprobs": 5, "n": 30},
         ),
+        (
+            "max_whole_reply",
+            COMPLETIONS,
+            {"prompt": "x", "logprobs": 5, "n": 128, "max_tokens": 4000, "ignore_eos": True},
+        ),
+        ("2000000000", CHAT, {"chat_template_kwargs": {"documents": [{"text": "x"}] * 20_000}}),
         ("max_stops", CHAT, {"stop": list(map(str, range(129)))}),
         ("max_stop_length", CHAT, {"stop": "x" * 1025}),
         ("max_tools", CHAT, {"tools": TOOLS}),
@@ -47,6 +62,14 @@ LARGE_SCHEMA = {
 )
 def test_a_limit_is_named(server, limit, path, body):
     assert limit in server.refusal(path, model="tiny", messages=[user("x")], **body)["message"]
+
+
+def test_a_name_counts_for_each_result_that_repeats_it(server):
+    call = {"id": "c", "function": {"name": "a" * 300_000, "arguments": "{}"}}
+    results = [{"role": "tool", "tool_call_id": "c", "content": ""}] * 30
+    messages = [user("x"), {"role": "assistant", "tool_calls": [call]}, *results]
+    error = server.refusal(f"{CHAT}/input_tokens", model="tiny", messages=messages)
+    assert "max_counted_chars" in error["message"]
 
 
 def depth_of(value):
@@ -97,9 +120,8 @@ def test_abridging_replaces_long_strings_and_nothing_else(texts, chunk):
 
 @pytest.fixture(scope="module")
 def impatient(quick_model):
-    with Server(
-        quick_model, env={"INHOUSE_BODY_TIMEOUT": "1", "INHOUSE_SEND_TIMEOUT": "1"}
-    ) as running:
+    limits = {"BODY_TIMEOUT": "1", "SEND_TIMEOUT": "1", "MAX_COUNTED_CHARS": "2000"}
+    with Server(quick_model, env={f"INHOUSE_{k}": v for k, v in limits.items()}) as running:
         yield running
 
 
@@ -121,6 +143,57 @@ def post(body, length=None):
 def read_to_end(link):
     with link, link.makefile("rb") as stream:
         return stream.read()
+
+
+def test_a_lower_limit_on_counting_leaves_prompts_whole(impatient):
+    turns = [user("x" * 1500), {"role": "assistant", "content": "y" * 1500}, user("z")]
+    assert impatient.refusal(f"{CHAT}/input_tokens", messages=turns)["code"] == "limit_exceeded"
+    num_tokens = impatient.chat(messages=turns)["usage"]["prompt_tokens"]
+    response = impatient.post("/v1/responses", input=turns, truncation="auto", max_output_tokens=1)
+    assert response["usage"]["input_tokens"] == num_tokens
+
+
+def test_a_response_can_be_cancelled_while_it_holds_the_room(impatient):
+    body = {"input": "x", "background": True, "ignore_eos": True, "max_output_tokens": 300_000}
+    sent = [impatient.post("/v1/responses", **body, metadata={"k": "v" * 20_000_000}) for _ in "ab"]
+    for response in sent:
+        assert impatient.post(f"/v1/responses/{response['id']}/cancel")["status"] == "cancelled"
+
+
+def test_whole_replies_are_bounded_together():
+    async def main():
+        replies, request = WholeReplies(10_000), Request(input=Prompts(prompts=["x"]))
+
+        async def keep(num_chars):
+            async def events():
+                yield Text(0, "x" * num_chars)
+                await asyncio.sleep(0.01)
+
+            return len([event async for event in replies.watch(request, events())])
+
+        results = await asyncio.gather(*map(keep, [2400] * 5 + [10]), return_exceptions=True)
+        assert [type(each) for each in results] == [int] * 4 + [Unavailable, int]
+        assert await keep(2400) == 1
+
+    asyncio.run(main())
+
+
+def test_large_requests_leave_threads_for_small_ones():
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(NUM_HELPER_THREADS))
+        room, is_over = Room(100), threading.Event()
+
+        async def large():
+            (await room.enter(LARGE_BYTES)).settle(LARGE_BYTES, 0)
+            await in_helper(is_over.wait, 10)
+
+        crowd = asyncio.gather(*(large() for _ in range(2 * NUM_HELPER_THREADS)))
+        await asyncio.sleep(0.01)
+        assert await asyncio.wait_for(in_helper(len, "small"), 5) == 5
+        is_over.set()
+        await crowd
+
+    asyncio.run(main())
 
 
 def test_a_body_that_never_arrives(impatient):

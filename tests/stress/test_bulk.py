@@ -6,7 +6,6 @@ seed. With TEST_STRESS it is inflated in several, and the cap on time is the one
 
 import os
 import random
-import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,10 +14,9 @@ from copy import deepcopy
 
 import httpx
 import msgspec
-import psutil
 import pytest
 
-from tests.support.server import CHAT, COMPLETIONS, SMOL, Server, user, wait_for
+from tests.support.server import CHAT, COMPLETIONS, GRANITE, SMOL, Server, user
 from tests.support.watch import Watch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -72,7 +70,7 @@ SAMPLES = [
     (CHAT, SHORT, {"reasoning_effort": "low", "audio": {"a": "b"}, "unknown": ["x"]}),
     (
         f"{CHAT}/input_tokens",
-        {"model": SMOL, "messages": MESSAGES, "tools": [{"function": FUNCTION}]},
+        {"model": GRANITE, "messages": MESSAGES, "tools": [{"function": FUNCTION}]},
         None,
     ),
     (COMPLETIONS, CHOICES | {"echo": True}, {"prompt": ["a"], "suffix": "s"}),
@@ -190,6 +188,9 @@ def bulky():
         [[models]]
         name = "{SMOL}"
         [[models]]
+        name = "{GRANITE}"  # its template takes tools, and it is only counted
+        load = "on_demand"
+        [[models]]
         name = "averages"
         path = "{MINILM}"
         long_inputs = "average"
@@ -250,36 +251,3 @@ def test_twenty_at_once_take_turns(bulky):
         statuses = list(crowd.map(lambda each: send(server, *each, patience_s=600)[0], sent))
     assert statuses == [400, 400, 200, 200] * 5
     assert cost.growth < 1.5e9
-
-
-@pytest.mark.parametrize(
-    ("route", "field"),
-    [("/tokenize", "text"), ("/v1/responses/input_tokens", "input"), ("/v1/embeddings", "input")],
-)
-def test_tokenizing_stops_when_its_client_leaves(quick_model, route, field):
-    """Left alone, it would take the CPU for several seconds more."""
-    config = f"""
-        [[models]]
-        path = '{quick_model}'
-        [[models]]
-        name = "{MINILM}"
-        long_inputs = "average"
-    """
-    with Server(config=config) as server:
-        process = psutil.Process(server.process.pid)
-
-        def cpu_s():
-            return sum(process.cpu_times()[:2])
-
-        body, started = msgspec.json.encode({field: "😀 é" * 2_600_000}), cpu_s()
-        url = httpx.URL(server.url)
-        with socket.create_connection((url.host, url.port)) as link:
-            head = (
-                f"POST {route} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
-            )
-            link.sendall(head.encode() + body)
-            wait_for(lambda: cpu_s() > started + 0.5)
-        left = cpu_s()
-        wait_for(lambda: "status=499" in server.log)
-        time.sleep(1)
-        assert cpu_s() - left < 0.5

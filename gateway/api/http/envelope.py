@@ -10,6 +10,7 @@ from typing import Any
 from litestar.types import ASGIApp
 from sse_starlette.sse import SendTimeoutError
 
+from adapters.system.helpers import limit_helpers
 from gateway.api.http import errors
 from gateway.contract.errors import Unavailable
 from gateway.service.caller import Caller
@@ -31,6 +32,7 @@ class Envelope:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         request_id = new_request_id()
         caller = scope.setdefault("state", {})["caller"] = Caller()
+        limit_helpers(None)  # a task can inherit the limit from its connection's last request
         status: int | None = None
         is_complete = False
 

@@ -62,7 +62,7 @@ async def accept(
     request = body.extend(request)
     events = exchange.service.generate(exchange.caller, request)
     if is_kept_whole:
-        events = exchange.service.guard.while_kept_whole(request, events)
+        events = exchange.service.whole_replies.watch(request, events)
     accepted = await anext(events)
     assert isinstance(accepted, Accepted)
     return accepted, events

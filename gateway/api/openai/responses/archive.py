@@ -111,9 +111,10 @@ class Archive:
 
     async def stop(self, response_id: str) -> Response:
         """Ask whoever works on the response to stop, and wait for its last record."""
+        # Before any record is read, since that may wait for the room that this response holds.
+        if await (claim := self.claim(response_id)).is_held():
+            await claim.ask_to_stop()
         response = (await self.load(response_id)).response
-        if response.is_running:
-            await self.claim(response_id).ask_to_stop()
         while response.is_running:
             await asyncio.sleep(POLL_S)
             response = (await self.load(response_id)).response
