@@ -6,7 +6,7 @@ TORCH_INDEX ?=
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/flan-t5-small \
 	intfloat/e5-small-v2
 
-.PHONY: serve install models check test test-core stress
+.PHONY: serve install models check test test-bulk test-core stress
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -34,7 +34,11 @@ check: install
 
 # Two at a time, since starting a server uses one core. torch's idle threads must then not spin.
 test: models
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --ignore tests/stress/test_bulk.py $(ARGS)
+
+# Apart from the others, since it is long and measures a server's memory and pauses.
+test-bulk: models
+	$(BIN)/pytest tests/stress/test_bulk.py
 
 stress: models
 	TEST_STRESS=1 $(BIN)/pytest -s tests/stress

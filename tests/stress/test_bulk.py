@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 IS_THOROUGH = bool(os.environ.get("TEST_STRESS"))
 MAX_GROWTH = 400e6
-MAX_SILENCE_S = 1 if IS_THOROUGH else 10  # other tests share the cores
+MAX_SILENCE_S = 1 if IS_THOROUGH else 5  # the machine may be busy
 PATIENCE_S = 8 if IS_THOROUGH else 2  # a large request that is served may rightly take longer
 NUM_WAYS = 3 if IS_THOROUGH else 1
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
