@@ -39,6 +39,8 @@ REQUESTS = [
         },
     ),
     (COMPLETIONS, {"prompt": PASSAGE, "echo": True, "logprobs": 2, "max_tokens": 30, "seed": 4}),
+    # Its choices start together and outgrow the small pool, in whatever order a crowd arrives.
+    (COMPLETIONS, {"prompt": "Once", "n": 4, "max_tokens": 72, "ignore_eos": True, "seed": 5}),
 ]
 
 
@@ -49,7 +51,7 @@ def ask(server, request):
 
 def test_alone_or_in_a_crowd_cached_or_cold_preempted_or_not(server):
     assert server.client.models.retrieve(SMOL).runner == "fused"
-    # One thread, no drafts, and a pool of 256 tokens, which the crowd overflows.
+    # One thread, no drafts, and a pool of 256 tokens.
     flags = ("--threads", "1", "--kv-memory", 256 * 30 * 3 * 64 * 4)
     with Server(SMOL, *flags, env={"INHOUSE_DRAFTS": "false"}) as plain:
         expected = [ask(plain, request) for request in REQUESTS]
