@@ -11,7 +11,6 @@ from pathlib import Path
 
 import httpx
 import openai
-from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.spec import check_reply
 
@@ -115,6 +114,9 @@ class Server:
 
     def metric(self, name, /, **labels):
         """The sum of the samples of `inhouse_NAME` that have these labels."""
+        # Not at the top: the environment of the clients' tests lacks it.
+        from prometheus_client.parser import text_string_to_metric_families
+
         families = text_string_to_metric_families(self.http.get("/metrics").text)
         samples = (s for family in families for s in family.samples if s.name == f"inhouse_{name}")
         return sum(each.value for each in samples if labels.items() <= each.labels.items())
