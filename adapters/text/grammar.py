@@ -149,9 +149,10 @@ class _Pieces:
 
     def __call__(self, data: bytes) -> list[int]:
         """Tokens that spell exactly these bytes, in the middle of a text, up to the horizon."""
-        data = data.decode()[:FORCED_HORIZON].encode()
+        text = data.decode()[:FORCED_HORIZON]
+        data = text.encode()
         for anchor in ("", "\n"):  # SentencePiece puts a space before a text's first word
-            skipped, ids = self._tokenizer.encode_short([anchor, anchor + data.decode()], False)
+            skipped, ids = self._tokenizer.encode_short([anchor, anchor + text], False)
             ids = [token for token in ids[len(skipped) :] if token < len(self.tokens)]
             if b"".join(self.tokens[token] for token in ids) == data:
                 return ids

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
-from adapters.system.machine import cpu_count
+from adapters.system.threads import Threads
 from adapters.text import pieces
 from adapters.text.encodings import encoding_name_for
 from gateway.assets.find.encodings import Encodings
@@ -64,7 +64,7 @@ def choose_counter(config: str | None, model: str | None, encoding: str | None) 
 
 def encoding_counter(settings: Settings, name: str) -> CountTokens:
     """Counts in pieces, on every core, so memory does not grow with the text."""
-    encoding, threads = Encodings(settings).get(name), settings.threads or cpu_count()
+    encoding, threads = Encodings(settings).get(name), Threads(settings.threads).count
 
     def count(blocks: Iterable[str]) -> int:
         texts, total = cut_safely(blocks), 0

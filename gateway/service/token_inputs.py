@@ -19,7 +19,7 @@ def make_readable(
     rows = [each for each in request.inputs if isinstance(each, list)]
     if card.settings.token_inputs == "model":
         if card.tokenizer and not card.settings.upstream:  # an upstream checks its own
-            _count_known(rows, card.tokenizer, card.name)
+            _check_known(rows, card.tokenizer, card.name)
         return request
     try:
         encoding = encodings.get("cl100k_base")
@@ -29,14 +29,13 @@ def make_readable(
             param="input",
             code="encoding_not_found",
         ) from error
-    counts = _count_known(rows, encoding, encoding.name)
-    guard.check_decoded_ids(sum(n * len(encoding.token_bytes(i)) for i, n in counts.items()))
+    _check_known(rows, encoding, encoding.name)
+    guard.check_decoded_ids(_decoded_bytes(rows, encoding))
     texts = [each if isinstance(each, str) else encoding.decode(each) for each in request.inputs]
     return replace(request, inputs=texts)
 
 
-def _count_known(rows: list[list[int]], vocabulary: Vocabulary, name: str) -> Counter[int]:
-    counts: Counter[int] = Counter()
+def _check_known(rows: list[list[int]], vocabulary: Vocabulary, name: str) -> None:
     for row in rows:
         if (unknown := vocabulary.find_unknown(row)) is not None:
             raise InvalidRequest(
@@ -44,5 +43,10 @@ def _count_known(rows: list[list[int]], vocabulary: Vocabulary, name: str) -> Co
                 "this model's token_inputs to the kind of ids that you send.",
                 param="input",
             )
+
+
+def _decoded_bytes(rows: list[list[int]], vocabulary: Vocabulary) -> int:
+    counts: Counter[int] = Counter()
+    for row in rows:
         counts.update(row)
-    return counts
+    return sum(count * len(vocabulary.token_bytes(token)) for token, count in counts.items())

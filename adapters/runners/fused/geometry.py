@@ -32,6 +32,14 @@ class Geometry:
     logit_scale: float
     rope_scale: float
 
+    @property
+    def query_width(self) -> int:
+        return self.num_heads * self.head_width
+
+    @property
+    def key_width(self) -> int:
+        return self.num_kv_heads * self.head_width
+
 
 def read_geometry(config: dict[str, Any]) -> Geometry:
     """From the file itself, since transformers' config classes take seconds to import."""

@@ -79,10 +79,7 @@ class Weights:
 
     def _total_bytes(self, precision: str, table_precision: str) -> int:
         geometry, width = self._geometry, self._geometry.width
-        queries, keys = (
-            geometry.num_heads * geometry.head_width,
-            geometry.num_kv_heads * geometry.head_width,
-        )
+        queries, keys = geometry.query_width, geometry.key_width
         sizes = [(queries + 2 * keys, width), (width, queries)]
         sizes += [(2 * geometry.mlp_width, width), (width, geometry.mlp_width)]
         layer = sum(self._bytes(precision, *size) for size in sizes)
@@ -96,10 +93,7 @@ class Weights:
     def _layer(self, prefix: str, window: int, precision: str) -> native.CLayer:
         geometry, attention = self._geometry, f"{prefix}.self_attn"
         width, mlp_width = geometry.width, geometry.mlp_width
-        queries, keys = (
-            geometry.num_heads * geometry.head_width,
-            geometry.num_kv_heads * geometry.head_width,
-        )
+        queries, keys = geometry.query_width, geometry.key_width
         qkv = {
             f"{attention}.{x}_proj": (n, width)
             for x, n in zip("qkv", (queries, keys, keys), strict=True)

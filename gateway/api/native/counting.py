@@ -1,4 +1,4 @@
-"""The routes that tokenize. They run no model, and never wait behind one."""
+"""The routes that tokenize. They run no model."""
 
 from collections.abc import Iterator
 from typing import Any
