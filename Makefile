@@ -6,7 +6,7 @@ TORCH_INDEX ?=
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/flan-t5-small \
 	intfloat/e5-small-v2
 
-.PHONY: serve install models check test test-bulk test-core stress
+.PHONY: serve install models check test test-bulk test-families test-core stress
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -34,7 +34,12 @@ check: install
 
 # Two at a time, since starting a server uses one core. torch's idle threads must then not spin.
 test: models
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --ignore tests/stress/test_bulk.py $(ARGS)
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS) \
+		--ignore tests/stress/test_bulk.py --ignore tests/generation/test_families.py
+
+# Apart from the others, since it serves more than twenty models.
+test-families: install
+	OMP_WAIT_POLICY=passive $(BIN)/pytest tests/generation/test_families.py
 
 # Apart from the others, since it is long and measures a server's memory and pauses.
 test-bulk: models

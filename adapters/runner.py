@@ -96,6 +96,7 @@ class Token:
     id: int
     logprob: float | None = None
     top: Sequence[tuple[int, float]] = ()
+    is_overruled: bool = False  # the mask forbade the token that the model liked best
 
 
 class Sampler(Protocol):
@@ -115,5 +116,10 @@ class Constraint(Protocol):
     def rollback(self, num_tokens: int) -> None:
         """Undo that many calls of `advance`."""
 
-    def forced(self) -> list[int]:
-        """The tokens that must come next, whatever the model thinks."""
+    def expected(self) -> list[int]:
+        """The tokens that must come next, or nearly must: a draft that seldom fails."""
+
+
+def allows(mask: bytes, token: int) -> bool:
+    byte, bit = divmod(token, 8)
+    return bool(mask[byte] & (1 << bit))

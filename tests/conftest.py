@@ -83,3 +83,10 @@ def granite():
     with Server() as running:
         assert GRANITE in running.log
         yield running
+
+
+@pytest.fixture(scope="session")
+def families(tmp_path_factory):
+    from tests.support.scripted import scripted_families
+
+    return scripted_families(tmp_path_factory)

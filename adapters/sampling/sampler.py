@@ -7,12 +7,13 @@ torch's softmax and cumsum, which add up each row on one thread in one order.
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from adapters.runner import LOGPROB_FLOOR, Draw, Token
+from adapters.runner import LOGPROB_FLOOR, Draw, Token, allows
 
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 
@@ -29,15 +30,19 @@ def sample(logits: Tensor, draws: Sequence[Draw]) -> list[Token | None]:
     for row, draw in enumerate(draws):
         if draw.given is None:
             _adjust(logits[row], draw, biases.get(id(draw.sampling.logit_bias)))
+    masked = [row for row, draw in enumerate(draws) if draw.mask is not None]
+    favourites = _pick_greedy(_rows(logits, masked), ())
+    for row in masked:
+        _apply_mask(logits[row], draws[row].mask or b"")
     ids = _choose(logits, draws)
 
     num_top = max((draw.sampling.top_logprobs or 0 for draw in draws), default=0)
     top = logprobs.topk(min(num_top, logits.shape[-1]))
     own = logprobs.gather(1, _rows(ids, scored)[:, None])[:, 0]
     # One copy to the host, and so one wait for the device. float32 holds any token id exactly.
-    parts = (ids, is_sound, own, top.indices, top.values)
+    parts = (ids, is_sound, favourites, own, top.indices, top.values)
     flat = torch.cat([part.flatten().float() for part in parts]).cpu()
-    id_list, sound_list, own_list, top_ids, top_values = (
+    id_list, sound_list, favourite_list, own_list, top_ids, top_values = (
         piece.view(part.shape).tolist()
         for piece, part in zip(flat.split([part.numel() for part in parts]), parts, strict=True)
     )
@@ -46,6 +51,9 @@ def sample(logits: Tensor, draws: Sequence[Draw]) -> list[Token | None]:
     for row, logprob, others, values in zip(scored, own_list, top_ids, top_values, strict=True):
         ranked = sorted(zip(map(int, others), values, strict=True), key=lambda t: (-t[1], t[0]))
         tokens[row] = Token(tokens[row].id, logprob, ranked[: draws[row].sampling.top_logprobs])
+    for row, favourite in zip(masked, favourite_list, strict=True):
+        if not allows(draws[row].mask or b"", int(favourite)):
+            tokens[row] = replace(tokens[row], is_overruled=True)
     return [token if sound else None for token, sound in zip(tokens, sound_list, strict=True)]
 
 
@@ -60,7 +68,7 @@ def _bias_tensors(draws: Sequence[Draw], beside: Tensor) -> dict[int, tuple[Tens
 
 
 def _adjust(row: Tensor, draw: Draw, bias: tuple[Tensor, Tensor] | None) -> None:
-    """Apply penalties, bias and the mask to one row, in place."""
+    """Apply penalties and bias to one row, in place."""
     sampling = draw.sampling
     if sampling.repetition_penalty != 1:
         seen = _tensor(list({*draw.prompt, *draw.output}), row, torch.long)
@@ -80,9 +88,10 @@ def _adjust(row: Tensor, draw: Draw, bias: tuple[Tensor, Tensor] | None) -> None
     if shifts:
         row[penalised] = shifted
 
-    if draw.mask is not None:
-        bits = np.unpackbits(np.frombuffer(draw.mask, np.uint8), count=len(row), bitorder="little")
-        row.masked_fill_(torch.from_numpy(bits == 0).to(row.device, non_blocking=True), -math.inf)
+
+def _apply_mask(row: Tensor, mask: bytes) -> None:
+    bits = np.unpackbits(np.frombuffer(mask, np.uint8), count=len(row), bitorder="little")
+    row.masked_fill_(torch.from_numpy(bits == 0).to(row.device, non_blocking=True), -math.inf)
 
 
 def _choose(logits: Tensor, draws: Sequence[Draw]) -> Tensor:

@@ -1,15 +1,15 @@
 """Grammars over a reply's text, enforced token by token with llguidance."""
 
-import json
-import re
 import threading
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
-from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper, regex_to_lark
+from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from adapters.errors import GrammarError
+from adapters.text import layout
+from adapters.text.regular import LIMITS, summary
 from adapters.text.tokenizers import Tokenizer
 
 CACHED_GRAMMARS = 64
@@ -18,34 +18,24 @@ STACK_BYTES_PER_CHAR = 512
 # matcher keeps some 40 bytes for a byte of it, and has it tokenized again for each mask.
 MAX_FORCED_BYTES = 2_000_000  # of all the choices of one request together
 FORCED_HORIZON = 1024  # characters that are tokenized; a step takes only the first few tokens
+MAX_GUESSED_TOKENS = 32
+LAYOUT_TOKENS = 64  # of the reply so far, from which its layout is learnt
 NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text in a grammar matches
-LIMITS = LLParserLimits(verbose_errors=False)  # verbose errors quote the output
 
 _stack_size_lock = threading.Lock()
-
-
-def lark_regex(pattern: str) -> str:
-    """A terminal for this pattern, in which `\\d` and `\\w` are ASCII, as in JSON Schema."""
-    if (len(pattern) - len(pattern.rstrip("\\"))) % 2:  # llguidance would drop it
-        raise GrammarError("the pattern ends in a lone backslash")
-    return f"/{regex_to_lark(pattern, 'dw')}/"
-
-
-def is_enforceable_pattern(pattern: str) -> bool:
-    """Whether llguidance compiles this as a JSON schema's `pattern`."""
-    schema = json.dumps({"type": "string", "pattern": pattern})
-    return not LLMatcher.validate_grammar(f"start: %json {schema}", limits=LIMITS)
 
 
 class Matcher:
     """One sequence's place in a grammar: an `adapters.runner.Constraint`."""
 
-    def __init__(self, matcher: LLMatcher, num_choices: int) -> None:
-        self._matcher, self._num_choices = matcher, num_choices
+    def __init__(self, matcher: LLMatcher, num_choices: int, grammars: "Grammars") -> None:
+        self._matcher, self._num_choices, self._grammars = matcher, num_choices, grammars
+        self._tokens: list[int] = []
         self._check_forced()
 
     def copy(self) -> "Matcher":
-        return Matcher(self._matcher.deep_copy(), self._num_choices)
+        """Before it has advanced."""
+        return Matcher(self._matcher.deep_copy(), self._num_choices, self._grammars)
 
     def mask(self) -> bytes:
         mask = self._matcher.compute_bitmask()
@@ -55,16 +45,44 @@ class Matcher:
 
     def advance(self, token: int) -> None:
         self._matcher.consume_token(token)
+        self._tokens.append(token)
         self._check()
 
     def rollback(self, num_tokens: int) -> None:
         self._matcher.rollback(num_tokens)
+        del self._tokens[len(self._tokens) - num_tokens :]
         self._check()
 
-    def forced(self) -> list[int]:
+    def expected(self) -> list[int]:
         tokens = self._matcher.compute_ff_tokens()
+        if len(tokens) < MAX_GUESSED_TOKENS and (text := self._guess_past_layout()):
+            # The last may join with what follows, and the step samples one token more anyway.
+            tokens = self._grammars.tokenize(text)[:-1]
         self._check()
         return tokens
+
+    def _guess_past_layout(self) -> bytes:
+        """Dictated text, with guesses between its pieces. Empty if no guess leads to any."""
+        matcher, tokenize = self._matcher, self._grammars.tokenize
+        said = b"".join(map(self._grammars.tokenizer.token_bytes, self._tokens[-LAYOUT_TOKENS:]))
+        text = dictated = matcher.compute_ff_bytes()
+        kept, num_tokens = b"", matcher.try_consume_tokens(tokenize(text))
+        while num_tokens < MAX_GUESSED_TOKENS:
+            options = layout.guesses(said + text, is_dictated=bool(dictated))
+            if not (guess := next(filter(self._can_take, options), None)):
+                break
+            num_tokens += matcher.try_consume_tokens(tokenize(guess))
+            dictated = matcher.compute_ff_bytes()[:FORCED_HORIZON]
+            if not dictated and not guess.startswith(b":"):  # it may be a comma in a sentence
+                break
+            num_tokens += matcher.try_consume_tokens(tokenize(dictated))
+            kept = text = text + guess + dictated
+        matcher.rollback(num_tokens)
+        return kept
+
+    def _can_take(self, text: bytes) -> bool:
+        tokens = self._grammars.tokenize(text)
+        return self._matcher.validate_tokens(tokens) == len(tokens)
 
     def _check_forced(self) -> None:
         most = MAX_FORCED_BYTES // self._num_choices
@@ -76,6 +94,7 @@ class Matcher:
 
     def _check(self) -> None:
         if self._matcher.is_error():
+            self._grammars.forget()
             raise GrammarError(
                 "The grammar cannot go on from here: it is too complex, or needs a character "
                 "that the model has no token for. Simplify the schema or pattern."
@@ -89,7 +108,7 @@ class Grammars:
         self, tokenizer: Tokenizer, width: int, eos_ids: Collection[int], hidden: Collection[int]
     ) -> None:
         """`width` is that of the logits. No grammar allows a `hidden` token, except as its end."""
-        self._tokenizer, self._width, self._hidden = tokenizer, width, hidden
+        self.tokenizer, self._width, self._hidden = tokenizer, width, hidden
         self._eos_ids = sorted(token for token in eos_ids if token < width)
         self._vocabulary: LLTokenizer | None = None  # made at first use
         self._lock = threading.Lock()
@@ -97,14 +116,23 @@ class Grammars:
 
     def start(self, lark: str, num_choices: int = 1) -> Matcher:
         """A matcher of its own, at the grammar's start. Blocks while a new grammar compiles."""
-        return Matcher(self._compiled(lark).deep_copy(), num_choices)
+        return Matcher(self._compiled(lark).deep_copy(), num_choices, self)
+
+    def forget(self) -> None:
+        """A grammar's matchers share one lexer, and one that outgrows it spoils it for good."""
+        self._compiled.cache_clear()
+
+    def tokenize(self, data: bytes) -> list[int]:
+        """Tokens that spell these bytes in the middle of a reply. Once a grammar has compiled."""
+        assert self._vocabulary is not None
+        return self._vocabulary.tokenize_bytes(data) if data else []
 
     def _compile(self, lark: str) -> LLMatcher:
         if not self._eos_ids:
             raise GrammarError("the model has no end-of-text token with which to finish")
         with self._lock:
             if self._vocabulary is None:
-                pieces = _Pieces(self._tokenizer, self._width, self._eos_ids, self._hidden)
+                pieces = _Pieces(self.tokenizer, self._width, self._eos_ids, self._hidden)
                 self._vocabulary = LLTokenizer(TokenizerWrapper(pieces), eos_token=self._eos_ids)
         # llguidance follows each $ref by recursion, and an overflow would end the process. So it
         # gets a thread whose stack grows with the grammar; only the pages that it uses are real.
@@ -122,7 +150,7 @@ def _build(vocabulary: LLTokenizer, lark: str) -> LLMatcher:
     matcher = LLMatcher(vocabulary, lark, log_level=0, limits=LIMITS)
     matcher.compute_bitmask()  # some faults show only now, and the copies share the work
     if matcher.is_error():
-        raise GrammarError(_summary(matcher.get_error()))
+        raise GrammarError(summary(matcher.get_error()))
     return matcher
 
 
@@ -168,11 +196,3 @@ class _Pieces:
             ids.append(self._ids[data[start:end]])
             start = end
         return ids
-
-
-def _summary(error: str) -> str:
-    """llguidance's reason, without the lines of our own grammar that it quotes."""
-    lines = [line.strip() for line in error.splitlines()]
-    reason = " ".join(line for line in lines if not line.partition("|")[0].strip().isdigit())
-    reason = re.sub(r"Enable 'coerce_one_of'[^.]*", "", reason)  # callers cannot set it
-    return re.sub(r"^at \d+\(\d+\): ", "", reason)[:400].strip(" .^|")

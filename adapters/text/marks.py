@@ -8,7 +8,7 @@ takes a prompt whole and leaves a dict's keys unmarked, which a schema's propert
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -18,13 +18,17 @@ from adapters.text.vocabulary import Vocabulary
 
 
 class Marks:
-    def __init__(self, hf_tokenizer: Any, vocabulary: Vocabulary, template: str) -> None:
+    def __init__(
+        self, hf_tokenizer: Any, vocabulary: Vocabulary, template: str, markers: Sequence[str]
+    ) -> None:
         from transformers.utils.chat_template_utils import mark_control_tokens
 
         self._hf, self._vocabulary, self._mark = hf_tokenizer, vocabulary, mark_control_tokens
         added = list(hf_tokenizer.added_tokens_encoder)
-        self._in_values = any_of(hf_tokenizer._get_control_tokens(template))
-        self._in_keys = any_of(text for text in added if not text.isspace())
+        visible = [text for text in added if not text.isspace()]
+        in_markers = [text for text in visible if any(text in marker for marker in markers)]
+        self._in_values = any_of([*hf_tokenizer._get_control_tokens(template), *in_markers])
+        self._in_keys = any_of(visible)
         start, _, end = mark_control_tokens("x", re.compile("x"))
         # A template's string methods can part a mark from its twin. It still breaks the text.
         self._marked = re.compile(f"{start}({any_of(added).pattern}){end}|[{start}{end}]")

@@ -42,8 +42,13 @@ class Tokenizer(Vocabulary):
         self.backend.no_padding()
         if chat_template is not None:
             self._hf.chat_template = chat_template
-        self.has_template = self._hf.chat_template is not None
-        self.template_source = str(self._hf.chat_template or "")
+        elif self._hf.chat_template is None:
+            self._hf.chat_template = _processor_template(folder)
+        templates = self._hf.chat_template  # a model may have several, such as one for tools
+        self.has_template = templates is not None
+        self.template_source = (
+            "".join(templates.values()) if type(templates) is dict else templates or ""
+        )
         self.response_template: Json | None = getattr(self._hf, "response_template", None)
         self.bos_id: int | None = self._hf.bos_token_id
         self.eos_id: int | None = self._hf.eos_token_id
@@ -58,7 +63,6 @@ class Tokenizer(Vocabulary):
         decoder = self.backend.decoder
         self._decoder = "" if decoder is None else decoder.__getstate__().decode()
         self._bytes: dict[int, bytes] = {}
-        self._marks: dict[str, Marks] = {}  # by template: a model may have a second one for tools
         self._anchor = self.encode("a", add_special_tokens=False)
         self._start = [i for i in self.encode("a", add_special_tokens=True)[:1] if i == self.bos_id]
         # What `apply_chat_template` would take for itself, and not pass on to the template.
@@ -158,19 +162,18 @@ class Tokenizer(Vocabulary):
         before = self.decode(self._anchor)
         return self.decode([*self._anchor, token_id]).removeprefix(before).encode()
 
+    def marks(self, markers: Sequence[str] = ()) -> Marks:
+        """`markers` hold any control tokens that prompts have and that the template does not."""
+        with _as_template_error():
+            return Marks(self._hf, self, self.template_source, markers)
+
     def render(self, messages: Sequence[Json], **options: Any) -> str:
-        """The template's text, for finding out how it behaves. Prompts take `encode_chat`."""
         with _as_template_error():
             return str(self._hf.apply_chat_template(list(messages), tokenize=False, **options))
 
-    def encode_chat(self, messages: Sequence[Json], **options: Any) -> Iterator[list[int]]:
-        """Render and tokenize. What users wrote stays text, even if it spells a control token."""
-        with _as_template_error():
-            source = self._hf.get_chat_template(tools=options.get("tools"))
-            if source not in self._marks:
-                self._marks[source] = Marks(self._hf, self, source)
-        marks = self._marks[source]
-        runs = filter(None, marks.encode(self.render(marks.put(messages), **marks.put(options))))
+    def encode_rendered(self, text: str, marks: Marks) -> Iterator[list[int]]:
+        """What went through `marks.put` stays text, even if it spells a control token."""
+        runs = filter(None, marks.encode(text))
         # Some templates write the BOS that their model needs, and some leave it to the tokenizer.
         first: list[int] = next(runs, [])
         yield first if first[: len(self._start)] == self._start else self._start + first
@@ -188,6 +191,18 @@ def _as_template_error() -> Iterator[None]:
         yield
     except Exception as error:  # a template is a program, and can raise anything
         raise TemplateError(str(error)[:MAX_ERROR_CHARS]) from error
+
+
+def _processor_template(folder: Path) -> str | None:
+    """Models that also read images keep theirs in a file that tokenizers do not look at."""
+    if not (file := folder / "chat_template.json").is_file():
+        return None
+    try:
+        return str(json.loads(file.read_text("utf-8-sig"))["chat_template"])
+    except (ValueError, LookupError, TypeError) as error:
+        raise LoadError(
+            f'{file} is not a JSON object with a "chat_template". Pull or import the model again.'
+        ) from error
 
 
 def _load(folder: Path, trust_remote_code: bool) -> Any:

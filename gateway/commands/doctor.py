@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.recipe import is_embedder
 from adapters.errors import InhouseError, UnsuitedRunner
 from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
@@ -21,6 +22,7 @@ from gateway.assets.store.reading import Store, repair_cure
 from gateway.assets.store.streams import read_chunks
 from gateway.commands.hardware import describe_cpu, describe_memory
 from gateway.contract.errors import AssetError
+from gateway.models.card import read_template
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
 
@@ -122,8 +124,33 @@ def check_models(settings: Settings) -> Iterator[Finding]:
         return f"in {located.folder}; {SAMPLE!r} is {count} tokens"
 
     for model in (model for model in settings.models if model.has_files):
-        yield attempt(f"model {model.name}", partial(tokenize, model))
+        finding = attempt(f"model {model.name}", partial(tokenize, model))
+        yield finding
+        if finding.status == "ok" and not model.upstream:
+            yield from _dialect_of(model, found[model.name])
     yield attempt("devices and memory", partial(describe_memory, settings, found))
+
+
+def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:
+    subject = f"dialect of {model.name}"
+    try:
+        template = None if is_embedder(checkpoint) else read_template(model, checkpoint)
+    except InhouseError as error:
+        yield Finding(subject, "failed", str(error))
+        return
+    if template is None:
+        return
+    dialect = template.dialect
+    if dialect.name == "generic" and model.tool_format is None:
+        yield Finding(
+            subject,
+            "warning",
+            "generic. Its template shows no known form of tool call, so the prompt teaches one, "
+            "and calls may be poor. If the model has a form of its own, set its `tool_format`.",
+        )
+    else:
+        thoughts = f"; thoughts start with {dialect.thought.opening.strip()!r}"
+        yield Finding(subject, "ok", dialect.name + (thoughts if template.knows_thoughts else ""))
 
 
 def check_templates(settings: Settings) -> Iterator[Finding]:

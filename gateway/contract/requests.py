@@ -80,6 +80,7 @@ class Format(Struct, frozen=True):
     schema: dict[str, Any] | None = None  # `json_object` is {"type": "object"}
     regex: str | None = None
     choice: Sequence[str] | None = None
+    description: str | None = None  # of what the schema is for
     param: str = "response_format"  # the field to name if it cannot be enforced
 
 
@@ -91,11 +92,18 @@ class Chat(Struct, frozen=True, kw_only=True):
     tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     reasoning_effort: str | None = None
+    max_reasoning_tokens: int | None = None
+    answer_format: Format | None = None  # for the prompt to tell of; `Request.format` is enforced
     continue_final_message: bool = False
     template_kwargs: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         _check_tools(self)
+
+    @property
+    def offered_tools(self) -> Sequence[Tool]:
+        """A model that is shown tools and may not call them writes calls in markup of its own."""
+        return () if self.tool_choice == "none" else self.tools
 
 
 class Prompts(Struct, frozen=True, kw_only=True):

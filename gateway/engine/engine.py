@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass, replace
 
 from adapters.errors import GrammarError
-from adapters.runner import Draw, Runner, Sampler, Span, Token
+from adapters.runner import Draw, Runner, Sampler, Span, Token, allows
 from gateway.contract.errors import GatewayError, GenerationFailed, InvalidRequest, describe
 from gateway.engine.budget import StepBudget
 from gateway.engine.drafts import Drafter, as_text
@@ -44,6 +44,8 @@ class Tally:
     drafted_tokens: int = 0
     accepted_drafts: int = 0
     preemptions: int = 0
+    masked_tokens: int = 0
+    overruled_tokens: int = 0
 
 
 class Engine:
@@ -130,10 +132,9 @@ class Engine:
         return Lane(sequence, span, drafts, draws)
 
     def _propose(self, sequence: Sequence, min_chance: float, room: int) -> list[int]:
-        """Text that the grammar forces is a draft that cannot fail."""
         drafts: list[int] = []
         if sequence.constraint and self.traits.chunks:
-            drafts = sequence.constraint.forced()
+            drafts = sequence.constraint.expected()
         if self._guesses:
             if sequence.drafter is None:
                 sequence.drafter = Drafter(as_text(sequence.prompt), as_text(sequence.prediction))
@@ -186,6 +187,8 @@ class Engine:
                 sequence.accept(token, progress)
             except GrammarError as error:
                 return Progress(sequence, error=InvalidRequest(str(error)))
+            self.tally.masked_tokens += draw.mask is not None
+            self.tally.overruled_tokens += token.is_overruled
             if progress.finish or token.id != next(drafts, None):
                 break  # the later rows follow from a token that did not come
             num_kept += 1
@@ -207,7 +210,7 @@ def _draws_along(sequence: Sequence, proposed: list[int]) -> tuple[list[int], li
         draws.append(Draw(sampling, uniform, sequence.prompt, output, mask))
         if draft is None or draft in sequence.eos_ids:
             break
-        if mask is not None and not _allows(mask, draft):
+        if mask is not None and not allows(mask, draft):
             break
         drafts.append(draft)
         if constraint:
@@ -215,8 +218,3 @@ def _draws_along(sequence: Sequence, proposed: list[int]) -> tuple[list[int], li
     if constraint and drafts:
         constraint.rollback(len(drafts))
     return drafts, draws
-
-
-def _allows(mask: bytes, token: int) -> bool:
-    byte, bit = divmod(token, 8)
-    return bool(mask[byte] & (1 << bit))

@@ -1,23 +1,21 @@
 """One choice's tokens to its events. Stops, logprobs and finish reasons are decided here alone."""
 
 from collections import deque
+from collections.abc import Sequence
 
 from adapters.runner import Token
 from adapters.text.tokenizers import Tokenizer
 from gateway.contract.events import (
-    CallArguments,
-    CallStarted,
     Candidate,
     Event,
     Finished,
     FinishReason,
     Logprob,
-    Reasoning,
     Text,
 )
 from gateway.contract.requests import Prompts, Request
 from gateway.engine.sequence import Progress
-from gateway.generation.dialects.reader import ReplyReader
+from gateway.generation.dialects.reader import Content, ReplyReader
 from gateway.generation.prompt.prompter import Prompt
 from gateway.generation.text import Detokenizer, Scanner
 
@@ -38,8 +36,11 @@ class Choice:
         self._reader = ReplyReader(index, prompt.shape)
         self._stops = Scanner(request.stop)
         self._num_chars = 0  # of the whole reply
-        self._num_sent = 0  # of its content
-        self._logprobs: deque[Logprob] = deque()  # each waits until its text is sent
+        self._echo_length = 0
+        self._num_said = self._num_sent = 0  # of its content; a part of a stop string may wait
+        # A logprob waits until its token is known to be content, and then until that text is sent.
+        self._unplaced: deque[Logprob] = deque()
+        self._placed: deque[tuple[int, Logprob]] = deque()  # with its place in the content
 
     def read(self, progress: Progress) -> list[Event]:
         self._scored += progress.scored
@@ -51,7 +52,7 @@ class Choice:
             is_eos = progress.finish == "stop" and position == len(progress.tokens)
             # Evaluation harnesses take a completion's last logprob to be the generated token's.
             if self._wants_logprobs and (self._is_completion or not is_eos):
-                self._logprobs.append(_logprob(token, self._detokenizer, self._num_chars))
+                self._unplaced.append(_logprob(token, self._detokenizer, self._num_chars))
             if not is_eos:
                 was_thinking = self._reader.is_thinking
                 events += self._push(self._detokenizer.push(token.id))
@@ -65,27 +66,38 @@ class Choice:
 
     def _push(self, text: str, is_last: bool = False) -> list[Event]:
         self._num_chars += len(text)
-        reader = self._reader
-        parts = reader.push(text, is_last)
-        thoughts = [part for part in parts if isinstance(part, Reasoning)]
-        calls = [part for part in parts if isinstance(part, CallStarted | CallArguments)]
-        content = self._content("".join(p.text for p in parts if isinstance(p, Text)), is_last)
-        return [*thoughts, *content, *([] if self._stops.found else calls)]
+        events: list[Event] = []
+        for part in self._reader.push(text, is_last):
+            if isinstance(part, Content):
+                events += self._content(part)
+            else:  # it ends any content, so what was held back is no stop string
+                events += self._send(self._stops.flush())
+                events.append(part)
+            if self._stops.found:
+                return events
+        if is_last and self._reader.is_answering:  # tokens at the end may have given no text
+            textless = [each for each in self._unplaced if each.offset == self._num_chars]
+            events += self._send(self._stops.flush(), textless)
+        elif not self._reader.is_answering:
+            events += self._send(self._stops.flush())
+        return events
 
-    def _content(self, text: str, is_last: bool) -> list[Text]:
+    def _content(self, content: Content) -> list[Text]:
         """Stop strings and logprobs apply to the content alone."""
-        if (start := self._reader.content_start) is None:
-            return []
-        text = self._stops.push(text)
-        if is_last or self._reader.content_is_over:
-            text += self._stops.flush()
+        if content.start is not None:
+            start = content.start + self._echo_length
+            while self._unplaced and self._unplaced[0].offset < start + len(content.text):
+                if (logprob := self._unplaced.popleft()).offset >= start:
+                    self._placed.append((self._num_said + logprob.offset - start, logprob))
+        self._num_said += len(content.text)
+        return self._send(self._stops.push(content.text))
+
+    def _send(self, text: str, last: Sequence[Logprob] = ()) -> list[Text]:
         self._num_sent += len(text)
-        sends_all = is_last and not (self._stops.found or self._reader.content_is_over)
         logprobs = []
-        while self._logprobs and (sends_all or self._logprobs[0].offset < start + self._num_sent):
-            if (logprob := self._logprobs.popleft()).offset >= start:
-                logprobs.append(logprob)
-        return [Text(self.index, text, logprobs)] if text or logprobs else []
+        while self._placed and self._placed[0][0] < self._num_sent:
+            logprobs.append(self._placed.popleft()[1])
+        return [Text(self.index, text, [*logprobs, *last])] if text or logprobs or last else []
 
     def _finish(self, reason: FinishReason) -> Finished:
         self.is_finished = True
@@ -97,7 +109,7 @@ class Choice:
         if text is None:
             text = tokenizer.decode(self._prompt.ids)
         self._owes_echo = False
-        self._num_chars = self._num_sent = len(text)
+        self._num_chars = self._echo_length = len(text)
         if not self._wants_logprobs:
             return Text(self.index, text)
         # A BOS that the tokenizer added takes no room in the text.

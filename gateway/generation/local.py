@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from adapters.runner import Sampling
+from adapters.runner import Constraint, Sampling
 from adapters.sampling.options import overlay
 from adapters.system.helpers import in_helper, stop_if_abandoned
-from adapters.text.grammar import Grammars, Matcher
+from adapters.text.grammar import Grammars
 from adapters.text.tokenizers import Tokenizer
 from gateway.contract.errors import GatewayError, InvalidRequest
 from gateway.contract.events import Accepted, Events, Generated, Usage
@@ -19,7 +19,7 @@ from gateway.engine.engine import Engine
 from gateway.engine.sequence import Progress, Sequence, new_id
 from gateway.engine.worker import Worker
 from gateway.generation.choice import Choice
-from gateway.generation.grammar.constraints import start_matchers
+from gateway.generation.grammar.constraints import start_constraints
 from gateway.generation.prompt.prompter import Prompt, Prompter
 
 
@@ -102,19 +102,21 @@ class LocalGenerator:
         prediction = self.prompter.encode_prediction(request.prediction or "")
         choices: dict[Sequence, Choice] = {}
         request_id = new_id()
+        constraints = iter(self._constraints(request, prompts[0]))
         for prompt in prompts:
             stop_if_abandoned()
             self._check_ids(prompt.ids, "prompt")
             original = self._sequence(request, request_id, prompt, prediction, report)
-            for number, matcher in enumerate(self._matchers(request, prompt)):
+            for number in range(request.n):
                 choice = Choice(len(choices), request, prompt, self.tokenizer)
-                choices[original.fork(number, matcher)] = choice
+                choices[original.fork(number, next(constraints))] = choice
         return choices
 
-    def _matchers(self, request: Request, prompt: Prompt) -> abc.Sequence[Matcher | None]:
+    def _constraints(self, request: Request, prompt: Prompt) -> abc.Sequence[Constraint | None]:
+        """One for each choice. The replies to a request's prompts all have one shape."""
         if prompt.shape.is_constrained:
-            return start_matchers(self.grammars, prompt.shape, request)
-        return [None] * request.n
+            return start_constraints(self.grammars, prompt.shape, request)
+        return [None] * request.num_choices
 
     def _sequence(
         self,

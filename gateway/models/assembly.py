@@ -74,6 +74,8 @@ def assemble_generator(
     # All that may change the output of a request.
     identity = f"{__version__} {checkpoint.digest()} {tokenizer.digest()} {defaults}"
     identity += f" {runner.name} {runner.precision} {runner.arithmetic}"
+    identity += f" {card.settings.tool_format} {card.settings.show_schema}"
+    identity += f" {card.settings.defaults.max_reasoning_tokens}"
     hidden_ids = tokenizer.special_ids - prompter.markup_ids
     return LocalGenerator(
         name=card.name,

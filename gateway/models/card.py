@@ -101,6 +101,12 @@ def upstream_card(
     )
 
 
+def read_template(model: ModelSettings, checkpoint: Checkpoint) -> ChatTemplate | None:
+    """As a card of this model would have it."""
+    tokenizer = _read_tokenizer(model, checkpoint)
+    return Prompter(model, tokenizer, checkpoint, full_window(model, checkpoint)).template
+
+
 def _read_tokenizer(model: ModelSettings, checkpoint: Checkpoint) -> Tokenizer:
     template = read_text(model.template_file) if model.template_file else model.chat_template
     return Tokenizer(checkpoint.folder, template, model.trust_remote_code)

@@ -25,6 +25,8 @@ MODEL_FIGURES = {
     "preemptions_total": "Times that a sequence gave up its blocks.",
     "drafted_tokens_total": "Draft tokens that were tried.",
     "accepted_drafts_total": "Draft tokens that were kept.",
+    "masked_tokens_total": "Tokens that were drawn under a grammar.",
+    "overruled_tokens_total": "Those for which the grammar forbade the model's first choice.",
 }
 ModelFigures = Mapping[str, Mapping[str, float]]  # by model, then by the names above
 

@@ -14,7 +14,7 @@ from gateway.models.card import Card
 from gateway.service import json_size
 from gateway.settings import Limits
 
-KEYWORDS = {"role", "tool_choice", "reasoning_effort"}  # fields that are not the caller's text
+KEYWORDS = {"role", "tool_choice", "reasoning_effort", "param"}  # not the caller's text
 PARAM_OF = {"template_kwargs": "chat_template_kwargs"}
 INDENT = 4  # characters a level, as some templates print JSON
 # Templates build a list's text by adding each item to all that came before, and cannot be stopped.
@@ -85,6 +85,8 @@ class SizeGuard:
         lists = [each for each in chat.template_kwargs.values() if isinstance(each, list | dict)]
         _check_list(sum(map(len, lists)), sizes["template_kwargs"], "chat_template_kwargs")
         largest = max(sizes, key=sizes.__getitem__)
+        if chat.answer_format and largest == "answer_format":
+            return chat.answer_format.param, sum(sizes.values())
         return PARAM_OF.get(largest, largest), sum(sizes.values())
 
     def _check_arguments(self, chat: Chat) -> None:

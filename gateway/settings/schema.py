@@ -33,6 +33,7 @@ class Size(int):
 
 class ModelDefaults(SamplingOptions, kw_only=True):
     max_tokens: Count | None = None
+    max_reasoning_tokens: Annotated[int, Meta(ge=0)] | None = None
 
 
 class ModelOptions(Struct, kw_only=True):
@@ -49,6 +50,7 @@ class ModelOptions(Struct, kw_only=True):
     compile: bool = False
     instruction_set: Literal["auto", "avx512_bf16", "avx512", "avx2"] = "auto"
     drafts: bool = True
+    show_schema: bool = True  # put a format's schema into the prompt, if it has descriptions
     load: Literal["at_start", "on_demand"] = "at_start"
     idle_unload: Seconds | None = None
 

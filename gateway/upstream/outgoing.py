@@ -4,8 +4,9 @@ import hashlib
 from typing import Any
 
 from adapters.sampling.options import SamplingOptions
-from gateway.contract.errors import InvalidRequest
+from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Chat, Format, Message, NamedTool, Request
+from gateway.contract.results import with_results_in_order
 from gateway.settings import ModelSettings
 
 Body = dict[str, Any]
@@ -58,8 +59,10 @@ def prefix_of(request: Request) -> str:
 
 
 def _chat(chat: Chat) -> Body:
+    if chat.max_reasoning_tokens is not None:
+        raise unsupported("max_reasoning_tokens", "an upstream server may ignore it; leave it out")
     body: Body = {
-        "messages": [_message(message) for message in chat.messages],
+        "messages": [_message(message) for message in with_results_in_order(chat)],
         "reasoning_effort": chat.reasoning_effort,
         "chat_template_kwargs": chat.template_kwargs or None,
     }
@@ -90,6 +93,7 @@ def _message(message: Message) -> Body:
             "tool_calls": calls or None,
             "tool_call_id": message.tool_call_id,
             "reasoning_content": message.thought or None,
+            "reasoning": message.thought or None,  # some engines read only this name
         }
     )
 
@@ -102,10 +106,13 @@ def _response_format(wanted: Format) -> Body:
             param=wanted.param,
             code="unsupported_parameter",
         )
-    if wanted.schema == {"type": "object"}:
+    if wanted.schema == {"type": "object"} and not wanted.description:
         return {"type": "json_object"}
     schema = {"name": "response", "schema": wanted.schema, "strict": True}
-    return {"type": "json_schema", "json_schema": schema}
+    return {
+        "type": "json_schema",
+        "json_schema": schema | _given({"description": wanted.description}),
+    }
 
 
 def _given(body: Body) -> Body:

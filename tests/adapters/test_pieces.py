@@ -112,13 +112,19 @@ def test_a_word_longer_than_a_piece_keeps_every_character(tokenizer):
         assert tokenizer.encode(text) == tokenizer.encode_short([text], False)[0]
 
 
+def encode_chat(tokenizer, messages, **options):
+    marks = tokenizer.marks()
+    text = tokenizer.render(marks.put(messages), **marks.put(options))
+    return tokenizer.encode_rendered(text, marks)
+
+
 @pytest.mark.parametrize("tokenizer", [GRANITE], indirect=True)
 def test_a_control_token_in_a_schemas_key_stays_text(tokenizer):
     [token] = tokenizer.encode("<|end_of_role|>")
 
     def count_with(key):
         function = {"name": "f", "parameters": {"properties": {key: {}}}}
-        runs = tokenizer.encode_chat([user("Hi")], tools=[{"function": function}])
+        runs = encode_chat(tokenizer, [user("Hi")], tools=[{"function": function}])
         return pieces.collect(runs).count(token)
 
     assert count_with("<|end_of_role|>") == count_with("plain")
@@ -149,7 +155,7 @@ def test_a_chat_gets_the_ids_that_transformers_gives_it(tokenizer):
         expected = tokenizer._hf.apply_chat_template(
             messages, return_dict=False, sanitize_control_tokens=True
         )
-        assert list(pieces.collect(tokenizer.encode_chat(messages))) == expected
+        assert list(pieces.collect(encode_chat(tokenizer, messages))) == expected
 
 
 def test_a_run_that_cannot_be_cut_is_refused_past_its_limit():

@@ -296,13 +296,13 @@ class Script:
     def __init__(self, tokens):
         self.tokens, self.position = tokens, 0
 
-    def forced(self):
+    def expected(self):
         return self.tokens[self.position :]
 
     def mask(self):
-        if FAULT in self.forced()[:1]:
+        if FAULT in self.expected()[:1]:
             raise GrammarError("too complex")
-        return (1 << self.forced()[0]).to_bytes(8, "little") if self.forced() else None
+        return (1 << self.expected()[0]).to_bytes(8, "little") if self.expected() else None
 
     def advance(self, token):
         self.position += 1

@@ -37,7 +37,7 @@ CHOICES = COMMON | {"max_tokens": 2, "n": 4, "stop": ["."], "logit_bias": {"1": 
 MESSAGES = [
     {"role": "system", "content": PARTS, "name": "n"},
     user("Hi"),
-    {"role": "assistant", "reasoning_content": "r", "tool_calls": [{"id": "c", "function": CALL}]},
+    {"role": "assistant", "reasoning": "r", "tool_calls": [{"id": "c", "function": CALL}]},
     {"role": "tool", "tool_call_id": "c", "content": "ok"},
 ]
 CHAT_BODY = CHOICES | {"messages": MESSAGES, "tools": [{"function": FUNCTION}]}
@@ -55,7 +55,7 @@ RESPONSE = COMMON | {
     "tools": [FUNCTION],
 }
 TEXT_FORMAT = {"format": {"type": "json_schema", "name": "n", "schema": SCHEMA}}
-FORMAT = {"type": "json_schema", "json_schema": {"schema": SCHEMA}}
+FORMAT = {"type": "json_schema", "json_schema": {"schema": SCHEMA, "description": "d"}}
 ALLOWED = {"allowed_tools": {"mode": "auto", "tools": [{"function": {"name": "f"}}]}}
 SHORT = {"model": SMOL, "max_tokens": 2, "messages": [user("Hi")]}
 

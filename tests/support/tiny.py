@@ -24,14 +24,14 @@ SIZES = {
 }
 
 
-def save_tokenizer(folder, template=CHATML, added=()):
-    """A token a byte, whose id is the byte; then <s>, </s>, <|start|> and `added`. Adds BOS."""
+def save_tokenizer(folder, template=CHATML, added=(), control=()):
+    """A token a byte, whose id is the byte; then <s>, </s>, <|start|> and the others. Adds BOS."""
     from adapters.text.tokenizers import BYTE_OF
 
     backend = Tokenizer(models.BPE(BYTE_OF, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
-    backend.add_special_tokens(["<s>", "</s>", "<|start|>"])
+    backend.add_special_tokens(["<s>", "</s>", "<|start|>", *control])
     backend.add_tokens(list(added))
     backend.post_processor = processors.TemplateProcessing("<s> $A", None, [("<s>", BOS)])
     tokenizer = transformers.PreTrainedTokenizerFast(
@@ -86,3 +86,23 @@ def reference_greedy(model, prompt, num_tokens):
     return tokens, [
         row[0].log_softmax(-1)[t].item() for row, t in zip(result.logits, tokens, strict=True)
     ]
+
+
+def save_tape(folder, tape):
+    """A model that says `tape[p]` at position p, whatever came before. So it needs no training."""
+    bits = (torch.arange(320)[:, None] >> torch.arange(10)) % 2 * 2.0 - 1
+    codes = torch.cat([bits, -bits], dim=1)
+    config = transformers.GPT2Config(
+        vocab_size=len(codes),
+        n_positions=len(tape),
+        n_embd=codes.shape[1],
+        n_layer=1,
+        n_head=1,
+        tie_word_embeddings=False,
+        bos_token_id=BOS,
+        eos_token_id=EOS,
+    )
+    model = transformers.GPT2LMHeadModel(config)
+    model.transformer.wpe.weight.data = 10 * codes[[*tape[1:], EOS]]
+    model.lm_head.weight.data = codes
+    model.save_pretrained(folder)

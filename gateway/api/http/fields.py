@@ -22,11 +22,13 @@ class CommonFields(SamplingOptions, kw_only=True):
     # For a conversation.
     continue_final_message: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
+    max_reasoning_tokens: Annotated[int, Meta(ge=0)] | None = None
 
     def new_chat(self, **own: Any) -> Chat:
         """`own` are the fields of `Chat` that the dialect spells in its own way."""
         return Chat(
             continue_final_message=bool(self.continue_final_message),
+            max_reasoning_tokens=self.max_reasoning_tokens,
             template_kwargs=self.chat_template_kwargs or {},
             **own,
         )

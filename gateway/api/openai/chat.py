@@ -63,6 +63,7 @@ def to_chat(body: ChatBody) -> Chat:
         tool_choice=tool_choice,
         parallel_tool_calls=body.parallel_tool_calls is not False and not body.functions,
         reasoning_effort=body.reasoning_effort,
+        answer_format=body.response_format and body.response_format.to_format(),
     )
 
 

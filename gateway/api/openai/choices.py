@@ -24,6 +24,7 @@ class StreamOptions(Struct):
 
 class JsonSchema(Struct):
     schema: dict[str, Any] | None = None
+    description: str | None = None
 
 
 class ResponseFormat(Struct):
@@ -36,7 +37,7 @@ class ResponseFormat(Struct):
         if self.json_schema is None or self.json_schema.schema is None:
             param = "response_format.json_schema" + (".schema" if self.json_schema else "")
             raise InvalidRequest(f"'{param}' is required.", param=param)
-        return Format(schema=self.json_schema.schema)
+        return Format(schema=self.json_schema.schema, description=self.json_schema.description)
 
 
 class GenerationBody(CommonFields, kw_only=True):

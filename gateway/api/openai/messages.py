@@ -39,6 +39,7 @@ class WireMessage(Struct):
     refusal: str | None = None
     audio: Any = None
     reasoning_content: str | None = None
+    reasoning: Any = None  # as text, it is another name for that
     tool_calls: list[WireCall] | None = None
     tool_call_id: str | None = None
     function_call: WireFunction | None = None
@@ -69,8 +70,9 @@ def _to_message(message: WireMessage, param: str) -> Message:
         calls = [message.function_call.to_call(message.function_call.name)]
     if calls and role != "assistant":
         raise InvalidRequest("Only the assistant's messages hold calls.", param=f"{param}.role")
-    if message.reasoning_content:
-        parts.insert(0, ThoughtPart(message.reasoning_content))
+    thought = message.reasoning_content or message.reasoning
+    if thought and isinstance(thought, str):
+        parts.insert(0, ThoughtPart(thought))
     return Message("system" if role == "developer" else role, [*parts, *calls], message.name)
 
 

@@ -3,23 +3,25 @@
 from dataclasses import replace
 
 from adapters.errors import GrammarError
-from adapters.system.helpers import stop_if_abandoned
-from adapters.text.grammar import Grammars, Matcher
+from adapters.runner import Constraint
+from adapters.text.grammar import Grammars
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Request
-from gateway.generation.grammar.lark import Lark
-from gateway.generation.grammar.shape import ReplyShape
+from gateway.generation.dialects.shape import ReplyShape
+from gateway.generation.grammar.budget import ThoughtBudget
+from gateway.generation.grammar.reply import reply_grammar
 
 
-def start_matchers(grammars: Grammars, shape: ReplyShape, request: Request) -> list[Matcher]:
-    """One for each choice of a prompt."""
+def start_constraints(grammars: Grammars, shape: ReplyShape, request: Request) -> list[Constraint]:
+    """One for each of the request's choices."""
     if request.ignore_eos:
         raise InvalidRequest(
-            "With tools or a format, nothing can follow the reply's end. Leave out ignore_eos.",
+            "With tools, a format or max_reasoning_tokens, nothing can follow the reply's end. "
+            "Leave out ignore_eos.",
             param="ignore_eos",
         )
     try:
-        first = grammars.start(Lark(shape).text, request.num_choices)
+        first = grammars.start(reply_grammar(shape), request.num_choices)
     except (GrammarError, RecursionError) as error:
         param, subject = _culprit(grammars, shape)
         reason = error if isinstance(error, GrammarError) else "it is nested too deeply"
@@ -28,19 +30,21 @@ def start_matchers(grammars: Grammars, shape: ReplyShape, request: Request) -> l
             param=param,
             code="invalid_schema",
         ) from error
-    return [first, *(first.copy() for _ in range(request.n - 1))]
+    matchers = [first, *(first.copy() for _ in range(request.num_choices - 1))]
+    if shape.max_thought_tokens is None:
+        return [*matchers]
+    return [ThoughtBudget(each, shape, grammars.tokenizer, grammars.tokenize) for each in matchers]
 
 
 def _culprit(grammars: Grammars, shape: ReplyShape) -> tuple[str, str]:
     """The field at fault, and what to call it."""
-    if shape.format and not shape.tools:
-        return shape.format.param, f"'{shape.format.param}'"
     for tool in shape.tools:
-        stop_if_abandoned()
         try:
-            grammars.start(Lark(replace(shape, format=None, tools=[tool])).text)
+            grammars.start(reply_grammar(replace(shape, format=None, tools=[tool])))
         except (GrammarError, RecursionError):
             return "tools", f"The parameters of the tool {tool.name}"
     if shape.format:
         return shape.format.param, f"'{shape.format.param}'"
-    return "tools", "This many tools together"
+    if shape.tools:
+        return "tools", "This many tools together"
+    return "max_reasoning_tokens", "'max_reasoning_tokens'"

@@ -9,77 +9,33 @@ For a template that has no system role and wants user and assistant to alternate
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 
-from adapters.errors import TemplateError
-from adapters.text.tokenizers import Tokenizer
-from gateway.generation.prompt.detection import ANSWER, CALLS, QUESTION, exchange, render
-from gateway.generation.prompt.turns import Turn
+from gateway.generation.dialects.dialect import Dialect
+from gateway.generation.prompt.tolerance import Tolerance
+from gateway.generation.prompt.turns import Turn, calls_as_text, one_call_a_turn, results_as
 
 
-@dataclass(frozen=True, kw_only=True)
-class Tolerance:
-    """What a template takes. Some raise at a turn that they do not expect, and some drop it."""
-
-    tools: bool
-    calls: bool  # and their results
-    parallel_calls: bool
-    long_ids: bool
-    system: bool  # as the first turn
-    system_before: dict[str, bool]  # by the last turn's role, which some templates put it into
-    more_system: bool  # several, or one in the middle
-    any_order: bool  # of the user's and the assistant's turns
-    leading_call: bool  # Llama's takes the first turn for the user's, if there are tools
-
-    @classmethod
-    def probe(cls, tokenizer: Tokenizer, has_call_format: bool) -> "Tolerance":
-        """Render sample conversations, and look for their words in what comes out."""
-
-        def shows(turns: list[Turn], *words: str) -> bool:
-            text = render(tokenizer, turns)
-            return bool(text) and all(word in text for word in words)
-
-        one_call = exchange(CALLS[:1])
-        tools = has_call_format and shows(one_call, "probetool")
-        system = {"role": "system", "content": "probesystem"}
-        system_words = ["probesystem", "probetool"] if tools else ["probesystem"]
-        return cls(
-            tools=tools,
-            calls=has_call_format and shows(one_call, "Oslo", "proberesult"),
-            parallel_calls=shows(exchange(CALLS), "Lima"),
-            long_ids=shows(exchange([("call_1", *CALLS[0][1:])])),
-            system=_shows_roles(tokenizer, "system user"),
-            system_before={
-                "system": shows([system], *system_words),
-                "assistant": shows([system, QUESTION, ANSWER], *system_words),
-                "tool": shows([system, *one_call], *system_words),
-            },
-            more_system=_shows_roles(tokenizer, "system system user assistant system user"),
-            any_order=_shows_roles(tokenizer, "assistant user user assistant assistant user"),
-            leading_call=shows(one_call[1:], "Oslo"),
-        )
-
-
-def _shows_roles(tokenizer: Tokenizer, roles: str) -> bool:
-    turns = [{"role": role, "content": f"probe{i}x"} for i, role in enumerate(roles.split())]
-    try:
-        text = tokenizer.render(turns, add_generation_prompt=True)
-    except TemplateError:
-        return False
-    return all(turn["content"] in text for turn in turns)
-
-
-def fit(turns: Sequence[Turn], takes: Tolerance) -> list[Turn]:
-    return list(_merged(_bridged(_demoted(turns, takes), takes), takes))
+def fit(turns: Iterable[Turn], takes: Tolerance, dialect: Dialect) -> list[Turn]:
+    if not takes.parallel_calls:
+        turns = one_call_a_turn(turns)
+    if not takes.calls:
+        turns = calls_as_text(turns, dialect.calls)
+    if takes.result_role == "user":
+        turns = results_as(turns, "user")
+    turns = _merged(_bridged(_demoted(list(turns), takes), takes), takes)
+    if not takes.text_beside_calls:
+        turns = _text_apart(list(turns), takes, dialect)
+    return list(results_as(_filled(turns, takes), takes.result_role))
 
 
 def _demoted(turns: Sequence[Turn], takes: Tolerance) -> Iterator[Turn]:
-    """A system turn that the template would refuse or drop becomes the user's."""
+    """A system turn that the template would refuse, drop or move becomes the user's."""
     last_role = turns[-1]["role"] if turns else "user"
     takes_system = takes.system and takes.system_before.get(last_role, True)
     is_leading = True
     for turn in turns:
-        if turn["role"] == "system" and not (takes_system and (is_leading or takes.more_system)):
+        is_kept = (takes_system and (is_leading or takes.more_system)) or "tools" in turn
+        if turn["role"] == "system" and not is_kept:
             turn = turn | {"role": "user"}
         is_leading = turn["role"] == "system"
         yield turn
@@ -111,5 +67,34 @@ def _merged(turns: Iterable[Turn], takes: Tolerance) -> Iterator[Turn]:
         else:
             runs.append([turn])
     for run in runs:
-        fields = {key: value for turn in run for key, value in turn.items()}
-        yield fields | {"content": "\n\n".join(turn["content"] for turn in run if turn["content"])}
+        merged = {key: value for turn in run for key, value in turn.items()}
+        for key in merged.keys() & {"content", "thought"}:
+            merged[key] = "\n\n".join(turn[key] for turn in run if turn.get(key))
+        yield merged
+
+
+def _text_apart(turns: Sequence[Turn], takes: Tolerance, dialect: Dialect) -> Iterator[Turn]:
+    """Text that the template would drop beside a call gets a message of its own before it."""
+    answers = (i for i, t in enumerate(turns) if t["role"] == "assistant" and "tool_calls" not in t)
+    last_answer = max(answers, default=0)
+    for index, turn in enumerate(turns):
+        if "tool_calls" not in turn or not turn["content"]:
+            yield turn
+        elif dialect.preamble and index > last_answer:
+            # Until an answer follows, the template keeps the thought. So the text can ride in it,
+            # and come out as the preamble that the model wrote.
+            joint = dialect.thought.closing + dialect.next_message + dialect.preamble.opening
+            yield turn | {
+                "content": "",
+                "thought": turn.get("thought", "") + joint + turn["content"],
+            }
+        else:
+            yield {"role": "assistant", "content": turn["content"]}
+            yield from [] if takes.any_order else [{"role": "user", "content": ""}]
+            yield turn | {"content": ""}
+
+
+def _filled(turns: Iterable[Turn], takes: Tolerance) -> Iterator[Turn]:
+    for turn in turns:
+        is_empty = turn["role"] == "assistant" and not (turn["content"] or "tool_calls" in turn)
+        yield turn | {"content": takes.silence} if is_empty else turn

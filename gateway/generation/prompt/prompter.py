@@ -16,11 +16,11 @@ from gateway.contract.requests import (
     Request,
 )
 from gateway.contract.tasks import EXACT_TOKENS
-from gateway.generation.grammar.shape import END_THINK, THINK, ReplyShape, Thought
+from gateway.generation.dialects.shape import ReplyShape, Thought
 from gateway.generation.prompt.template import ChatTemplate
 from gateway.settings import ModelSettings
 
-PROMPT_END_TOKENS = 16  # enough to spell `</think>` and the blank lines after it
+PROMPT_END_TOKENS = 48  # enough to spell a thought's marker byte by byte
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Prompter:
         self, model: ModelSettings, tokenizer: Tokenizer, checkpoint: Checkpoint, window: int
     ) -> None:
         self._name, self._tokenizer, self._window = model.name, tokenizer, window
-        self._default_max_tokens = model.defaults.max_tokens
+        self._defaults = model.defaults
         self._is_encoder_decoder = checkpoint.is_encoder_decoder
         self._stop_after = max(window, EXACT_TOKENS)
         starts = (tokenizer.bos_id, checkpoint.bos_id, tokenizer.eos_id, 0)
@@ -51,9 +51,12 @@ class Prompter:
         self.template = (
             ChatTemplate(tokenizer, model, self.eos_ids) if tokenizer.has_template else None
         )
-        self._thought_ids = self._special_ids_in(THINK + END_THINK)
-        call_markup = self.template.call_format.markup if self.template else ""
-        self.markup_ids = self._thought_ids | self._special_ids_in(call_markup)
+        self._section_ids = self.markup_ids = frozenset[int]()
+        if self.template:
+            dialect = self.template.dialect
+            self.eos_ids |= {i for i, text in tokenizer.added.items() if text in dialect.end_tokens}
+            self._section_ids = self._special_ids_in(dialect.section_markers)
+            self.markup_ids = self._section_ids | self._special_ids_in(dialect.calls.markers)
 
     def count(self, chat: Chat, stop_after: int | None = None) -> int:
         return self._require_template().count(chat, stop_after) or 1  # none starts from BOS
@@ -76,8 +79,16 @@ class Prompter:
         max_tokens = self._max_tokens(ids, request, "messages")
         prompt_end = self._tokenizer.decode(ids[-PROMPT_END_TOKENS:])
         shape = _chat_shape(chat, request.format, template, prompt_end)
+        if shape.thought == "open" or (shape.thought == "optional" and template.knows_thoughts):
+            shape = replace(shape, max_thought_tokens=self._max_thought_tokens(chat, request))
         starts_text = not chat.continue_final_message
-        return Prompt(ids, None, max_tokens, starts_text, shape, self._thought_ids)
+        shown_ids = self._section_ids if shape.dialect is template.dialect else frozenset()
+        return Prompt(ids, None, max_tokens, starts_text, shape, shown_ids)
+
+    def _max_thought_tokens(self, chat: Chat, request: Request) -> int | None:
+        if chat.max_reasoning_tokens is not None or request.ignore_eos:
+            return chat.max_reasoning_tokens
+        return self._defaults.max_reasoning_tokens
 
     def _prepare_one(self, prompt: str | list[int], request: Request) -> Prompt:
         text: str | None
@@ -110,7 +121,7 @@ class Prompter:
         if request.max_tokens is not None:
             return request.max_tokens
         fallback = COMPLETION_MAX_TOKENS if isinstance(request.input, Prompts) else room
-        return min(room, self._default_max_tokens or fallback)
+        return min(room, self._defaults.max_tokens or fallback)
 
     def _require_template(self) -> ChatTemplate:
         if self.template is None:
@@ -121,31 +132,35 @@ class Prompter:
             )
         return self.template
 
-    def _special_ids_in(self, text: str) -> frozenset[int]:
-        tokenizer = self._tokenizer
+    def _special_ids_in(self, markers: Iterable[str]) -> frozenset[int]:
+        tokenizer, text = self._tokenizer, " ".join(markers)
         return frozenset(i for i in tokenizer.special_ids if tokenizer.added[i] in text)
 
 
 def _chat_shape(
     chat: Chat, wanted: Format | None, template: ChatTemplate, prompt_end: str
 ) -> ReplyShape:
-    choice = chat.tool_choice
-    shape = ReplyShape(format=wanted, call_format=template.call_format, tools=chat.tools)
+    choice, dialect = chat.tool_choice, template.dialect
+    shape = ReplyShape(dialect=dialect, format=wanted, tools=chat.tools)
     if isinstance(choice, NamedTool):
         named = [tool for tool in chat.tools if tool.name == choice.name]
         shape = replace(shape, tools=named, calling="required", is_parallel=False)
     else:
         shape = replace(shape, calling=choice, is_parallel=chat.parallel_tool_calls)
-    is_forced = wanted is not None or shape.calling == "required"
+    is_forced = wanted is not None or shape.must_call
     if is_forced and chat.continue_final_message:
         raise InvalidRequest(
             "A format or a forced call starts a new message. Leave out continue_final_message.",
             param="continue_final_message",
         )
+    if chat.continue_final_message and dialect.next_message:
+        return ReplyShape()  # the rest of a final message, which nothing can follow
     thought: Thought = "optional"
-    if prompt_end.rstrip().endswith(THINK):
+    if prompt_end.rstrip().endswith(dialect.thought.openings):
         thought = "open"
-    elif prompt_end.rstrip().endswith(END_THINK) or chat.continue_final_message:
+    elif prompt_end.rstrip().endswith(dialect.thought.closing.strip()):
+        thought = "closed"
+    elif chat.continue_final_message:
         thought = "never"
     elif is_forced and (chat.reasoning_effort == "none" or not template.knows_thoughts):
         thought = "never"  # a thought would be a way round the grammar

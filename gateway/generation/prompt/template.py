@@ -2,26 +2,23 @@
 
 import logging
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Any
 
 from adapters.errors import TemplateError
 from adapters.text import pieces
+from adapters.text.marks import Marks
 from adapters.text.tokenizers import Tokenizer
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Chat
-from gateway.generation.dialects.formats import FORMATS
-from gateway.generation.grammar.markup import CallFormat
-from gateway.generation.grammar.shape import END_THINK, THINK
-from gateway.generation.prompt.detection import detect
-from gateway.generation.prompt.fitting import Tolerance, fit
-from gateway.generation.prompt.turns import (
-    Turn,
-    one_call_a_turn,
-    to_turns,
-    with_instructions,
-)
+from gateway.contract.results import with_results_in_order
+from gateway.generation.prompt import declarations
+from gateway.generation.prompt.detection import find_dialect
+from gateway.generation.prompt.fitting import fit
+from gateway.generation.prompt.probe import ANSWER, FOLLOW_UP, QUESTION, Probe
+from gateway.generation.prompt.tolerance import Tolerance, find_tolerance
+from gateway.generation.prompt.turns import to_turns
 from gateway.settings import ModelSettings
-from gateway.settings.errors import SettingsError
 
 log = logging.getLogger(__name__)
 
@@ -30,29 +27,82 @@ class ChatTemplate:
     def __init__(
         self, tokenizer: Tokenizer, model: ModelSettings, eos_ids: Collection[int]
     ) -> None:
-        self._tokenizer = tokenizer
-        self.knows_thoughts = any(tag in tokenizer.template_source for tag in (THINK, END_THINK))
-        self.format_name, self.call_format = _call_format(tokenizer, model, eos_ids)
-        self._takes = Tolerance.probe(tokenizer, self.format_name != "generic")
+        self._tokenizer, self._probe = tokenizer, Probe(tokenizer)
+        self._shows_schema = model.show_schema and not model.upstream
+        self.dialect = find_dialect(model, tokenizer, self._probe, eos_ids)
+        thought = self.dialect.thought
+        self.knows_thoughts = any(
+            marker.strip() in tokenizer.template_source
+            for marker in (thought.opening, thought.closing)
+        )
+        # By whether tools are offered. A model may have a second template for that.
+        self._takes = {
+            each: find_tolerance(self._probe, self.dialect, each) for each in (False, True)
+        }
+        self._shows_whole_tools = declarations.shows_whole_schemas(self._probe)
+        alone = self._probe.render([QUESTION], is_prompt=True)
+        self._drops_questions = bool(alone) and QUESTION["content"] not in alone
+
+        if self.dialect.name == "generic" and model.tool_format is None:
+            log.info(
+                "%s: its template shows no known form of tool call; using 'generic'.", model.name
+            )
+        later = self._probe.render([QUESTION, ANSWER, FOLLOW_UP], is_prompt=True)
+        if later and not all(turn["content"] in later for turn in (QUESTION, ANSWER, FOLLOW_UP)):
+            log.warning("%s: its chat template leaves out turns of a conversation.", model.name)
 
     def count(self, chat: Chat, stop_after: int | None = None) -> int:
         return pieces.count(self.encode(chat), stop_after)
 
     def encode(self, chat: Chat) -> Iterator[list[int]]:
         """The prompt's ids, a run at a time."""
-        options, turns = self._options(chat), self._turns(chat)
-        # A model that is shown tools and may not call them writes calls in markup of its own.
-        if chat.tools and chat.tool_choice != "none":
-            if self._takes.tools:
-                options["tools"] = [tool.entry() for tool in chat.tools]
-            else:
-                turns = with_instructions(turns, chat.tools, self.call_format)
+        if self._drops_questions:
+            raise InvalidRequest(
+                "The model's chat template leaves out what the user writes. Give the model "
+                "another `chat_template` in the server's settings.",
+                param="messages",
+            )
         try:
-            yield from self._tokenizer.encode_chat(fit(turns, self._takes), **options)
+            yield from self._tokenizer.encode_rendered(self._render_any_way(chat), self._marks)
         except TemplateError as error:
             raise InvalidRequest(
                 f"The model's chat template refused these messages: {error}", param="messages"
             ) from error
+
+    @cached_property
+    def _marks(self) -> Marks:
+        return self._tokenizer.marks(self.dialect.calls.markers)
+
+    def _render_any_way(self, chat: Chat) -> str:
+        """No probe foresees all that a template may raise at. Plain text says the same to any."""
+        takes = self._takes[bool(chat.offered_tools)]
+        try:
+            return self._render(chat, takes)
+        except TemplateError as error:
+            plain = Tolerance(system=takes.system, silence=takes.silence)
+            try:
+                return self._render(chat, plain)
+            except TemplateError:
+                raise error from None
+
+    def _render(self, chat: Chat, takes: Tolerance) -> str:
+        """The caller's text is marked first, so that the markup which we add to it is not."""
+        mark = self._marks.put
+        options = mark(self._options(chat))
+        turns = mark(list(to_turns(with_results_in_order(chat), short_ids=not takes.long_ids)))
+        entries = mark([tool.entry() for tool in chat.offered_tools])
+        if entries and takes.tools == "variable":
+            if not self._shows_whole_tools:
+                entries = [declarations.presentable(self._probe, entry) for entry in entries]
+            options["tools"] = entries
+        elif entries and takes.tools == "system_field":
+            turns = declarations.with_tools_as_field(turns, entries)
+        elif entries:
+            as_text = takes.result_role == "user"
+            turns = declarations.with_tools_as_text(turns, entries, self.dialect.calls, as_text)
+        if self._shows_schema and (text := declarations.described_schema(chat.answer_format)):
+            turns = declarations.with_schema(turns, mark(text))
+        return self._probe.render_or_raise(fit(turns, takes, self.dialect), **options)
 
     def _options(self, chat: Chat) -> dict[str, Any]:
         if reserved := self._tokenizer.reserved_options.intersection(chat.template_kwargs):
@@ -66,37 +116,7 @@ class ChatTemplate:
                 "continue_final_message needs the last message to be the assistant's.",
                 param="continue_final_message",
             )
-        options = _thinking_options(chat.reasoning_effort) | chat.template_kwargs
+        options = self.dialect.say_effort(chat.reasoning_effort) | chat.template_kwargs
         options["add_generation_prompt"] = not chat.continue_final_message
         options["continue_final_message"] = chat.continue_final_message
         return options
-
-    def _turns(self, chat: Chat) -> list[Turn]:
-        as_text = None if self._takes.calls else self.call_format
-        short_ids = as_text is not None or not self._takes.long_ids
-        turns = list(to_turns(chat.messages, as_text, short_ids))
-        return turns if self._takes.parallel_calls else one_call_a_turn(turns)
-
-
-def _call_format(
-    tokenizer: Tokenizer, model: ModelSettings, eos_ids: Collection[int]
-) -> tuple[str, CallFormat]:
-    if (name := model.tool_format) is not None:
-        if name not in FORMATS:
-            raise SettingsError(
-                f"{model.name}: there is no tool_format '{name}'. Use one of "
-                f"{', '.join(FORMATS)}, or leave it unset to have it detected."
-            )
-        return name, FORMATS[name]
-    if found := detect(tokenizer, eos_ids):
-        return found
-    log.info("%s: its template shows no known form of tool call; using 'generic'.", model.name)
-    return "generic", FORMATS["generic"]
-
-
-def _thinking_options(effort: str | None) -> dict[str, Any]:
-    """The variables by which published templates switch thinking."""
-    if effort is None:
-        return {}
-    thinks = effort != "none"
-    return {"reasoning_effort": effort, "enable_thinking": thinks, "thinking": thinks}

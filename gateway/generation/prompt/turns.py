@@ -1,96 +1,128 @@
-"""Messages and tools as chat templates take them, or as plain text for those that cannot."""
+"""Messages as chat templates take them, or as plain text for those that cannot."""
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
 from gateway.contract.errors import InvalidRequest
-from gateway.contract.requests import Message, Tool
-from gateway.generation.grammar.markup import CallFormat, PlainCall
+from gateway.contract.requests import Message
+from gateway.generation.dialects.dialect import CallSyntax
+from gateway.generation.dialects.writer import PlainCall, write_calls
 
+# As in OpenAI's API, with arguments as objects, and past reasoning under "thought".
 Turn = dict[str, Any]
 
-INSTRUCTIONS = """You can call these tools:
-{tools}
+AS_PART = "part"
 
-To call one, reply in exactly this form:
-{example}
 
-Its result comes back inside <tool_response> tags. If no tool is needed, just answer."""
+@dataclass(frozen=True, kw_only=True)
+class Fields:
+    """The form in which a template reads a turn."""
+
+    content_as_parts: bool = False
+    arguments_as_text: bool = False
+    empty_as_none: bool = False  # the content of a turn that has only calls
+    thought_key: str = "reasoning_content"  # or AS_PART, if a thought is a part of the content
+
+    def dress(self, turn: Turn) -> Turn:
+        turn = dict(turn)
+        text, thought = turn["content"], turn.pop("thought", "")
+        parts = [{"type": "text", "text": text}]
+        if thought and self.thought_key == AS_PART:
+            turn["content"] = [{"type": "thinking", "thinking": thought}, *parts]
+        elif self.content_as_parts:
+            turn["content"] = parts
+        elif self.empty_as_none and not text and "tool_calls" in turn:
+            turn["content"] = None
+        if thought and self.thought_key != AS_PART:
+            turn[self.thought_key] = thought
+        if self.arguments_as_text and "tool_calls" in turn:
+            calls = calls_of(turn)
+            texts = [json.dumps(call.arguments, ensure_ascii=False) for call in calls]
+            turn["tool_calls"] = list(map(_entry, calls, texts))
+        return turn
 
 
 def call_turn(content: str, calls: Sequence[PlainCall]) -> Turn:
-    entries = [
-        {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-        for call_id, name, arguments in calls
-    ]
+    entries = [_entry(call, call.arguments) for call in calls]
     return {"role": "assistant", "content": content, "tool_calls": entries}
+
+
+def _entry(call: PlainCall, arguments: object) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def calls_of(turn: Turn) -> list[PlainCall]:
+    return [PlainCall(each["id"], **each["function"]) for each in turn.get("tool_calls", ())]
 
 
 def result_turn(call_id: str, name: str, content: str) -> Turn:
     return {"role": "tool", "content": content, "tool_call_id": call_id, "name": name}
 
 
-def to_turns(
-    messages: Sequence[Message], as_text: CallFormat | None, short_ids: bool
-) -> Iterator[Turn]:
-    """With `as_text`, calls are written out in that format, and the user brings their results."""
-    names: dict[str | None, str] = {}
+def to_turns(messages: Sequence[Message], short_ids: bool) -> Iterator[Turn]:
+    """Each result must follow its call, as `with_results_in_order` has them."""
+    unanswered: list[PlainCall] = []  # the next is last
     rewrite = _short_id if short_ids else str
     for message in messages:
-        text = message.text
-        turn: Turn = {"role": message.role, "content": text, "name": message.name}
-        if message.thought:
-            turn["reasoning_content"] = message.thought
-        names |= {call.id: call.name for call in message.calls}
-        calls = [(rewrite(c.id), c.name, _parse(c.arguments)) for c in message.calls]
-        if calls and as_text:
-            turn["content"] = f"{text}\n{as_text.write(calls)}".lstrip("\n")
-        elif calls:
-            turn |= call_turn(text, calls)
-        elif message.role == "tool":
-            call_id = message.tool_call_id
-            if call_id is None or call_id not in names:
+        if message.role == "tool":
+            if not unanswered:
                 raise InvalidRequest(
-                    f"A tool's result answers the call {str(call_id)[:80]!r}, which no earlier "
-                    "message makes. Send the assistant's message with that call before it.",
+                    f"A tool's result answers the call {str(message.tool_call_id)[:80]!r}, which "
+                    "no earlier message makes. Send the assistant's message with that call first.",
                     param="messages",
                 )
-            turn = result_turn(rewrite(call_id), names[call_id], text)
-            if as_text:
-                turn = {"role": "user", "content": f"<tool_response>\n{text}\n</tool_response>"}
+            call = unanswered.pop()
+            yield result_turn(call.id, call.name, message.text)
+            continue
+        turn: Turn = {"role": message.role, "content": message.text, "name": message.name}
+        if message.thought:
+            turn["thought"] = message.thought
+        calls = [PlainCall(rewrite(c.id), c.name, _parse(c.arguments)) for c in message.calls]
+        unanswered = calls[::-1]
+        yield turn | call_turn(message.text, calls) if calls else turn
+
+
+def calls_as_text(turns: Iterable[Turn], syntax: CallSyntax) -> Iterator[Turn]:
+    for turn in turns:
+        if calls := calls_of(turn):
+            text = turn["content"] and turn["content"] + syntax.lead
+            turn = turn | {"content": text + write_calls(syntax, calls)}
+            del turn["tool_calls"]
         yield turn
 
 
-def with_instructions(turns: list[Turn], tools: Sequence[Tool], form: CallFormat) -> list[Turn]:
-    """Describe the tools in the system turn."""
-    text = INSTRUCTIONS.format(
-        tools="\n".join(json.dumps(t.entry()["function"], ensure_ascii=False) for t in tools),
-        example=form.write([("a1b2c3d4e", "tool_name", {"parameter": "value"})]),
-    )
+def results_as(turns: Iterable[Turn], role: str) -> Iterator[Turn]:
+    for turn in turns:
+        if turn["role"] != "tool":
+            yield turn
+        elif role == "user":
+            yield {"role": role, "content": f"<tool_response>\n{turn['content']}\n</tool_response>"}
+        else:
+            yield turn | {"role": role}
+
+
+def one_call_a_turn(turns: Iterable[Turn]) -> Iterator[Turn]:
+    """Parallel calls, as if each had been made after the result of the one before."""
+    waiting: list[PlainCall] = []  # the next is last
+    for turn in turns:
+        if calls := calls_of(turn):
+            turn, waiting = turn | call_turn(turn["content"], calls[:1]), calls[:0:-1]
+        yield turn
+        if turn["role"] == "tool" and waiting:
+            yield call_turn("", [waiting.pop()])
+
+
+def with_instruction(turns: list[Turn], text: str) -> list[Turn]:
+    """At the end of the system turn, which is made if there is none."""
     if turns and turns[0]["role"] == "system":
         return [turns[0] | {"content": f"{turns[0]['content']}\n\n{text}"}, *turns[1:]]
     return [{"role": "system", "content": text}, *turns]
-
-
-def one_call_a_turn(turns: list[Turn]) -> list[Turn]:
-    """Parallel calls, as if each had been made after the result of the one before."""
-    split: list[Turn] = []
-    waiting: dict[str, Turn] = {}  # a turn for each call after the first, by the call's id
-    for turn in turns:
-        if turn["role"] == "tool":
-            if turn["tool_call_id"] in waiting:
-                split.append(waiting.pop(turn["tool_call_id"]))
-            split.append(turn)
-            continue
-        split += waiting.values()  # calls that got no result
-        calls = turn.get("tool_calls", [])
-        split.append(turn | {"tool_calls": calls[:1]} if calls else turn)
-        waiting = {call["id"]: call_turn("", []) | {"tool_calls": [call]} for call in calls[1:]}
-    return [*split, *waiting.values()]
 
 
 def _short_id(call_id: str) -> str:

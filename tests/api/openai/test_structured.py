@@ -10,11 +10,8 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from llguidance import LLMatcher
 from pydantic import BaseModel, Field
 
-from adapters.text.grammar import _summary
-from gateway.generation.grammar.schemas import enforceable
 from tests.support.server import (
     CHAT,
     COMPLETIONS,
@@ -105,8 +102,9 @@ def test_a_recursive_pydantic_schema(server):
 
 def test_json_object_is_an_object_without_runaway_whitespace(server):
     blanks = {str(token): 100 for token in b" \n\t\r"} | {str(ord("}")): 50}
-    reply = server.chat(model="tiny", response_format={"type": "json_object"}, logit_bias=blanks)
-    assert (text_of(reply), reply["choices"][0]["finish_reason"]) == ("{}", "stop")
+    body = {"response_format": {"type": "json_object"}, "logit_bias": blanks, "max_tokens": 160}
+    reply = server.chat(model="tiny", **body)
+    assert (json.loads(text_of(reply)), reply["choices"][0]["finish_reason"]) == ({}, "stop")
 
 
 @pytest.mark.parametrize("model", ["tiny", GPT2, T5, SMOL])
@@ -215,33 +213,38 @@ def test_the_sdk_parses_and_arrays_are_not_driven_empty(granite):
     assert len(reply.choices[0].message.parsed.names) == 3
 
 
-def refusal_of(schema, strict):
-    lark = f"start: %json {json.dumps(enforceable(schema, strict))}"
-    return _summary(LLMatcher.validate_grammar(lark))
+def test_descriptions_are_counted_on_every_route(server):
+    schema = {"type": "object", "description": "Größe in cm"}
+    body = {"model": "tiny", "messages": [user("Hi")], "max_tokens": 1}
+    plain = server.post(CHAT + "/input_tokens", **body)["input_tokens"]
+    body["response_format"] = in_schema(schema)
+    counted = server.post(CHAT + "/input_tokens", **body)["input_tokens"]
+    assert server.post(CHAT, **body)["usage"]["prompt_tokens"] == counted > plain + 12
+    text = {"format": {"type": "json_schema", "name": "r", "schema": schema}}
+    body = {"model": "tiny", "input": "Hi", "text": text, "max_output_tokens": 1}
+    assert server.post("/v1/responses/input_tokens", **body)["input_tokens"] == counted
+    assert server.post("/v1/responses", **body)["usage"]["input_tokens"] == counted
 
 
-def test_a_union_whose_tag_has_a_default_compiles():
-    class Cat(BaseModel):
-        kind: Literal["cat"] = "cat"
+def test_the_metrics_say_how_often_a_mask_overruled_the_model(server):
+    def totals():
+        return [
+            server.metric(f"{kind}_tokens_total", model="tiny") for kind in ("masked", "overruled")
+        ]
 
-    class Dog(BaseModel):
-        kind: Literal["dog"] = "dog"
-
-    class Home(BaseModel):
-        pet: Cat | Dog = Field(discriminator="kind")
-
-    assert refusal_of(Home.model_json_schema(), strict=True) == ""
-    overlapping = refusal_of({"oneOf": [{"type": "object"}] * 2}, strict=True)
-    assert "oneOf" in overlapping and "coerce" not in overlapping
+    before = totals()
+    server.chat(model="tiny", choice=["aba"], logit_bias={str(ord("a")): 100})
+    server.chat(model="tiny")
+    assert [now - then for now, then in zip(totals(), before, strict=True)] == [4, 2]
 
 
-@pytest.mark.parametrize(
-    "schema",
-    [
-        {"type": "number", "minimum": -3.4e38, "maximum": 3.4e38},
-        {"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1},
-        {"type": "string", "pattern": "a\\Z"},
-    ],
-)
-def test_keywords_that_cannot_be_enforced_are_skipped_unless_strict(schema):
-    assert refusal_of(schema, strict=True) and not refusal_of(schema, strict=False)
+def test_granite_keeps_its_accents_and_the_keys_that_it_writes_late(granite):
+    keys = {
+        "amount": {"type": "number"},
+        "currency": {"type": "string"},
+        "name": {"type": "string"},
+    }
+    wanted = in_schema({"type": "object", "properties": keys, "required": ["name"]})
+    question = "François Lefèvre paid 80 CHF. Give JSON with name, amount, currency."
+    reply = json.loads(text_of(granite.chat(question, response_format=wanted, max_tokens=60)))
+    assert reply == {"name": "François Lefèvre", "amount": 80, "currency": "CHF"}

@@ -1,6 +1,7 @@
-"""Tools on the wire. `tests/generation/test_calls.py` has the formats and their grammars."""
+"""Tools on the wire. `tests/generation` has the dialects and their grammars."""
 
 import json
+import re
 from typing import Literal
 
 import openai
@@ -92,7 +93,7 @@ def test_tools_count_as_prompt_tokens(server):
 @pytest.mark.parametrize(
     "schema",
     [
-        {"type": "string", "format": "file-path"},
+        {"type": "string", "format": "iban"},
         {"type": "string", "pattern": "^(?!x).*$"},
         {"type": "array", "items": {"type": "boolean"}, "uniqueItems": True},
         {"oneOf": [{"type": "string"}, {"type": "string", "maxLength": 3}]},
@@ -164,3 +165,28 @@ def test_granite_calls_when_it_should_and_uses_the_result(granite):
 
     messages += [message, {"role": "tool", "tool_call_id": call.id, "content": "17 degrees, rain"}]
     assert "17" in completions.create(messages=messages, **body).choices[0].message.content
+
+
+def test_granite_gives_each_result_to_its_own_call_on_both_routes(granite):
+    owners, question = {"a": "Alice", "b": "Bob"}, user("Balance of Alice and of Bob?")
+    functions = {
+        i: {"name": "balance", "arguments": json.dumps({"owner": o})} for i, o in owners.items()
+    }
+    results, body = {"b": "999", "a": "100"}, {"temperature": 0, "tool_choice": "none"}
+    messages = [
+        question,
+        {
+            "role": "assistant",
+            "tool_calls": [{"id": i, "function": f} for i, f in functions.items()],
+        },
+        *({"role": "tool", "tool_call_id": i, "content": text} for i, text in results.items()),
+    ]
+    answer = granite.post(CHAT, messages=messages, max_tokens=32, **body)["choices"][0]["message"]
+    assert re.search("Alice.*100.*Bob.*999", answer["content"], re.DOTALL)
+    items = [
+        question,
+        *({"type": "function_call", "call_id": i, **f} for i, f in functions.items()),
+        *({"type": "function_call_output", "call_id": i, "output": t} for i, t in results.items()),
+    ]
+    (output,) = granite.post("/v1/responses", input=items, max_output_tokens=32, **body)["output"]
+    assert output["content"][0]["text"] == answer["content"]

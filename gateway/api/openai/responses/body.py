@@ -123,6 +123,7 @@ class ResponseBody(CommonFields, kw_only=True):
             tool_choice=tool_choice,
             parallel_tool_calls=self.parallel_tool_calls is not False,
             reasoning_effort=self.reasoning.effort if self.reasoning else None,
+            answer_format=self._format(),
         )
 
     def to_request(self, items: Sequence[Item]) -> Request:
@@ -145,8 +146,8 @@ class ResponseBody(CommonFields, kw_only=True):
 
     def _format(self) -> Format | None:
         match self.text and self.text.format:
-            case SchemaFormat(schema=schema):
-                return Format(schema, param="text.format")
+            case SchemaFormat(schema=schema, description=description):
+                return Format(schema, description=description, param="text.format")
             case JsonObject():
                 return Format({"type": "object"}, param="text.format")
         return None
