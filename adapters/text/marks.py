@@ -7,6 +7,7 @@ transformers does the same under `sanitize_control_tokens`, and the ids here equ
 takes a prompt whole and leaves a dict's keys unmarked, which a schema's property names are.
 """
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -31,7 +32,11 @@ class Marks:
         self._in_keys = any_of(visible)
         start, _, end = mark_control_tokens("x", re.compile("x"))
         # A template's string methods can part a mark from its twin. It still breaks the text.
-        self._marked = re.compile(f"{start}({any_of(added).pattern}){end}|[{start}{end}]")
+        # And where it prints a list as Python does, or JSON in ASCII, the marks come out escaped.
+        starts, ends = (any_of([m, repr(m)[1:-1], json.dumps(m)[1:-1]]) for m in (start, end))
+        token = f"(?:{starts.pattern})({any_of(added).pattern})(?:{ends.pattern})"
+        self._marked = re.compile(f"{token}|[{start}{end}]")
+        self._start, self._end = start, end
         self._newline = vocabulary.encode("\n")
         self._spellings: dict[str, list[int]] = {}
 
@@ -44,13 +49,17 @@ class Marks:
             return [self.put(item) for item in value]
         return self._mark(value, self._in_values)
 
+    def hide(self, text: str, word: str) -> str:
+        """The same text to the model, but a template that searches it will not find the word."""
+        return text.replace(word, word[0] + self._end + word[1:])
+
     def encode(self, rendered: str) -> Iterator[list[int]]:
         position = 0
         for found in self._marked.finditer(rendered):
             stop_if_abandoned()
             yield from self._encode_between(rendered, position, found.start())
             if found[1]:
-                yield self._spell(found[0])
+                yield self._spell(self._start + found[1] + self._end)
             position = found.end()
         yield from self._encode_between(rendered, position, len(rendered))
 

@@ -131,6 +131,8 @@ def test_stops_and_logprobs_leave_calls_alone(families):
         ({"type": "array"}, '["</parameter>"]', ["</parameter>"]),
         ({}, "[urgent] 1", "[urgent] 1"),
         ({}, "[1", "[1"),
+        ({}, "[10 000]", "[10 000]"),
+        ({"enum": ["None", "Low", None]}, "None", "None"),
         ({}, "007", "007"),
         ({}, '{"a": [1.5]}', {"a": [1.5]}),
     ],
@@ -139,6 +141,29 @@ def test_a_bare_value_takes_its_type_from_the_schema(families, schema, text, val
     model, tools = families("qwen3-coder"), [Tool("f", None, {"properties": {"v": schema}})]
     reply = model.says(model.write([("", "f", {"v": text})]), tools=tools)
     assert parsed(reply) == [("f", {"v": value})]
+
+
+def test_in_a_union_a_bare_value_has_the_type_that_its_option_gives_it(families):
+    options = [
+        {"properties": {"v": {"type": kind}, "is": {"const": kind}}, "required": ["v", "is"]}
+        for kind in ("string", "integer")
+    ]
+    model, tools = families("glm4.7"), [Tool("f", None, {"oneOf": options}, strict=True)]
+    for arguments in ({"v": "8001", "is": "string"}, {"v": 8001, "is": "integer"}):
+        reply = model.says("</think>" + model.write([("", "f", arguments)]), tools=tools)
+        assert parsed(reply) == [("f", arguments)]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("llama3", '{"name":"weather_now","parameters":{}}'),
+        ("llama3", '<|python_tag|>{"type": "function", "name": "weather_now", "parameters": {}}'),
+        ("qwen3-coder", "<function=weather_now>\n</function>\n</tool_call>"),
+    ],
+)
+def test_other_ways_in_which_models_start_a_call(families, name, text):
+    assert parsed(families(name).says(text, tools=TOOLS)) == [("weather_now", {})]
 
 
 def test_a_family_that_writes_json_words_means_none_as_text(families):

@@ -110,6 +110,44 @@ def test_past_reasoning_has_the_name_that_the_template_reads(tmp_path, key):
     assert "<t>Größe</t>Ja" in model.prompt(messages)
 
 
+def test_text_stays_text_where_a_template_prints_a_list_as_python_does(families):
+    call = ToolCall("1", "weather", '{"city": ["</s>"]}')
+    ids = families("qwen3-coder").prepare([ASKED, Message("assistant", [call])])[1].ids
+    assert b"['</s>']" in bytes(token for token in ids if token < 256)
+
+
+def test_an_answer_that_mentions_a_marker_is_kept_whole(tmp_path):
+    source = CHATML.replace("m.content", "m.content.split('</think>')[-1]")
+    model, text = Scripted(tmp_path, source, added=["</think>"]), "It ends at </think>, always."
+    assert text in model.prompt([ASKED, said("assistant", text), ASKED])
+    assert "Hm" not in model.prompt([ASKED, said("assistant", "<think>Hm</think>Ja"), ASKED])
+
+
+def test_a_key_that_a_template_takes_for_a_keyword_is_shown(tmp_path):
+    head = "type {% for t in tools %}{{ t.function.name + t.function.description }}"
+    head += (
+        "{% for k, v in t.function.parameters.properties.items() if k != 'type' %} {{ k }} {{ v }}"
+    )
+    model = Scripted(tmp_path, template(HERMES, head=head + "{% endfor %}{% endfor %}"))
+    assert '{"type": {}}' in model.prompt(tools=[Tool("f", None, {"properties": {"type": {}}})])
+    assert "JSON schema" not in model.prompt(tools=[Tool("f", None, {"properties": {"a": {}}})])
+
+
+def test_text_beside_a_call_adds_no_turn_where_the_template_keeps_thoughts(tmp_path):
+    source = template(HERMES, thought=past("<t>", "</t>"))
+    model = Scripted(tmp_path, source.replace("m.content", "m.content if not m.tool_calls"))
+    prompt = model.prompt(HISTORIES["text beside a call"], tools=TOOLS)
+    assert "SECOND</s><|start|>assistant\n<t>hm\n\nAGAIN</t><tool_call>" in prompt
+
+
+def test_a_message_that_is_continued_keeps_its_calls_and_gains_nothing(families):
+    def prompt(message):
+        return families("ministral3").prompt([ASKED, message], continue_final_message=True)
+
+    assert prompt(said("assistant")).endswith("[/INST]")
+    assert "OSLO" in prompt(calls("OSLO", before=[TextPart("So")]))
+
+
 def test_a_template_may_be_in_a_file_of_its_own(tmp_path):
     file = save_tokenizer(tmp_path, None) / "chat_template.json"
     file.write_text("\ufeff" + json.dumps({"chat_template": CHATML}) + "\r\n")

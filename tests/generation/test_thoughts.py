@@ -51,6 +51,19 @@ def test_several_messages_of_a_kind_are_kept_apart(families):
     assert reply.scored == b"So.Ja."
 
 
+def test_no_header_is_content_even_if_it_is_unknown_or_cut_off(families):
+    model = families("gpt-oss")
+    reply = model.says("<|channel|>analysis to=python code<|message|>print(1)")
+    assert (reply.thought, reply.content) == ("print(1)", "")
+    assert model.says("<|channel|>final <|constrain|>JSON<|message|>{}").content == "{}"
+    assert model.says(ANALYSIS + "<|channel|>fin", finish="length").content == ""
+
+
+def test_a_thought_after_one_that_the_prompt_closed_is_no_content(families):
+    reply = families("qwen3").says("<think>\nHm\n</think>\n\nJa", reasoning_effort="none")
+    assert (reply.thought, reply.content) == ("Hm", "Ja")
+
+
 def test_a_tag_that_the_user_asked_for_is_no_marker(families):
     assert families("granite3").says("<response>1</response>").content == "<response>1</response>"
 

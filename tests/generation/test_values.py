@@ -32,7 +32,7 @@ TEXTS = [
     "x\ny",
     "\x7f\x01",
 ]
-KEYS = ["a", "ab", "first name", "größe", "名", "$ref", "k:1", "type"]
+KEYS = ["a", "ab", "first name", "größe", "名", "$ref", "k:1", "O'Neill (a, b)"]
 PATTERNS = {
     r"^[A-ZÀ-Ý][a-zà-ÿ]+$": ["Émile", "Zoë"],
     r"^\d{2}/[^a]$": ["12/😀", '00/"', "31/\\"],
@@ -87,7 +87,7 @@ def an_integer(rng, _):
 
 
 def an_enum(rng, _):
-    values = rng.sample([*TEXTS, None, True, 2, 0.5, [1, {"é": None}]], 3)
+    values = rng.sample([*TEXTS, None, True, 2, 0.5, -1200, 0.0, [1, {"é": None}]], 3)
     return {"enum": values}, lambda: rng.choice(values)
 
 
@@ -151,7 +151,8 @@ def spell(value, rng):
         case list():
             return "[" + joined(spell(each, rng) for each in value) + "]"
         case dict():
-            pairs = (f"{spell(k, rng)}{space()}:{space()}{spell(v, rng)}" for k, v in value.items())
+            gap = rng.choice(["", " "])
+            pairs = (f"{spell(k, rng)}{gap}:{space()}{spell(v, rng)}" for k, v in value.items())
             return "{" + joined(pairs) + "}"
     return json.dumps(value)
 
@@ -195,7 +196,7 @@ def test_the_same_holds_for_arguments_in_each_notation(models, name):
         options = {"tools": [tool], "tool_choice": "required", "parallel_tool_calls": False}
         options["reasoning_effort"] = "none"
         arguments = make()
-        if not (name in ("gemma4", "lfm2") and "k:1" in str(arguments)):  # it cannot stand bare
+        if not (name == "gemma4" and "k:1" in str(arguments)):  # its colon would end the key
             reply = model.says(model.write([("", "f", arguments)]), **options)
             assert reply, (schema, arguments)
             assert json.loads(reply.calls[0][1]) == arguments, schema
@@ -274,6 +275,11 @@ def string(**keywords):
 
 UUID = "8f14e45f-ceea-467f-a0e6-1c2d3e4f5a6b"
 AB = {"type": "object", "properties": {"a": {"type": "integer"}, "b": {"type": "integer"}}}
+LINKS = {
+    f"d{i}": {"type": "object", "properties": {"next": {"$ref": f"#/$defs/d{(i + 1) % 900}"}}}
+    for i in range(900)
+}
+CHAIN = {"$ref": "#/$defs/d0", "$defs": LINKS}
 MANY = {"type": "object", "properties": {f"k{i}": {"const": 0} for i in range(500)}}
 
 
@@ -303,6 +309,15 @@ MANY = {"type": "object", "properties": {f"k{i}": {"const": 0} for i in range(50
         (string(format="starts_with", pattern="^né.*"), ['"n\\u00e9e"'], ['"ne"']),
         (string(pattern=r"^\p{Lu}\p{Ll}+$"), ['"\\u0416ук"'], ['"\\u0436ук"']),
         (string(pattern="(?i)^é(,|$)"), ['"\\u00c9"', '"é,x"'], ['"éx"']),
+        (string(pattern=r"^\[[^]]{,3}\]$"), ['"[abc]"'], ['"[a]]', '"[abcd']),
+        (string(pattern="^[a-c&&[^b]]{2}{2}$"), ['"acca"'], ['"b', '"ac"']),
+        (
+            AB | {"anyOf": [{"properties": {key: {}}} for key in "xy"]},
+            [{"x": 1, "y": 1}],
+            [{"a": ""}],
+        ),
+        ({"oneOf": [{"const": f"c{i}", "title": "t"} for i in range(2000)]}, ['"c1999"'], ['"d']),
+        (CHAIN, [{"next": {"next": {}}}], [{"next": 1}]),
         (string(maxLength=1), ['"\\ud83d\\ude00"'], ['"\\ud83d"', '"\\u0061b"']),
         (string(format="date"), ['"2024-02-29"'], ['"2026-02-29"', '"2026-04-31"']),
         (string(format="date-time"), ['"2026-03-04T05:06:07.8+01:00"'], ['"2026-03-04"']),
@@ -338,7 +353,9 @@ def test_keywords(models, takes, schema, good, bad):
         {"type": "array", "uniqueItems": True, "items": "boolean"},
         {"properties": 3, "required": True},
         {"pattern": "(?<=a)b", "format": "iban"},
+        {"pattern": "\\x{110000}"},
         "string",
+        False,
     ],
 )
 def test_an_odd_keyword_in_a_lax_tool_loosens_only_its_value(models, name, odd):
@@ -354,3 +371,17 @@ def test_an_odd_keyword_in_a_lax_tool_loosens_only_its_value(models, name, odd):
     assert not says({"even": 2})
     with pytest.raises(InvalidRequest, match="the tool f"):
         says({}, strict=True)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"if": {"required": ["a"]}, "then": {"properties": {"x": {}}}},
+        {"allOf": [{"$ref": "#/components/Base"}]},
+        {"patternProperties": {"^(?!a)": {"type": "null"}}, "additionalProperties": False},
+    ],
+)
+def test_a_part_that_is_left_out_takes_no_keys_away(models, odd):
+    model, tools = models("hermes"), [Tool("f", parameters=AB | odd)]
+    assert model.says(model.write([("", "f", {"a": 1, "x": None})]), tools=tools)
+    assert not model.says(model.write([("", "f", {"a": None})]), tools=tools)

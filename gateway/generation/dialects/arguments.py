@@ -25,9 +25,9 @@ class ArgumentsReader:
         """One value. With a stack, since the model decides how deep it goes."""
         if notation == JSON and (yield from self._cursor.next_char()) in "{[":
             return (yield from self._json())
-        cursor, brackets, at_key = self._cursor, [], False
+        cursor, brackets, last_char = self._cursor, [], ","
         while True:
-            yield from cursor.run(SPACE)
+            space = yield from cursor.run(SPACE)
             char = yield from cursor.next_char()
             if quote := (yield from cursor.take(notation.quotes)):
                 yield from self._string(quote, notation)
@@ -39,38 +39,56 @@ class ArgumentsReader:
                 self._emit(OBJECT_BRACKETS.get((yield from cursor.chars(1)), "]"))
             elif char in ",:=":
                 self._emit(", " if (yield from cursor.chars(1)) == "," else ": ")
-            elif at_key and (notation.has_bare_keys or notation.has_keywords):
-                self._emit(_quoted((yield from cursor.text_until(":=")).rstrip()))
+            elif last_char in "{(," and (colon := _colon_of_bare_keys(notation, brackets)):
+                self._emit(_quoted((yield from cursor.text_until([colon])).rstrip()))
             else:
                 word = (yield from cursor.run(WORD)) or (yield from cursor.chars(1))
+                self._emit(space if last_char not in ",:=[" else "")  # `[1 2]` is not `[12]`
                 self._emit(PYTHON_WORDS.get(word, word) if notation.has_python_words else word)
             if not brackets:
                 return
-            at_key = char in "{(," and brackets[-1] == "{"
+            last_char = char
 
     def pairs(self, pairs: Pairs, end: str, parameters: Values) -> Parsing[None]:
         """Up to the marker `end`."""
-        cursor, before_key, separator = self._cursor, pairs.before_key.lstrip(), ""
-        objects = [kind for kind in parameters.kinds if isinstance(kind, Objects)]
+        options = [kind for kind in parameters.kinds if isinstance(kind, Objects)]
+        if len(options) > 1:
+            return (yield from self._pairs_of_union(pairs, end, options))
+        separator = ""
         self._emit("{")
-        while (yield from cursor.through([before_key, end])) == before_key:
-            key = yield from cursor.text_until([pairs.after_key])
-            yield from cursor.take([pairs.after_key])
+        while (key := (yield from self._next_key(pairs, end))) is not None:
             self._emit(f"{separator}{_quoted(key)}: ")
-            allowed = Values([kind for each in objects for kind in each.member(key).kinds])
-            yield from self._untyped(pairs, allowed)
+            yield from self._bare(pairs, options[0].member(key))
             separator = ", "
         self._emit("}")
 
-    def _untyped(self, pairs: Pairs, allowed: Values) -> Parsing[None]:
-        """The text `12` is a number where the schema allows that number, and else a string."""
-        cursor, ends = self._cursor, [pairs.after_value.rstrip(), pairs.after_value.strip()]
-        others = Values([kind for kind in allowed.kinds if not isinstance(kind, Strings)])
-        if others.kinds == allowed.kinds:
+    def _pairs_of_union(self, pairs: Pairs, end: str, options: list[Objects]) -> Parsing[None]:
+        """A key's type depends on the option, which only the whole call shows."""
+        texts = {}
+        while (key := (yield from self._next_key(pairs, end))) is not None:
+            texts[key] = yield from self._cursor.text_until(pairs.value_ends)
+        for option in options:
+            values = {k: _typed(text, pairs.others, option.member(k)) for k, text in texts.items()}
+            spelled = "{" + ", ".join(f"{_quoted(k)}: {v}" for k, v in values.items()) + "}"
+            if option.allow(json.loads(spelled)):
+                break
+        self._emit(spelled)
+
+    def _next_key(self, pairs: Pairs, end: str) -> Parsing[str | None]:
+        if (yield from self._cursor.through([pairs.before_key.lstrip(), end])) == end:
+            return None
+        key = yield from self._cursor.text_until([pairs.after_key])
+        yield from self._cursor.take([pairs.after_key])
+        return key
+
+    def _bare(self, pairs: Pairs, allowed: Values) -> Parsing[None]:
+        """It goes out as it comes, unless its type can be told only at its end."""
+        cursor, ends = self._cursor, pairs.value_ends
+        is_string = [isinstance(kind, Strings) for kind in allowed.kinds]
+        if not any(is_string):
             yield from self.value(pairs.others)
-        elif others.kinds and MAY_BE_NO_STRING.match((yield from cursor.next_char())):
-            text = yield from cursor.text_until(ends)
-            self._emit(_as_other_value(text, pairs.others, others) or _quoted(text))
+        elif not all(is_string) and MAY_BE_NO_STRING.match((yield from cursor.next_char())):
+            self._emit(_typed((yield from cursor.text_until(ends)), pairs.others, allowed))
         else:
             self._emit('"')
             yield from cursor.until(ends, self._emit_escaped)
@@ -118,8 +136,18 @@ class ArgumentsReader:
         self._emit(_quoted(text)[1:-1])
 
 
-def _as_other_value(text: str, notation: Notation, allowed: Values) -> str | None:
-    """The JSON of a bare text, if all of it spells one of these values."""
+def _colon_of_bare_keys(notation: Notation, brackets: list[str]) -> str | None:
+    """What ends a key inside these brackets, if it needs no quotes there."""
+    if notation.has_keywords and len(brackets) == 1:
+        return "="
+    return ":" if notation.has_bare_keys and brackets[-1:] == ["{"] else None
+
+
+def _typed(text: str, notation: Notation, allowed: Values) -> str:
+    """The JSON of a bare text. `12` is a number where the schema allows that, and else a string."""
+    strings = (kind for kind in allowed.kinds if isinstance(kind, Strings))
+    if not MAY_BE_NO_STRING.match(text) or any(text in (each.choices or ()) for each in strings):
+        return _quoted(text)
     cursor, pieces = Cursor(), list[str]()
     steps = ArgumentsReader(cursor, pieces.append).value(notation)
     # No grammar has vouched for this text, so the steps may find it to be nonsense.
@@ -130,7 +158,7 @@ def _as_other_value(text: str, notation: Notation, allowed: Values) -> str | Non
         spelled = "".join(pieces)
         if not cursor.unread.strip() and allowed.allow(msgspec.json.decode(spelled)):
             return spelled
-    return None
+    return _quoted(text)
 
 
 def _quoted(text: str) -> str:

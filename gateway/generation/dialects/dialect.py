@@ -54,6 +54,10 @@ class Pairs:
     after_value: str
     others: Notation = JSON  # of the values that are not strings
 
+    @property
+    def value_ends(self) -> tuple[str, str]:
+        return self.after_value.rstrip(), self.after_value.strip()
+
 
 @dataclass(frozen=True, kw_only=True)
 class CallSyntax:

@@ -50,6 +50,7 @@ FAMILIES = (
             after_name=">\n",
             arguments=Pairs("<parameter=", ">\n", "\n</parameter>\n", PYTHON),
             after_arguments="</function>\n</tool_call>",
+            other_starts=("<function=",),
             between="\n",
         ),
     ),
@@ -61,7 +62,12 @@ FAMILIES = (
             after_name='", "parameters": ',
             after_arguments="}",
             between=None,
-            other_starts=('<|python_tag|>{"name": "', '{"type": "function", "name": "'),
+            other_starts=tuple(
+                tag + start
+                for tag in ("", "<|python_tag|>")
+                for start in ('{"name": "', '{"name":"', '{"type": "function", "name": "')
+            ),
+            other_after_names=('","parameters":',),
         ),
         end_tokens=("<|eot_id|>", "<|eom_id|>"),
     ),

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from gateway.contract.events import CallArguments, CallStarted, Reasoning
 from gateway.generation.dialects.arguments import ArgumentsReader
 from gateway.generation.dialects.cursor import SPACE, Cursor, Parsing
-from gateway.generation.dialects.dialect import ID, LEADS, Pairs
+from gateway.generation.dialects.dialect import ID, LEADS, TAG, Pairs
 from gateway.generation.dialects.shape import ReplyShape
 from gateway.generation.schema.values import Values
 
@@ -49,8 +49,10 @@ class ReplyReader:
 
     def _reply(self) -> Parsing[None]:
         cursor, state = self._cursor, self._shape.thought
+        if state == "closed" and not self._shape.format:
+            yield from self._space_after(self._dialect.thought.closing)
         openings = [lead + each for each in self._dialect.thought.openings for lead in LEADS]
-        if state == "open" or (state == "optional" and (yield from cursor.take(openings))):
+        if state == "open" or (self._shape.may_open_thought and (yield from cursor.take(openings))):
             yield from self._thought()
             state = "closed"
         if self._dialect.next_message:
@@ -78,15 +80,19 @@ class ReplyReader:
             yield from self._cursor.run(NEWLINES)
 
     def _message(self) -> Parsing[None]:
-        """One of a series."""
+        """One of a series. With no grammar its header may be any, such as a call of no tool."""
         cursor, dialect = self._cursor, self._dialect
         assert dialect.answer and dialect.preamble
         if (yield from cursor.take([dialect.next_message])):
             return
-        if (yield from cursor.take(dialect.thought.openings)):
-            return (yield from self._thought())
         yield from cursor.next_char()
-        yield from cursor.take([*dialect.answer.openings, *dialect.preamble.openings])
+        first_tag, *_, last_tag = TAG.findall(dialect.answer.opening)
+        if (yield from cursor.peek([first_tag, " "])):
+            header = (yield from cursor.text_until([last_tag])) + last_tag
+            yield from cursor.take([last_tag])
+            is_answer = header.startswith(dialect.answer.opening.removesuffix(last_tag))
+            if not is_answer and header != dialect.preamble.opening:
+                return (yield from self._thought())
         if self._has_said:
             self._parts.append(Content(PARAGRAPH, None))
         yield from self._content([dialect.answer.closing], ends_with=dialect.answer.closing)

@@ -39,6 +39,12 @@ class ReplyShape:
     def must_call(self) -> bool:
         return bool(self.tools) and self.calling == "required"
 
+    @property
+    def may_open_thought(self) -> bool:
+        """Some models think again after a thought that the prompt has closed."""
+        is_free = not (self.format or self.must_call)
+        return self.thought == "optional" or (self.thought == "closed" and is_free)
+
     @cached_property
     def parameters(self) -> dict[str, Values]:
         """By the tool's name. It blocks, the first time."""
@@ -48,13 +54,15 @@ class ReplyShape:
         """The part of a start of calls that settles that calls follow, if any does."""
         if self.dialect.next_message:  # its other messages start with the same tag
             return start
-        return found[0] if (found := TAG.match(start)) else None
+        if found := TAG.match(start):
+            return found[0]
+        return start if start.endswith("=") else None  # as `<function=` does, which holds the name
 
     @property
     def triggers(self) -> list[str]:
         """The texts that end the content. With no tag, only a tool's name tells JSON from calls."""
         syntax, triggers = self.dialect.calls, list[str]()
         for start in syntax.starts if self.tools else ():
-            named = (start + tool.name + syntax.after_name for tool in self.tools)
+            named = (start + tool.name + each for tool in self.tools for each in syntax.after_names)
             triggers += [tag] if (tag := self.tag_of(start)) else named
         return triggers

@@ -66,10 +66,10 @@ class ThoughtBudget:
         place = self._places[-1]
         if place.phase != "inside" or place.num_tokens < self._max_tokens:
             return []
-        rests = [
-            marker[length:]
-            for marker in (self._closing, self._closing.lstrip())
-            for length in range(len(marker))
-            if place.text.endswith(marker[:length]) and (length or marker is self._closing)
-        ]
-        return self._tokenize(min(rests, key=len))
+        marker = self._closing.lstrip()
+        for length in reversed(range(1, len(marker))):
+            if place.text.endswith(marker[:length]):
+                return self._tokenize(marker[length:])
+        space = self._closing.removesuffix(marker)
+        has_space = place.text.endswith(space)
+        return self._tokenize(marker if has_space else self._closing)

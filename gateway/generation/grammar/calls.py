@@ -9,6 +9,7 @@ between another call and the end, it may write any whitespace first.
 """
 
 import re
+from itertools import product
 
 from gateway.generation.dialects.dialect import ID, Pairs
 from gateway.generation.dialects.shape import ReplyShape
@@ -55,8 +56,8 @@ class CallGrammar:
             head = rules.shortest(f"{after_text} {quote(tag)}") if after_text else quote(tag)
             return f"{head} {self._marker(start.removeprefix(tag))} {self._call}"
         options = []
-        for name, tail in self._tails.items():
-            trigger = start + name + self._syntax.after_name
+        for (name, tail), after_name in product(self._tails.items(), self._syntax.after_names):
+            trigger = start + name + after_name
             if after_text:
                 options.append(f"{rules.shortest(f'{after_text} {quote(trigger)}')} {tail}")
             else:  # cut as an answer in JSON would be, so that the lexer keeps both possible

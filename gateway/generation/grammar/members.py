@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 
 from gateway.generation.grammar.rules import Rules, either, repeat
 from gateway.generation.schema.objects import MAX_UNORDERED
-from gateway.generation.schema.values import Objects, Size, Strings, Values
+from gateway.generation.schema.values import Length, Objects, Strings, Values
 
 NOTHING = '""'
 
@@ -27,41 +27,40 @@ def members(
     keeps_order: bool = True,
 ) -> str:
     """`write` gives one member's expression, from the keys and the values that it may have."""
-    keys = sorted(objects.listed, key=lambda key: key not in objects.required)
-    is_ordered = len(keys) > MAX_UNORDERED or (keeps_order and objects.required == set(keys))
-    if is_ordered or (objects.further and objects.size != Size()):
-        keys, is_ordered = list(objects.listed), True
-    listed = [write(Strings(choices=(key,)), objects.listed[key]) for key in keys]
-    further = (
-        rules.rule(either(write(*each) for each in objects.further)) if objects.further else ""
-    )
-    if further and (not listed or objects.size != Size()):
-        return _counted(listed, further, comma, objects.size)
+    further = ""
+    if objects.further:
+        further = rules.rule(either(write(*each) for each in objects.further))
+    listed = {key: write(Strings(choices=(key,)), each) for key, each in objects.listed.items()}
+    if further and (not listed or objects.size != Length()):
+        return _counted(list(listed.values()), further, comma, objects.size)
     if not listed:
         return ""
 
-    more = f"({comma} {further})*" if further else ""
-    listed = [f"{each} {more}" for each in listed]
-    if is_ordered:
-        first, rest = _in_order(rules, listed, [key in objects.required for key in keys], comma)
+    more = f"({comma} {further})*" if further else ""  # further keys may follow any member
+    required = objects.required
+    if len(listed) > MAX_UNORDERED or (keeps_order and required == listed.keys()):
+        in_order = [f"{member} {more}" for member in listed.values()]
+        first, rest = _in_order(rules, in_order, [key in required for key in listed], comma)
     else:
-        first, rest = _in_any_order(rules, listed, len(objects.required), objects.size, comma)
+        keys = sorted(listed, key=lambda key: key not in required)
+        required_first = [f"{listed[key]} {more}" for key in keys]
+        first, rest = _in_any_order(rules, required_first, len(required), objects.size, comma)
     options = [first] if objects.size.most != 0 else []
     if further:
         options.append(f"{further} {more} {rest}")
-    if not objects.required and not objects.size.least:
+    if not required and not objects.size.least:
         options.append(NOTHING)
     return either(options)
 
 
-def _counted(required: Sequence[str], further: str, comma: str, size: Size) -> str:
+def _counted(required: Sequence[str], further: str, comma: str, size: Length) -> str:
     """Members that are all required, and then as many others as make up the size."""
     if required:
         return f" {comma} ".join(required) + series(further, comma, size, len(required))
     return series(further, comma, size, 0)
 
 
-def series(item: str, comma: str, size: Size, num_before: int) -> str:
+def series(item: str, comma: str, size: Length, num_before: int) -> str:
     """The rest of a list of `size` items."""
     if num_before == 0 and size.most != 0:
         return f"({item} {series(item, comma, size, 1)}){'' if size.least else '?'}"
@@ -85,7 +84,7 @@ def _in_order(
 
 
 def _in_any_order(
-    rules: Rules, listed: list[str], num_required: int, size: Size, comma: str
+    rules: Rules, listed: list[str], num_required: int, size: Length, comma: str
 ) -> tuple[str, str]:
     """As `_in_order`. The required members come first in `listed`."""
     key, following = rules.new_name(), rules.new_name()

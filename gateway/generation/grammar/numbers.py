@@ -24,10 +24,8 @@ ZERO = Bound(Decimal(0))
 def number_terminal(numbers: Numbers) -> str:
     unsigned = ANY_INTEGER if numbers.is_integer else ANY_FLOAT
     if numbers.choices is not None:
-        return either(
-            f"{_sign(each)} ({unsigned} & {_equal(each.copy_abs())})"
-            for each in sorted(numbers.choices)
-        )
+        spellings = (_exactly(each, numbers.is_integer) for each in sorted(numbers.choices))
+        return f"/{'|'.join(spellings)}/"
     if numbers.step:
         unsigned = f"{unsigned} & {_multiples(numbers.step)}"
     low, high, options = numbers.low, numbers.high, []
@@ -54,8 +52,19 @@ def _multiples(step: Decimal) -> str:
     return f"/{'|'.join(forms)}/"
 
 
-def _sign(number: Decimal) -> str:
-    return '"-"' if number < 0 else ""
+def _exactly(number: Decimal, is_integer: bool) -> str:
+    """Short, since an enum may have thousands."""
+
+    def with_zeros(text: str) -> str:
+        whole, _, fraction = text.partition(".")
+        return rf"{whole}\.{fraction.rstrip('0')}0*" if fraction.strip("0") else whole + ZEROS
+
+    mantissa, _, power = f"{number:e}".partition("e")
+    forms = [with_zeros(f"{number:f}")]
+    if not (is_integer and len(_digits(number)) > 1):
+        sign = "-" if number and int(power) < 0 else r"\+?"
+        forms.append(f"{with_zeros(mantissa)}[eE]{sign}0*{abs(int(power)) if number else 0}")
+    return "|".join(forms)
 
 
 def _negated(bound: Bound | None) -> Bound | None:

@@ -1,5 +1,7 @@
 """The grammar of arguments that stand between markers, one by one, with bare strings."""
 
+from functools import partial
+
 from adapters.errors import GrammarError
 from gateway.generation.dialects.dialect import Pairs
 from gateway.generation.grammar.members import members
@@ -16,9 +18,10 @@ class PairsGrammar:
 
     def arguments(self, values: Values) -> str:
         objects = [kind for kind in values.kinds if isinstance(kind, Objects)]
-        return either(members(self._rules, each, self._pair, '""') or '""' for each in objects)
+        write = partial(self._pair, has_rivals=len(objects) > 1)
+        return either(members(self._rules, each, write, '""') or '""' for each in objects)
 
-    def _pair(self, keys: Strings, values: Values) -> str:
+    def _pair(self, keys: Strings, values: Values, has_rivals: bool) -> str:
         rules, pairs = self._rules, self._pairs
         if any(pairs.after_key in key for key in keys.choices or ()):
             raise GrammarError(f"this model cannot write a key that holds {pairs.after_key!r}")
@@ -28,12 +31,14 @@ class PairsGrammar:
         else:
             key = closed_by(rf"({key} & /[^<>\n]+/)", pairs.after_key)
         head = rules.terminal(f"{SPACE} {quote(pairs.before_key.lstrip())} {key}")
-        return f"{head} {self._value(values)}"
+        return f"{head} {self._value(values, has_rivals)}"
 
-    def _value(self, values: Values) -> str:
+    def _value(self, values: Values, has_rivals: bool) -> str:
         """With its closing marker, since only that tells the lexer `12` from `12 Main Street`."""
         rules, marker = self._rules, self._pairs.after_value.strip()
         if ANY_STRING in values.kinds:  # any other value is some text too; the reader tells which
+            if has_rivals:  # a shortest match would win over what another option has for this key
+                return rules.terminal(closed_by(ANY, marker))
             return rules.shortest(f"{ANY} {quote(marker)}")
         space, end = self._pairs.after_value.partition(marker)[0], f"{SPACE} {quote(marker)}"
         has_brackets = any(isinstance(kind, Arrays | Objects) for kind in values.kinds)

@@ -35,7 +35,7 @@ class _ReplyGrammar:
 
     def _plain(self) -> str:
         state, markers = self._shape.thought, self._dialect.thought
-        if state in ("never", "closed"):
+        if state != "open" and not self._shape.may_open_thought:
             return self._body(is_after_thought=state == "closed")
         thought = self._rest_of(markers)
         if markers.closing[-1].isspace():
@@ -47,7 +47,7 @@ class _ReplyGrammar:
         openings = one_of(markers.openings)
         opening = self._rules.shortest(f"{one_of(LEADS)} {openings}")
         opening = opening if self._is_free else f"{self._lead} {self._rules.terminal(openings)}"
-        return f"{opening} {thinking} | {self._body(is_after_thought=False)}"
+        return f"{opening} {thinking} | {self._body(is_after_thought=state == 'closed')}"
 
     def _body(self, is_after_thought: bool) -> str:
         calls, options = self._calls, []

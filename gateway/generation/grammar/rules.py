@@ -21,7 +21,7 @@ class Rules:
     def __init__(self) -> None:
         self._lines = [
             f"{ANY}: /(?s:.*)/",
-            rf"{SPACE}: /[ \t]{{0,2}}((\r?\n){{1,2}}[ \t]{{0,64}})?/",
+            rf"{SPACE}: /[ \t]{{0,2}}((\r?\n){{1,2}}( {{0,40}}|\t{{0,16}}))?/",
         ]
         self._names: dict[tuple[str, str], str] = {}
         self._num_names = self._num_chars = 0
@@ -37,7 +37,8 @@ class Rules:
     def define(self, head: str, body: str) -> None:
         stop_if_abandoned()
         self._num_chars += len(body)
-        check_size(self._num_chars)
+        if self._num_chars > MAX_GRAMMAR_CHARS:
+            raise GrammarError(f"its grammar comes to more than {MAX_GRAMMAR_CHARS} characters")
         self._lines.append(f"{head}: {body}")
 
     def rule(self, body: str) -> str:
@@ -56,11 +57,6 @@ class Rules:
             self._names[key] = self.new_name(prefix)
             self.define(self._names[key] + options, body)
         return self._names[key]
-
-
-def check_size(num_chars: int) -> None:
-    if num_chars > MAX_GRAMMAR_CHARS:
-        raise GrammarError(f"its grammar comes to more than {MAX_GRAMMAR_CHARS} characters")
 
 
 def quote(text: str) -> str:

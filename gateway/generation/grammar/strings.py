@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal
 
 from gateway.generation.grammar.digits import in_digits, split_range
-from gateway.generation.grammar.rules import Rules, check_size, either, one_of, repeat
+from gateway.generation.grammar.rules import Rules, either, one_of, repeat
 from gateway.generation.schema import characters
 from gateway.generation.schema.characters import ALL, Characters, as_class
 from gateway.generation.schema.patterns import Pattern
@@ -59,8 +59,21 @@ def _literal(
 
 
 def _pattern(rules: Rules, pattern: Pattern, spelling: Spelling) -> str:
-    check_size(sum(len(spell(each, spelling)) for each in pattern.pieces if type(each) is tuple))
-    return rules.terminal(f"/{pattern.spelled(lambda chars: spell(chars, spelling))}/")
+    """Each group and each set is a terminal. So a large set is spelled once, however often used."""
+    groups = [""]  # those that are open, the innermost last
+    for piece in pattern.pieces:
+        if piece == "(":
+            groups.append("")
+        elif piece == ")":
+            name = rules.terminal(groups.pop())
+            groups[-1] += f" {name}"
+        elif piece in ("{0}", "{0,0}"):  # which Lark does not take
+            groups[-1] = groups[-1].rpartition(" ")[0] + ' ""'
+        elif isinstance(piece, str):
+            groups[-1] += piece
+        else:
+            groups[-1] += " " + rules.terminal(f"/{spell(piece, spelling)}/")
+    return groups[0].strip()
 
 
 @lru_cache(4096)

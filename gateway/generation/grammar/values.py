@@ -10,11 +10,18 @@ from gateway.generation.grammar.members import members, series
 from gateway.generation.grammar.numbers import number_terminal
 from gateway.generation.grammar.rules import SPACE, Rules, either, free_of, one_of, quote
 from gateway.generation.grammar.strings import BARE, Spelling, string_body
-from gateway.generation.schema.values import Arrays, Kind, Numbers, Objects, Strings, Values, Word
+from gateway.generation.schema.values import (
+    Arrays,
+    Numbers,
+    Objects,
+    Strings,
+    ValueKind,
+    Values,
+    Word,
+)
 
-# A key that is written with no quotes holds no punctuation, and no space at either end.
-KEY_CHAR = r"""[^\s:=,{}()\[\]<"']"""
-BARE_KEY = f"{KEY_CHAR}+(?: {KEY_CHAR}+)*"
+# A key with no quotes starts with no punctuation, ends in no space, and does not hold its colon.
+BARE_KEY = r"""[^\s:=,{}()\[\]<"'](?:[^\nCOLON]*[^\sCOLON])?"""
 
 
 class ValueGrammar:
@@ -23,18 +30,27 @@ class ValueGrammar:
     def __init__(self, rules: Rules, notation: Notation) -> None:
         self._rules, self._notation = rules, notation
         self._names: dict[Values, str] = {}
-        self._comma = self._between(",")
+        self._due: list[Values] = []
+        self._comma = rules.terminal(f'{SPACE} "," {SPACE}')
 
     def values(self, values: Values) -> str:
+        """With a list of what is due, since definitions can lead to one another for long."""
         if values not in self._names:
-            if not values.kinds:
-                raise GrammarError("a definition that refers to itself has no value that fits it")
-            name = self._names[values] = self._rules.new_name()
-            scalars = list(filter(None, map(self.scalar, values.kinds)))
-            options = list(filter(None, map(self.compound, values.kinds)))
-            options += [self._rules.terminal(either(scalars))] if scalars else []
-            self._rules.define(name, either(options))
+            self._names[values] = self._rules.new_name()
+            self._due.append(values)
+            if len(self._due) == 1:  # if not, a call further out is working through them
+                for each in self._due:
+                    self._define(each)
+                self._due.clear()
         return self._names[values]
+
+    def _define(self, values: Values) -> None:
+        if not values.kinds:
+            raise GrammarError("it has a definition that no value fits")
+        scalars = list(filter(None, map(self.scalar, values.kinds)))
+        options = list(filter(None, map(self.compound, values.kinds)))
+        options += [self._rules.terminal(either(scalars))] if scalars else []
+        self._rules.define(self._names[values], either(options))
 
     def arguments(self, values: Values) -> str:
         if not self._notation.has_keywords:
@@ -43,7 +59,7 @@ class ValueGrammar:
             self._object(kind, "(", "=", ")") for kind in values.kinds if type(kind) is Objects
         )
 
-    def scalar(self, kind: Kind) -> str | None:
+    def scalar(self, kind: ValueKind) -> str | None:
         """A terminal's text, for the kinds that can be one."""
         match kind:
             case Word(value):
@@ -55,7 +71,7 @@ class ValueGrammar:
                 return self._string(kind)
         return None
 
-    def compound(self, kind: Kind) -> str | None:
+    def compound(self, kind: ValueKind) -> str | None:
         """A rule's text, for the other kinds."""
         match kind:
             case Numbers(has_odd_step=True, step=step) if step:
@@ -91,23 +107,24 @@ class ValueGrammar:
         is_bare = self._notation.has_bare_keys or colon == "="
 
         def member(keys: Strings, values: Values) -> str:
-            key = self._bare_key(keys) if is_bare else self._string(keys)
-            return f"{key} {self._between(colon)} {self.values(values)}"
+            key = self._bare_key(keys, colon) if is_bare else self._string(keys)
+            after_key = self._rules.terminal(rf"/[ \t]{{0,2}}/ {quote(colon)} {SPACE}")
+            return f"{key} {after_key} {self.values(values)}"
 
         inside = members(self._rules, objects, member, self._comma, self._notation.keeps_order)
         return self._enclosed(opening, inside, closing)
 
-    def _bare_key(self, keys: Strings) -> str:
+    def _bare_key(self, keys: Strings, colon: str) -> str:
         """A key that cannot stand bare has quotes."""
-        if keys.choices and all(re.fullmatch(BARE_KEY, key) for key in keys.choices):
+        pattern = BARE_KEY.replace("COLON", colon)
+        if keys.choices and all(re.fullmatch(pattern, key) for key in keys.choices):
             return self._rules.terminal(one_of(keys.choices))
-        bare = f"{string_body(self._rules, keys, BARE)} & /{BARE_KEY}/"
+        bare = f"{string_body(self._rules, keys, BARE)} & /{pattern}/"
         return self._rules.terminal(f"{self._string(keys)} | {bare}")
 
-    def _between(self, mark: str) -> str:
-        return self._rules.terminal(f"{SPACE} {quote(mark)} {SPACE}")
-
     def _enclosed(self, opening: str, inside: str, closing: str) -> str:
+        if not inside:  # so that a call with no parameters has just `{}`
+            return f"{quote(opening)} {quote(closing)}"
         before, after = f"{quote(opening)} {SPACE}", f"{SPACE} {quote(closing)}"
         return f"{self._rules.terminal(before)} {inside} {self._rules.terminal(after)}"
 

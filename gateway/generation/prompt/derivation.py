@@ -76,7 +76,14 @@ def _with_pairs(pieces: list[str], double: list[str], is_python: bool) -> Iterat
 def derive_thought(
     probe: Probe, syntax: CallSyntax, end_tokens: Collection[str]
 ) -> tuple[Section, Section | None] | None:
-    """The markers of a thought, and any of the answer, if the template writes past thoughts."""
+    """The markers of a thought, and any of the answer, if the template writes past thoughts.
+
+        plain:  <assistant>probeanswer
+        text:   <assistant><muse>probethought</muse>probeanswer
+                           opening           closing
+
+    Some templates keep a thought only beside a call, so that is tried too.
+    """
     for turn, follower in ((ANSWER, "probeanswer"), (call_turn("", CALLS[:1]), syntax.starts[0])):
         text, plain = _reply(probe, turn | THOUGHT), _reply(probe, turn)
         before, has_thought, rest = text.partition("probethought")

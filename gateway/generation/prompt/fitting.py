@@ -15,7 +15,9 @@ from gateway.generation.prompt.tolerance import Tolerance
 from gateway.generation.prompt.turns import Turn, calls_as_text, one_call_a_turn, results_as
 
 
-def fit(turns: Iterable[Turn], takes: Tolerance, dialect: Dialect) -> list[Turn]:
+def fit(
+    turns: Iterable[Turn], takes: Tolerance, dialect: Dialect, is_continued: bool
+) -> list[Turn]:
     if not takes.parallel_calls:
         turns = one_call_a_turn(turns)
     if not takes.calls:
@@ -25,7 +27,8 @@ def fit(turns: Iterable[Turn], takes: Tolerance, dialect: Dialect) -> list[Turn]
     turns = _merged(_bridged(_demoted(list(turns), takes), takes), takes)
     if not takes.text_beside_calls:
         turns = _text_apart(list(turns), takes, dialect)
-    return list(results_as(_filled(turns, takes), takes.result_role))
+    *earlier, last = results_as(turns, takes.result_role)
+    return [*_filled(earlier, takes), *([last] if is_continued else _filled([last], takes))]
 
 
 def _demoted(turns: Sequence[Turn], takes: Tolerance) -> Iterator[Turn]:
@@ -74,20 +77,25 @@ def _merged(turns: Iterable[Turn], takes: Tolerance) -> Iterator[Turn]:
 
 
 def _text_apart(turns: Sequence[Turn], takes: Tolerance, dialect: Dialect) -> Iterator[Turn]:
-    """Text that the template would drop beside a call gets a message of its own before it."""
-    answers = (i for i, t in enumerate(turns) if t["role"] == "assistant" and "tool_calls" not in t)
-    last_answer = max(answers, default=0)
+    """Text that the template would drop or move beside a call is put before it.
+
+    Templates keep the thoughts of calls until a user speaks or an answer comes. A new turn would
+    end that, so until then the text rides in the thought: as a preamble, in a dialect that has one.
+    """
+    said = (
+        i for i, turn in enumerate(turns) if turn["role"] != "tool" and "tool_calls" not in turn
+    )
+    last_said = max(said, default=0)
     for index, turn in enumerate(turns):
         if "tool_calls" not in turn or not turn["content"]:
             yield turn
-        elif dialect.preamble and index > last_answer:
-            # Until an answer follows, the template keeps the thought. So the text can ride in it,
-            # and come out as the preamble that the model wrote.
-            joint = dialect.thought.closing + dialect.next_message + dialect.preamble.opening
-            yield turn | {
-                "content": "",
-                "thought": turn.get("thought", "") + joint + turn["content"],
-            }
+        elif takes.thought_beside_calls and index > last_said:
+            thought = turn.get("thought", "")
+            if dialect.preamble:
+                thought += dialect.thought.closing + dialect.next_message + dialect.preamble.opening
+            elif thought:
+                thought += "\n\n"
+            yield turn | {"content": "", "thought": thought + turn["content"]}
         else:
             yield {"role": "assistant", "content": turn["content"]}
             yield from [] if takes.any_order else [{"role": "user", "content": ""}]

@@ -79,7 +79,7 @@ class Prompter:
         max_tokens = self._max_tokens(ids, request, "messages")
         prompt_end = self._tokenizer.decode(ids[-PROMPT_END_TOKENS:])
         shape = _chat_shape(chat, request.format, template, prompt_end)
-        if shape.thought == "open" or (shape.thought == "optional" and template.knows_thoughts):
+        if shape.thought == "open" or shape.may_open_thought:
             shape = replace(shape, max_thought_tokens=self._max_thought_tokens(chat, request))
         starts_text = not chat.continue_final_message
         shown_ids = self._section_ids if shape.dialect is template.dialect else frozenset()

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, reduce
 from typing import Any
 
 from adapters.errors import TemplateError
@@ -12,12 +13,14 @@ from adapters.text.tokenizers import Tokenizer
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Chat
 from gateway.contract.results import with_results_in_order
+from gateway.generation.dialects.dialect import TAG
 from gateway.generation.prompt import declarations
 from gateway.generation.prompt.detection import find_dialect
+from gateway.generation.prompt.display import ToolDisplay
 from gateway.generation.prompt.fitting import fit
 from gateway.generation.prompt.probe import ANSWER, FOLLOW_UP, QUESTION, Probe
 from gateway.generation.prompt.tolerance import Tolerance, find_tolerance
-from gateway.generation.prompt.turns import to_turns
+from gateway.generation.prompt.turns import Turn, to_turns
 from gateway.settings import ModelSettings
 
 log = logging.getLogger(__name__)
@@ -39,7 +42,7 @@ class ChatTemplate:
         self._takes = {
             each: find_tolerance(self._probe, self.dialect, each) for each in (False, True)
         }
-        self._shows_whole_tools = declarations.shows_whole_schemas(self._probe)
+        self._tool_display = ToolDisplay(self._probe)
         alone = self._probe.render([QUESTION], is_prompt=True)
         self._drops_questions = bool(alone) and QUESTION["content"] not in alone
 
@@ -68,6 +71,10 @@ class ChatTemplate:
             raise InvalidRequest(
                 f"The model's chat template refused these messages: {error}", param="messages"
             ) from error
+        except RecursionError as error:
+            raise InvalidRequest(
+                "The arguments of a past call are nested too deeply.", param="messages"
+            ) from error
 
     @cached_property
     def _marks(self) -> Marks:
@@ -76,6 +83,8 @@ class ChatTemplate:
     def _render_any_way(self, chat: Chat) -> str:
         """No probe foresees all that a template may raise at. Plain text says the same to any."""
         takes = self._takes[bool(chat.offered_tools)]
+        if chat.continue_final_message and chat.messages[-1].calls:  # only its text is continued
+            takes = replace(takes, calls=False, result_role="user")
         try:
             return self._render(chat, takes)
         except TemplateError as error:
@@ -90,11 +99,10 @@ class ChatTemplate:
         mark = self._marks.put
         options = mark(self._options(chat))
         turns = mark(list(to_turns(with_results_in_order(chat), short_ids=not takes.long_ids)))
+        turns = list(map(self._with_markers_hidden, turns))
         entries = mark([tool.entry() for tool in chat.offered_tools])
         if entries and takes.tools == "variable":
-            if not self._shows_whole_tools:
-                entries = [declarations.presentable(self._probe, entry) for entry in entries]
-            options["tools"] = entries
+            options["tools"] = list(map(self._tool_display.presentable, entries))
         elif entries and takes.tools == "system_field":
             turns = declarations.with_tools_as_field(turns, entries)
         elif entries:
@@ -102,7 +110,16 @@ class ChatTemplate:
             turns = declarations.with_tools_as_text(turns, entries, self.dialect.calls, as_text)
         if self._shows_schema and (text := declarations.described_schema(chat.answer_format)):
             turns = declarations.with_schema(turns, mark(text))
-        return self._probe.render_or_raise(fit(turns, takes, self.dialect), **options)
+        fitted = fit(turns, takes, self.dialect, chat.continue_final_message)
+        return self._probe.render_or_raise(fitted, **options)
+
+    def _with_markers_hidden(self, turn: Turn) -> Turn:
+        """Templates cut a thought out of a past answer, also where it only mentions a marker."""
+        text, thought = turn["content"], self.dialect.thought
+        tags = TAG.findall(thought.opening + thought.closing)
+        if turn["role"] != "assistant" or not tags or tags[0] in text.lstrip()[: len(tags[0]) + 1]:
+            return turn
+        return turn | {"content": reduce(self._marks.hide, tags, text)}
 
     def _options(self, chat: Chat) -> dict[str, Any]:
         if reserved := self._tokenizer.reserved_options.intersection(chat.template_kwargs):

@@ -30,6 +30,7 @@ class Tolerance:
     result_role: str = "user"
     parallel_calls: bool = False
     text_beside_calls: bool = True
+    thought_beside_calls: bool = False
     long_ids: bool = False
     system: bool = False  # as the first turn
     # By the last turn's role, which some templates put it into.
@@ -71,6 +72,7 @@ class _Trial:
             result_role=self._result_role,
             parallel_calls=parallel_calls if self._calls else self._syntax.between is not None,
             text_beside_calls=not self._calls or self._shows(spoken, "probetext Oslo"),
+            thought_beside_calls=self._shows(exchange(CALLS[:1], **THOUGHT), "probethought Oslo"),
             long_ids=self._calls
             and self._shows(exchange([CALLS[0]._replace(id="call_1")]), "Oslo"),
             system=self._keeps_system([QUESTION]),

@@ -1,7 +1,7 @@
 """Sets of characters, as sorted ranges of code points."""
 
 import sys
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import TypeAlias
@@ -50,8 +50,9 @@ def holds(chars: Characters, char: str) -> bool:
 
 @lru_cache(1024)
 def in_any_case(chars: Characters) -> Characters:
-    others = "".join(other for char, other in _other_cases() if holds(chars, char))
-    return union(chars + of(others))
+    pairs = _other_cases()
+    rows = (pairs[bisect_left(pairs, (a, 0)) : bisect_left(pairs, (b + 1, 0))] for a, b in chars)
+    return union([*chars, *((other, other) for row in rows for _, other in row)])
 
 
 @lru_cache(256)
@@ -64,6 +65,7 @@ def named(name: str) -> Characters:
     return union((run.start(), run.end() - 1) for run in runs)
 
 
+@lru_cache(256)
 def as_class(chars: Characters) -> str:
     """A regular expression for one of these characters."""
     ranges = (_escaped(a) if a == b else f"{_escaped(a)}-{_escaped(b)}" for a, b in chars)
@@ -81,6 +83,6 @@ def _every_character() -> str:
 
 
 @cache
-def _other_cases() -> list[tuple[str, str]]:
+def _other_cases() -> list[tuple[int, int]]:
     cased = regex.findall(r"\p{Cased}", _every_character())
-    return [(char, char.swapcase()) for char in cased if len(char.swapcase()) == 1]
+    return [(ord(char), ord(char.swapcase())) for char in cased if len(char.swapcase()) == 1]

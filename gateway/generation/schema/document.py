@@ -15,6 +15,11 @@ MAX_REF_DEPTH = 64
 TYPES = ("null", "boolean", "integer", "number", "string", "array", "object")
 UNENFORCEABLE = """not if contains uniqueItems dependencies dependentRequired dependentSchemas
     unevaluatedItems unevaluatedProperties $dynamicRef $recursiveRef""".split()
+MAY_LIST_KEYS = ("if", "dependencies", "dependentSchemas", "$dynamicRef", "$recursiveRef")
+
+# Without a word on other keys, an object gets only those that it lists. This is that word, for
+# where the schema's author had more keys in mind than one branch shows.
+OPEN: Schema = {"additionalProperties": True}
 
 
 def _is_number(value: Any) -> bool:
@@ -22,7 +27,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_count(value: Any) -> bool:
-    return _is_number(value) and value >= 0 and value == int(value)
+    return _is_number(value) and value >= 0 and value % 1 == 0
 
 
 def _is_a(*kinds: type) -> Callable[[Any], bool]:
@@ -128,20 +133,24 @@ class Document:
 
     def _both(self, firsts: list[Branch], seconds: list[Branch]) -> list[Branch]:
         joined = []
+        # With `name` and any of `email` or `phone`, an object may have all three.
+        is_mixed = len(firsts) * len(seconds) > 1 and all(map(_lists_keys, (firsts, seconds)))
         for first in firsts:
             for second in seconds:
                 self.spend(1 + (len(first.parts) + len(second.parts)) // 4)
-                parts = {id(part): part for part in first.parts + second.parts}
+                parts = {id(part): part for part in first.parts + second.parts + (OPEN,) * is_mixed}
                 joined.append(Branch(tuple(parts.values()), first.picks + second.picks))
         return joined
 
     def _check(self, node: Schema) -> tuple[Schema, Schema]:
         """Its sound `KEYWORDS`, and its sound `JOINS`. Any other key is a note for people."""
         if id(node) not in self._checked:
+            own, joins = self._sound(node, KEYWORDS), self._sound(node, JOINS)
             for keyword in UNENFORCEABLE:
                 if keyword in node and (keyword, node[keyword]) != ("uniqueItems", False):
                     self.give_up(f"no grammar can hold to '{keyword}'")
-            self._checked[id(node)] = node, self._sound(node, KEYWORDS), self._sound(node, JOINS)
+                    own = OPEN | own if keyword in MAY_LIST_KEYS else own
+            self._checked[id(node)] = node, own, joins
         return self._checked[id(node)][1:]
 
     def _sound(self, node: Schema, checks: dict[str, Callable[[Any], bool]]) -> Schema:
@@ -156,7 +165,7 @@ class Document:
     def _target(self, reference: str) -> Any:
         if not reference.startswith("#"):
             self.give_up("a $ref must start with '#'. Put what it names in $defs")
-            return True
+            return OPEN
         anchor, *steps = unquote(reference[1:]).split("/")
         try:
             node: Any = self._anchor(anchor) if anchor else self._root
@@ -165,7 +174,7 @@ class Document:
                 node = node[int(key) if isinstance(node, list) else key]
         except (LookupError, TypeError, ValueError):
             self.give_up(f"the $ref {_brief(reference)} names nothing in the schema")
-            return True
+            return OPEN
         return node
 
     def _anchor(self, name: str) -> Schema:
@@ -175,6 +184,10 @@ class Document:
                 for node in walk(self._root)
             }
         return self._anchors[name]
+
+
+def _lists_keys(branches: list[Branch]) -> bool:
+    return any(branch.all("properties") for branch in branches)
 
 
 def walk(schema: Schema) -> Iterator[Schema]:

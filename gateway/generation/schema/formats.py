@@ -56,7 +56,7 @@ FORMATS = {
         "ipv6": _ipv6(),
         "uri": _uri(),
         "uuid": _uuid(),
-        **{f"uuid{version}": _uuid(version, "[89abAB]") for version in "1345678"},
+        **{f"uuid{version}": _uuid(version, "[89abAB]") for version in "12345678"},
     }.items()
 }
 # Any string has the form of these.

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 from adapters.errors import GrammarError
 from gateway.generation.schema import scalars
-from gateway.generation.schema.document import Branch, Document, Schema
-from gateway.generation.schema.patterns import Pattern, read_pattern
-from gateway.generation.schema.values import ANY_STRING, Objects, Size, Strings, Values
+from gateway.generation.schema.document import OPEN, Branch, Document, Schema
+from gateway.generation.schema.patterns import Pattern
+from gateway.generation.schema.values import ANY_STRING, Length, Objects, Strings, Values
 
 Read: TypeAlias = Callable[[Sequence[Any]], Values | None]  # what fits all of some nodes
 
@@ -20,7 +20,9 @@ OPENS = ("additionalProperties", "patternProperties", "propertyNames")
 
 def objects_of(branch: Branch, document: Document, read: Read) -> Objects | None:
     names = _names(branch, read)
-    patterns = _patterns(branch, document)
+    if (patterns := _patterns(branch, document)) is None:  # so any other key may be one of theirs
+        parts = (part | OPEN if "patternProperties" in part else part for part in branch.parts)
+        branch, patterns = Branch(tuple(parts)), {}
     keys = [key for properties in branch.all("properties") for key in properties]
     required = [key for each in branch.all("required") for key in each]
     # Pydantic leaves a union's tag out of `required` if it has a default. The options then overlap.
@@ -30,6 +32,7 @@ def objects_of(branch: Branch, document: Document, read: Read) -> Objects | None
 
     # Still valid, and the model cannot ramble on in keys of its own.
     is_closed = bool(keys) and size.least <= len(set(keys)) and not any(map(branch.all, OPENS))
+    # Keys that `propertyNames` gives as an enum are as good as listed, and then come only once.
     choices = [choice for each in names for choice in each.choices or ()]
     if all(each.choices for each in names) and len(choices) <= MAX_UNORDERED:
         keys, is_closed = keys + choices, True
@@ -42,6 +45,9 @@ def objects_of(branch: Branch, document: Document, read: Read) -> Objects | None
         document.spend(len(patterns) * 20)
         matched = [source for source, pattern in patterns.items() if pattern.matches(key)]
         values = read([node for part in branch.parts for node in _about(part, key, matched)])
+        is_mistake = values is None and key in required and len(branch.all("properties")) == 1
+        if is_mistake and not document.is_strict:  # it both demands the key and forbids it
+            values = read([])
         if values and any(each.allow(key) for each in names):
             listed[key] = values
     if not listed.keys() >= set(required):
@@ -66,10 +72,14 @@ def _names(branch: Branch, read: Read) -> list[Strings]:
     return [kind for kind in values.kinds if isinstance(kind, Strings)] if values else []
 
 
-def _patterns(branch: Branch, document: Document) -> dict[str, Pattern]:
-    sources = [source for each in branch.all("patternProperties") for source in each]
-    any_key = read_pattern("")  # in the place of one that cannot be enforced
-    return {source: scalars.pattern_of(source, document) or any_key for source in sources}
+def _patterns(branch: Branch, document: Document) -> dict[str, Pattern] | None:
+    """None if one of them cannot be enforced."""
+    patterns = {}
+    for source in (source for each in branch.all("patternProperties") for source in each):
+        if (pattern := scalars.pattern_of(source, document)) is None:
+            return None
+        patterns[source] = pattern
+    return patterns
 
 
 def _about(part: Schema, key: str | None, matched: Sequence[str]) -> list[Any]:
@@ -128,4 +138,4 @@ def _countable(objects: Objects, document: Document) -> Objects | None:
             f"{MAX_UNORDERED} keys and takes no others, or one with no optional keys"
         )
         least, most = 0, None
-    return replace(objects, size=Size(least, most))
+    return replace(objects, size=Length(least, most))

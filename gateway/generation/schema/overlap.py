@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 
 from gateway.generation.schema.values import (
     Arrays,
-    Kind,
+    Length,
     Numbers,
     Objects,
-    Size,
     Strings,
+    ValueKind,
     are_in_order,
 )
 
@@ -16,7 +16,10 @@ MAX_DEPTH = 4  # which also ends the search in a recursive schema
 
 
 def are_apart(
-    first: Sequence[Kind], second: Sequence[Kind], spend: Callable[[int], None], depth: int = 0
+    first: Sequence[ValueKind],
+    second: Sequence[ValueKind],
+    spend: Callable[[int], None],
+    depth: int = 0,
 ) -> bool:
     """False where they may overlap, and where it cannot be told."""
     spend(len(first) * len(second))
@@ -25,7 +28,17 @@ def are_apart(
     )
 
 
-def _are_apart(one: Kind, other: Kind, spend: Callable[[int], None], depth: int) -> bool:
+def are_distinct_choices(options: Sequence[Sequence[ValueKind]]) -> bool:
+    """The quick way for an enum whose values have titles, which may have thousands of options."""
+    choices: list[object] = []
+    for kind in (kind for option in options for kind in option):
+        if not isinstance(kind, Strings | Numbers) or kind.choices is None:
+            return False
+        choices += kind.choices
+    return len(set(choices)) == len(choices)
+
+
+def _are_apart(one: ValueKind, other: ValueKind, spend: Callable[[int], None], depth: int) -> bool:
     for few, rest in ((one, other), (other, one)):
         if isinstance(few, Strings | Numbers) and few.choices is not None:
             spend(len(few.choices))
@@ -49,5 +62,5 @@ def _are_apart(one: Kind, other: Kind, spend: Callable[[int], None], depth: int)
     return one != other
 
 
-def _differ(one: Size, other: Size) -> bool:
+def _differ(one: Length, other: Length) -> bool:
     return not (one.allows(other.least) or other.allows(one.least))

@@ -5,9 +5,10 @@ A pattern is about a string's value, and a grammar is about its text. For `^[a-Ã
 """
 
 import re
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal, TypeAlias
 
 from adapters.errors import GrammarError
@@ -18,6 +19,8 @@ from gateway.generation.schema.characters import ALL, Characters
 MAX_PATTERN_CHARS = 2000  # the time to compile grows faster than this
 MAX_DEPTH = 40
 
+TIMES = r"[*+?]|\{ *(?:[0-9]+ *(?:, *[0-9]* *)?|, *[0-9]+ *)\}"
+CODE_POINT = r"\\[xuU]\{[0-9a-fA-F]+\}|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}"
 ANCHORS = {"^": "^", r"\A": "^", "$": "$", r"\z": "$", r"\Z": "$"}
 CONTROLS = dict(zip("0abfnrtv", "\0\a\b\f\n\r\t\v", strict=True))
 DIGITS = characters.union([(0x30, 0x39)])
@@ -25,17 +28,22 @@ DIGITS = characters.union([(0x30, 0x39)])
 CLASSES = {"d": DIGITS, "w": characters.union([*DIGITS, (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)])}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pattern:
-    """A regular expression for a whole string: its structure as text, its characters as sets."""
+    """A regular expression for a whole string: its structure as text, its characters as sets.
+
+    `^a(b|c)+$` is "(", {a}, "(", {b}, "|", {c}, ")", "+", ")".
+    """
 
     pieces: tuple[str | Characters, ...]
 
-    def spelled(self, spell: Callable[[Characters], str]) -> str:
-        return "".join(each if isinstance(each, str) else spell(each) for each in self.pieces)
+    @cached_property
+    def regex(self) -> str:
+        """For the value itself, with no escapes."""
+        return "".join(p if isinstance(p, str) else characters.as_class(p) for p in self.pieces)
 
     def matches(self, text: str) -> bool:
-        return fullmatch(self.spelled(characters.as_class), text)
+        return fullmatch(self.regex, text)
 
 
 @lru_cache(256)
@@ -63,9 +71,9 @@ Side: TypeAlias = Literal["open", "anchored", "inner"]
 
 def _pieces(alternatives: Alternatives, start: Side, end: Side) -> Iterator[str | Characters]:
     """A pattern may match anywhere, so a side that has no anchor gets any text in its place."""
-    yield "(?:"
+    yield "("
     for index, items in enumerate(alternatives):
-        yield "|" if index else ""
+        yield from ["|"] if index else []
         yield from _sequence(list(items), start, end)
     yield ")"
 
@@ -87,7 +95,7 @@ def _sequence(items: list[_Repeat | str], start: Side, end: Side) -> Iterator[st
         yield from (
             _pieces(item.what, "inner", "inner") if isinstance(item.what, list) else [item.what]
         )
-        yield item.times
+        yield from [item.times] if item.times else []
         yield from (ALL, "*") if after == "open" else ()
 
 
@@ -116,18 +124,27 @@ class _Parser:
                 alternatives.append([])
             elif anchor := self._take(r"[$^]|\\[AzZ]"):
                 alternatives[-1].append(ANCHORS[anchor[0]])
-            elif flags := self._take(r"\(\?([isu]*)-?([is]*)\)"):
+            elif "x" in self._flags and self._take(r"\s+|#[^\n]*"):
+                continue
+            elif flags := self._take(r"\(\?([isux]*)-?([isx]*)\)"):
                 self._flags = self._flags.union(flags[1]).difference(flags[2])
             else:
                 what = self._group(depth) if self._take(r"\(") else self._one_character()
-                # A lazy repeat matches the same strings as a greedy one.
-                times = self._take(r"([*+?]|\{[0-9]+(?:,[0-9]*)?\})\??")
-                alternatives[-1].append(_Repeat(what, times[1] if times else ""))
+                item = _Repeat(what, self._times())
+                if again := self._times():
+                    item = _Repeat([[item]], again)
+                alternatives[-1].append(item)
         return alternatives
+
+    def _times(self) -> str:
+        """A lazy repeat matches the same strings as a greedy one, so its `?` is dropped."""
+        if not (found := self._take(rf"({TIMES})\??")):
+            return ""
+        return found[1].replace(" ", "").replace("{,", "{0,")
 
     def _group(self, depth: int) -> Alternatives:
         outer_flags = self._flags
-        if flags := self._take(r"\?([isu]*)-?([is]*):"):
+        if flags := self._take(r"\?([isux]*)-?([isx]*):"):
             self._flags = self._flags.union(flags[1]).difference(flags[2])
         elif not self._take(r"\?P?<\w+>") and (unknown := self._take(r"\?<?.?")):
             raise GrammarError(f"a pattern has the look-around or flag '({unknown[0]}'")
@@ -137,7 +154,7 @@ class _Parser:
         return alternatives
 
     def _one_character(self) -> Characters:
-        if found := self._take(r"[*+?]|\\[bB]"):
+        if found := self._take(rf"{TIMES}|\\[bB]"):
             raise GrammarError(f"a pattern has a '{found[0]}' that no grammar can follow")
         if self._take(r"\."):
             return ALL if "s" in self._flags else characters.complement(characters.of("\n"))
@@ -148,9 +165,14 @@ class _Parser:
         return characters.complement(chars) if opening and opening[1] else chars
 
     def _class(self) -> Characters:
+        """As in Python and Rust, a `]` that comes first is a member."""
         ranges: list[tuple[int, int]] = []
-        while not self._take(r"\]"):
-            posix = self._take(r"\[:[a-z]+:\]")
+        while not (ranges and self._take(r"\]")):
+            if self._take(r"&&(?=\[)"):  # only those that are also in the next class
+                unwanted = characters.complement(self._one_character())
+                ranges = list(characters.without(characters.union(ranges), unwanted))
+                continue
+            posix = self._take(r"\[:\^?[a-z]+:\]")
             first = characters.named(f"[{posix[0]}]") if posix else self._member()
             if _is_single(first) and self._take(r"-(?!\]|\\[dDwWsSpP])"):
                 last = self._member()
@@ -162,10 +184,9 @@ class _Parser:
 
     def _member(self) -> Characters:
         """One character, or an escape that stands for one or for a class."""
-        if found := self._take(
-            r"\\[xuU]\{([0-9a-fA-F]{1,6})\}|\\x([0-9a-fA-F]{2})|\\u([0-9a-fA-F]{4})"
-        ):
-            point = int(found[1] or found[2] or found[3], 16)
+        if found := self._take(CODE_POINT):
+            if (point := int(found[0][2:].strip("{}"), 16)) > sys.maxunicode:
+                raise GrammarError(f"a pattern has '{found[0][:20]}', which is no character")
             return ((point, point),)
         if found := self._take(r"\\([dDwWsS])|\\([pP])(\{[\w =&-]+\}|[A-Z])"):
             letter = found[1] or found[2]

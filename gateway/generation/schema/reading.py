@@ -11,11 +11,21 @@ from gateway.contract.requests import NO_PARAMETERS, Tool
 from gateway.generation.schema import scalars
 from gateway.generation.schema.document import JOINS, TYPES, Branch, Document, Schema, as_list
 from gateway.generation.schema.objects import objects_of
-from gateway.generation.schema.overlap import are_apart
-from gateway.generation.schema.values import Arrays, Kind, Numbers, Size, Strings, Values, Word
+from gateway.generation.schema.overlap import are_apart, are_distinct_choices
+from gateway.generation.schema.values import (
+    Arrays,
+    Length,
+    Numbers,
+    Strings,
+    ValueKind,
+    Values,
+    Word,
+)
 
 IS_OBJECT = {"type": "object"}
 OTHER_KEYS = ("required", "patternProperties", "propertyNames", "minProperties", *JOINS)
+HOLD_SCHEMAS = ("properties", "additionalProperties", "patternProperties", "items", "prefixItems")
+MAX_RECURSION = 20  # definitions may lead to one another for longer than Python's stack lasts
 NOTHING_FITS = "no value fits it: compare its minimum and maximum, its types and its required keys"
 
 
@@ -38,13 +48,20 @@ class _SchemaReader:
         self._known: dict[Hashable, Values] = {}
         self._kept: list[Branch] = []  # so that those ids stay taken
         self._unfinished: set[Values] = set()
-        self._rivals: list[tuple[list[Kind], list[Kind]]] = []  # two options of a `oneOf`
+        self._depth = 0
+        self._postponed: list[tuple[Values, list[Branch]]] = []
+        self._rivals: list[tuple[list[ValueKind], list[ValueKind]]] = []  # two options of a `oneOf`
 
     def whole(self, nodes: Sequence[Any]) -> Values:
         if (values := self._values(nodes)) is None:
             self._document.give_up(NOTHING_FITS)
             values = self._values([IS_OBJECT])
             assert values is not None
+        while self._postponed:
+            late, branches = self._postponed.pop()
+            self._fill(late, branches)
+            if not late.kinds and not self._document.is_strict:
+                self._fill(late, [Branch()])
         if not all(are_apart(*pair, self._document.spend) for pair in self._rivals):
             raise GrammarError("the options of a 'oneOf' may overlap. Use 'anyOf'")
         return values
@@ -57,29 +74,40 @@ class _SchemaReader:
             self._kept += branches
             values = self._known[key] = Values()
             self._unfinished.add(values)
-            kinds = [list(self._kinds(branch)) for branch in branches]
-            values.kinds += dict.fromkeys(kind for own in kinds for kind in own)
-            self._unfinished.remove(values)
-            self._note_rivals(branches, kinds)
+            goes_deeper = any(each.all(keyword) for each in branches for keyword in HOLD_SCHEMAS)
+            if goes_deeper and self._depth >= MAX_RECURSION:
+                self._postponed.append((values, branches))
+            else:
+                self._fill(values, branches)
         values = self._known[key]
         return values if values.kinds or values in self._unfinished else None
+
+    def _fill(self, values: Values, branches: list[Branch]) -> None:
+        self._depth += 1
+        kinds = [list(self._kinds(branch)) for branch in branches]
+        self._depth -= 1
+        values.kinds += dict.fromkeys(kind for own in kinds for kind in own)
+        self._unfinished.discard(values)
+        self._note_rivals(branches, kinds)
 
     def _inner(self, nodes: Sequence[Any]) -> Values | None:
         """Of an item or a member. Unless strict, one that contradicts itself may be anything."""
         values = self._values(nodes)
-        is_mistake = values is None and [type(n) for n in nodes if n is not True] == [dict]
+        # Two nodes that contradict each other rule out an option of a union, and `false` is meant.
+        demands = [node for node in nodes if node is not True]
+        is_mistake = values is None and len(demands) == 1 and demands[0] is not False
         return self._values([]) if is_mistake and not self._document.is_strict else values
 
-    def _note_rivals(self, branches: list[Branch], kinds: list[list[Kind]]) -> None:
-        if not self._document.is_strict:
-            return
+    def _note_rivals(self, branches: list[Branch], kinds: list[list[ValueKind]]) -> None:
         picked = [(dict(b.picks), own) for b, own in zip(branches, kinds, strict=True) if b.picks]
+        if not self._document.is_strict or are_distinct_choices([own for _, own in picked]):
+            return
         self._document.spend(len(picked) ** 2 // 8)
         for (picks, own), (other_picks, others) in combinations(picked, 2):
             if any(other_picks.get(union, option) != option for union, option in picks.items()):
                 self._rivals.append((own, others))
 
-    def _kinds(self, branch: Branch) -> Iterator[Kind]:
+    def _kinds(self, branch: Branch) -> Iterator[ValueKind]:
         self._document.spend(len(branch.parts))
         types = set(TYPES)
         for named in map(as_list, branch.all("type")):
@@ -93,7 +121,7 @@ class _SchemaReader:
         if "object" in types and (objects := objects_of(branch, self._document, self._inner)):
             yield objects
 
-    def _scalars(self, branch: Branch, types: set[str]) -> Iterator[Kind]:
+    def _scalars(self, branch: Branch, types: set[str]) -> Iterator[ValueKind]:
         if "null" in types:
             yield Word(None)
         if "boolean" in types:
@@ -106,9 +134,9 @@ class _SchemaReader:
         if "string" in types and (strings := scalars.strings_of(branch, self._document)):
             yield strings
 
-    def _chosen(self, branch: Branch, types: set[str], choices: list[Any]) -> Iterator[Kind]:
+    def _chosen(self, branch: Branch, types: set[str], choices: list[Any]) -> Iterator[ValueKind]:
         """The values of an `enum` or a `const` that also fit the keywords beside it."""
-        self._document.spend(len(choices))
+        self._document.spend(len(choices) * (10 if branch.all("pattern") else 1))
         for kind in self._scalars(branch, types):
             if not (fitting := list(filter(kind.allow, choices))):
                 continue
@@ -120,7 +148,7 @@ class _SchemaReader:
             else:
                 yield kind
         for choice in choices:
-            kind_of: Kind | None = None
+            kind_of: ValueKind | None = None
             if isinstance(choice, list) and "array" in types:
                 kind_of = self._arrays(Branch((_exactly(choice), *branch.parts)))
             elif isinstance(choice, dict) and "object" in types:
@@ -137,7 +165,7 @@ class _SchemaReader:
         for index in range(num_first + 1):
             nodes = [first[index] if index < len(first) else rest for first, rest in layouts]
             if (values := self._inner(nodes)) is None:
-                size = Size(size.least, index if size.most is None else min(index, size.most))
+                size = Length(size.least, index if size.most is None else min(index, size.most))
                 items.append(Values())
                 break
             items.append(values)

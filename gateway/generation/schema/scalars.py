@@ -7,21 +7,20 @@ from fractions import Fraction
 
 from adapters.errors import GrammarError
 from adapters.text import regular
-from gateway.generation.schema.characters import as_class
 from gateway.generation.schema.document import Branch, Document
 from gateway.generation.schema.formats import FORMATS, FREE_FORMATS
 from gateway.generation.schema.patterns import Pattern, read_pattern
-from gateway.generation.schema.values import Bound, Numbers, Size, Strings, are_in_order
+from gateway.generation.schema.values import Bound, Length, Numbers, Strings, are_in_order
 
 NEVER_REACHED = 10_000_000  # no reply has this many characters, so such a limit says nothing
 MAX_BOUND_DIGITS = 40
 
 
-def size_of(branch: Branch, unit: str) -> Size:
+def size_of(branch: Branch, unit: str) -> Length:
     """`unit` is Length, Items or Properties."""
     most = int(min(branch.all(f"max{unit}"), default=NEVER_REACHED))
     least = int(max(branch.all(f"min{unit}"), default=0))
-    return Size(min(least, NEVER_REACHED), most if most < NEVER_REACHED else None)
+    return Length(min(least, NEVER_REACHED), most if most < NEVER_REACHED else None)
 
 
 def numbers_of(branch: Branch, is_integer: bool, document: Document) -> Numbers | None:
@@ -78,17 +77,20 @@ def strings_of(branch: Branch, document: Document) -> Strings | None:
             document.give_up(f"the format {name[:80]!r} is unknown, and has no 'pattern' beside it")
     patterns = (pattern_of(source, document) for source in dict.fromkeys(sources))
     strings = Strings(size=size_of(branch, "Length"), patterns=tuple(filter(None, patterns)))
-    return strings if has_any(strings, document) else None
+    try:
+        return strings if has_any(strings, document) else None
+    except GrammarError as error:
+        document.give_up(str(error))
+        return replace(strings, patterns=())
 
 
 def pattern_of(source: str, document: Document) -> Pattern | None:
     try:
         pattern = read_pattern(source)
-        regular.has_match((pattern.spelled(as_class),), ())  # it raises if that does not compile
     except GrammarError as error:
         document.give_up(str(error))
         return None
-    document.spend(sum(map(len, pattern.pieces)) // 4)
+    document.spend(len(pattern.regex) // 20)
     return pattern
 
 
@@ -99,6 +101,6 @@ def has_any(strings: Strings, document: Document) -> bool:
         return strings.size.allows(least)
     document.spend(20)
     size = f"(?s:.{{{least},{'' if most is None else most}}})"
-    wanted = (size, *(pattern.spelled(as_class) for pattern in strings.patterns))
-    unwanted = tuple(pattern.spelled(as_class) for pattern in strings.other_patterns)
+    wanted = (size, *(pattern.regex for pattern in strings.patterns))
+    unwanted = tuple(pattern.regex for pattern in strings.other_patterns)
     return strings.size.allows(least) and regular.has_match(wanted, unwanted)

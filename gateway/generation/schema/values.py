@@ -18,13 +18,13 @@ from gateway.generation.schema.patterns import Pattern
 class Values:
     """A value is of any one of these kinds. A recursive schema's holds itself, further down."""
 
-    kinds: list["Kind"] = field(default_factory=list)
+    kinds: list["ValueKind"] = field(default_factory=list)
 
     def allow(self, value: Any) -> bool:
         return any(kind.allow(value) for kind in self.kinds)
 
 
-class Size(NamedTuple):
+class Length(NamedTuple):
     """Of a string, an array or an object."""
 
     least: int = 0
@@ -98,7 +98,7 @@ def are_in_order(low: Bound | None, high: Bound | None) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Strings:
-    size: Size = field(default_factory=Size)
+    size: Length = field(default_factory=Length)
     patterns: tuple[Pattern, ...] = ()
     # For an object's further keys: not those that it describes in another way.
     other_patterns: tuple[Pattern, ...] = ()
@@ -125,7 +125,7 @@ ANY_STRING = Strings()
 class Arrays:
     first: Sequence[Values]  # by position
     rest: Values
-    size: Size
+    size: Length
 
     def item(self, index: int) -> Values:
         return self.first[index] if index < len(self.first) else self.rest
@@ -143,7 +143,7 @@ class Objects:
     listed: dict[str, Values]  # in the schema's order
     required: frozenset[str]
     further: Sequence[tuple[Strings, Values]]  # other keys, and their values
-    size: Size
+    size: Length
     is_narrowed: bool = False  # the schema allows more keys than these
 
     def member(self, key: str) -> Values:
@@ -160,4 +160,4 @@ class Objects:
         )
 
 
-Kind: TypeAlias = Word | Numbers | Strings | Arrays | Objects
+ValueKind: TypeAlias = Word | Numbers | Strings | Arrays | Objects

@@ -111,7 +111,7 @@ def test_a_stream_has_the_whole_order_and_equals_the_whole_reply(server):
 
 
 def test_sdk_parse_and_stream_give_typed_output(server):
-    ask = SHORT | {"input": "Which light?", "text_format": Light, "max_output_tokens": 200}
+    ask = SHORT | {"input": "Which light?", "text_format": Light, "max_output_tokens": 500}
     parsed = server.client.responses.parse(**ask)
     with server.client.responses.stream(**ask) as events:
         deltas = [event.delta for event in events if event.type == "response.output_text.delta"]
@@ -127,7 +127,7 @@ def test_json_object_format(server):
 
 
 def test_sdk_pydantic_tool_and_its_output_on_the_next_turn(server):
-    ask = SHORT | {"tools": [openai.pydantic_function_tool(Light)], "max_output_tokens": 300}
+    ask = SHORT | {"tools": [openai.pydantic_function_tool(Light)], "max_output_tokens": 600}
     forced = ask | {"input": "Go", "tool_choice": {"type": "function", "name": "Light"}}
     first = server.client.responses.parse(**forced, parallel_tool_calls=False)
     with server.client.responses.stream(**forced, parallel_tool_calls=False) as events:

@@ -28,7 +28,8 @@ BODY = {
     "temperature": 0,
     "max_tokens": 160,
 }
-STOPS_SOON, GOES_ON = {str(EOS): 100}, {str(EOS): -100}
+TERSE = {str(token): -100 for token in b" \t\r\n"}  # the random model likes whitespace
+STOPS_SOON, GOES_ON = TERSE | {str(EOS): 100}, TERSE | {str(EOS): -100}
 
 
 def choice_of(server, **body):
@@ -100,7 +101,7 @@ def test_tools_count_as_prompt_tokens(server):
     ],
 )
 def test_only_a_strict_tool_must_be_enforceable_in_full(server, schema):
-    brief = {str(token): 20 for token in b'"]'}
+    brief = TERSE | {str(token): 20 for token in b'"]'}
     body = {"tool_choice": tool("lax"), "logit_bias": brief}
     choice = choice_of(server, tools=[tool("lax", takes(value=schema))], **body)
     assert json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"]).keys() == {
