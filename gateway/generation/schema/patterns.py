@@ -18,6 +18,7 @@ from gateway.generation.schema.characters import ALL, Characters
 
 MAX_PATTERN_CHARS = 2000  # the time to compile grows faster than this
 MAX_DEPTH = 40
+MAX_COUNT = 10**9
 
 TIMES = r"[*+?]|\{ *(?:[0-9]+ *(?:, *[0-9]* *)?|, *[0-9]+ *)\}"
 CODE_POINT = r"\\[xuU]\{[0-9a-fA-F]+\}|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4}|\\U[0-9a-fA-F]{8}"
@@ -140,6 +141,9 @@ class _Parser:
         """A lazy repeat matches the same strings as a greedy one, so its `?` is dropped."""
         if not (found := self._take(rf"({TIMES})\??")):
             return ""
+        counts = [*map(int, re.findall("[0-9]+", found[1])), MAX_COUNT]
+        if counts != sorted(counts):
+            raise GrammarError(f"a pattern has the impossible count '{found[1][:40]}'")
         return found[1].replace(" ", "").replace("{,", "{0,")
 
     def _group(self, depth: int) -> Alternatives:
