@@ -16,6 +16,7 @@ from gateway.generation.prompt.template import ChatTemplate
 from gateway.models.ledger import Allotment, Need
 from gateway.models.needs import full_window, warn_of_window
 from gateway.settings import ModelSettings
+from gateway.settings.errors import SettingsError
 from gateway.settings.sources import read_text
 from gateway.upstream.estimate import Estimate
 
@@ -83,6 +84,10 @@ def upstream_card(
     model: ModelSettings, checkpoint: Checkpoint | None, encodings: Encodings
 ) -> Card:
     """`checkpoint` is that of its `tokenizer`, where that setting names a model."""
+    if model.defaults.max_reasoning_tokens is not None:
+        raise SettingsError(
+            f"{model.name}: an upstream server may ignore max_reasoning_tokens. Leave it out."
+        )
     tokenizer: Vocabulary | None = None
     if checkpoint:
         tokenizer = _read_tokenizer(model, checkpoint)

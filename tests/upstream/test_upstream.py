@@ -126,6 +126,15 @@ def test_tools_schemas_and_responses(front):
     assert front.refusal(CHAT, regex="a+", **options)["param"] == "regex"
 
 
+def test_results_go_on_in_their_calls_order_and_a_budget_is_refused(front, mock):
+    calls = [{"id": each, "function": {"name": "f"}} for each in "ab"]
+    results = [{"role": "tool", "tool_call_id": each, "content": each} for each in "ba"]
+    body = {"model": "mock", "messages": [{"role": "assistant", "tool_calls": calls}, *results]}
+    front.post(CHAT, **body)
+    assert [each["content"] for each in mock.requests[-1][2]["messages"][1:]] == ["a", "b"]
+    assert front.refusal(CHAT, max_reasoning_tokens=9, **body)["param"] == "max_reasoning_tokens"
+
+
 def test_embeddings_with_openais_token_ids(front, granite):
     ours = front.client.embeddings.create(model="vectors", input=[[9906, 11, 1268, 527, 499, 30]])
     theirs = granite.client.embeddings.create(model=MINILM, input="Hello, how are you?")

@@ -30,7 +30,7 @@ class ChatTemplate:
     def __init__(
         self, tokenizer: Tokenizer, model: ModelSettings, eos_ids: Collection[int]
     ) -> None:
-        self._tokenizer, self._probe = tokenizer, Probe(tokenizer)
+        self._name, self._tokenizer, self._probe = model.name, tokenizer, Probe(tokenizer)
         self._shows_schema = model.show_schema and not model.upstream
         self.dialect = find_dialect(model, tokenizer, self._probe, eos_ids)
         thought = self.dialect.thought
@@ -90,9 +90,11 @@ class ChatTemplate:
         except TemplateError as error:
             plain = Tolerance(system=takes.system, silence=takes.silence)
             try:
-                return self._render(chat, plain)
+                text = self._render(chat, plain)
             except TemplateError:
                 raise error from None
+        log.warning("%s: its chat template took a conversation only as plain text.", self._name)
+        return text
 
     def _render(self, chat: Chat, takes: Tolerance) -> str:
         """The caller's text is marked first, so that the markup which we add to it is not."""
