@@ -30,10 +30,10 @@ def sample(logits: Tensor, draws: Sequence[Draw]) -> list[Token | None]:
     for row, draw in enumerate(draws):
         if draw.given is None:
             _adjust(logits[row], draw, biases.get(id(draw.sampling.logit_bias)))
-    masked = [row for row, draw in enumerate(draws) if draw.mask is not None]
-    favourites = _pick_greedy(_rows(logits, masked), ())
-    for row in masked:
-        _apply_mask(logits[row], draws[row].mask or b"")
+    masks = {row: draw.mask for row, draw in enumerate(draws) if draw.mask is not None}
+    favourites = _pick_greedy(_rows(logits, list(masks)), ())
+    for row, mask in masks.items():
+        _apply_mask(logits[row], mask)
     ids = _choose(logits, draws)
 
     num_top = max((draw.sampling.top_logprobs or 0 for draw in draws), default=0)
@@ -51,8 +51,8 @@ def sample(logits: Tensor, draws: Sequence[Draw]) -> list[Token | None]:
     for row, logprob, others, values in zip(scored, own_list, top_ids, top_values, strict=True):
         ranked = sorted(zip(map(int, others), values, strict=True), key=lambda t: (-t[1], t[0]))
         tokens[row] = Token(tokens[row].id, logprob, ranked[: draws[row].sampling.top_logprobs])
-    for row, favourite in zip(masked, favourite_list, strict=True):
-        if not allows(draws[row].mask or b"", int(favourite)):
+    for (row, mask), favourite in zip(masks.items(), favourite_list, strict=True):
+        if not allows(mask, int(favourite)):
             tokens[row] = replace(tokens[row], is_overruled=True)
     return [token if sound else None for token, sound in zip(tokens, sound_list, strict=True)]
 

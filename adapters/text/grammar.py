@@ -134,7 +134,7 @@ class Grammars:
             if self._vocabulary is None:
                 pieces = _Pieces(self.tokenizer, self._width, self._eos_ids, self._hidden)
                 self._vocabulary = LLTokenizer(TokenizerWrapper(pieces), eos_token=self._eos_ids)
-        # llguidance follows each $ref by recursion, and an overflow would end the process. So it
+        # llguidance follows each rule by recursion, and an overflow would end the process. So it
         # gets a thread whose stack grows with the grammar; only the pages that it uses are real.
         with ThreadPoolExecutor(1, "grammar") as pool:
             with _stack_size_lock:

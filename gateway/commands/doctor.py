@@ -141,7 +141,7 @@ def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Findin
     if template is None:
         return
     dialect = template.dialect
-    if dialect.name == "generic" and model.tool_format is None:
+    if template.is_unrecognised:
         yield Finding(
             subject,
             "warning",

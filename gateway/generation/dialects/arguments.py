@@ -51,7 +51,7 @@ class ArgumentsReader:
 
     def pairs(self, pairs: Pairs, end: str, parameters: Values) -> Parsing[None]:
         """Up to the marker `end`."""
-        options = [kind for kind in parameters.kinds if isinstance(kind, Objects)]
+        options = parameters.objects
         if len(options) > 1:
             return (yield from self._pairs_of_union(pairs, end, options))
         separator = ""

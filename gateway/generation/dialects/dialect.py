@@ -5,13 +5,17 @@ Whitespace at its ends is what the family's template writes there; a model may w
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
 ID = "\0"  # in a marker, the place of an id of nine letters or digits
 TAG = re.compile(r"<[^<>\n]+>|\[/?[A-Z_]+\]")
 LEADS = ("", " ", "\n", "\n\n")  # what may stand before a reply's first marker
+
+
+def after_any_lead(markers: Iterable[str]) -> list[str]:
+    return [lead + marker for marker in markers for lead in LEADS]
 
 
 @dataclass(frozen=True)
@@ -36,9 +40,7 @@ class Notation:
     has_python_words: bool = False  # True, False and None, as well as JSON's
     has_bare_keys: bool = False
     has_keywords: bool = False  # the arguments are `(key=value)`, and not an object
-    keeps_order: bool = (
-        True  # if not, the model has learnt to sort keys, and not to follow a schema
-    )
+    keeps_order: bool = True  # of the schema's keys; some models have learnt to sort them
 
 
 JSON = Notation()

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from gateway.contract.events import CallArguments, CallStarted, Reasoning
 from gateway.generation.dialects.arguments import ArgumentsReader
 from gateway.generation.dialects.cursor import SPACE, Cursor, Parsing
-from gateway.generation.dialects.dialect import ID, LEADS, TAG, Pairs
+from gateway.generation.dialects.dialect import ID, TAG, Pairs, after_any_lead
 from gateway.generation.dialects.shape import ReplyShape
 from gateway.generation.schema.values import Values
 
@@ -51,7 +51,7 @@ class ReplyReader:
         cursor, state = self._cursor, self._shape.thought
         if state == "closed" and not self._shape.format:
             yield from self._space_after(self._dialect.thought.closing)
-        openings = [lead + each for each in self._dialect.thought.openings for lead in LEADS]
+        openings = after_any_lead(self._dialect.thought.openings)
         if state == "open" or (self._shape.may_open_thought and (yield from cursor.take(openings))):
             yield from self._thought()
             state = "closed"
@@ -103,9 +103,9 @@ class ReplyReader:
         cursor, markers = self._cursor, self._dialect.answer
         closing = None
         if markers and may_be_marked:
-            openings = [lead + each for each in markers.openings for lead in LEADS]
+            openings = after_any_lead(markers.openings)
             closing = markers.closing if (yield from cursor.take(openings)) else None
-        if (yield from cursor.peek([lead + each for each in self._triggers for lead in LEADS])):
+        if (yield from cursor.peek(after_any_lead(self._triggers))):
             return
         leads = ("", "\n", "\n\n") if self._dialect.calls.lead else ("",)
         triggers = [lead + trigger for trigger in self._triggers for lead in leads]

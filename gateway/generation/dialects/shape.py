@@ -40,10 +40,14 @@ class ReplyShape:
         return bool(self.tools) and self.calling == "required"
 
     @property
+    def is_free(self) -> bool:
+        """The content may be any text."""
+        return not (self.format or self.must_call)
+
+    @property
     def may_open_thought(self) -> bool:
         """Some models think again after a thought that the prompt has closed."""
-        is_free = not (self.format or self.must_call)
-        return self.thought == "optional" or (self.thought == "closed" and is_free)
+        return self.thought == "optional" or (self.thought == "closed" and self.is_free)
 
     @cached_property
     def parameters(self) -> dict[str, Values]:
@@ -65,4 +69,4 @@ class ReplyShape:
         for start in syntax.starts if self.tools else ():
             named = (start + tool.name + each for tool in self.tools for each in syntax.after_names)
             triggers += [tag] if (tag := self.tag_of(start)) else named
-        return triggers
+        return list(dict.fromkeys(triggers))  # several starts may have one tag

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from adapters.runner import Constraint, allows
 from adapters.text.tokenizers import Tokenizer
-from gateway.generation.dialects.dialect import LEADS
+from gateway.generation.dialects.dialect import after_any_lead
 from gateway.generation.dialects.shape import ReplyShape
 
 
@@ -28,7 +28,7 @@ class ThoughtBudget:
         assert shape.max_thought_tokens is not None
         self._grammar, self._tokenizer, self._tokenize = grammar, tokenizer, tokenize
         self._max_tokens, markers = shape.max_thought_tokens, shape.dialect.thought
-        self._openings = [(lead + each).encode() for each in markers.openings for lead in LEADS]
+        self._openings = [each.encode() for each in after_any_lead(markers.openings)]
         self._closing = markers.closing.rstrip().encode()
         self._places = [_Place("inside" if shape.thought == "open" else "before")]
 

@@ -10,7 +10,7 @@ optional `a` and a required `c`:
             | "," key::_
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from gateway.generation.grammar.rules import Rules, either, repeat
 from gateway.generation.schema.objects import MAX_UNORDERED
@@ -32,7 +32,10 @@ def members(
         further = rules.rule(either(write(*each) for each in objects.further))
     listed = {key: write(Strings(choices=(key,)), each) for key, each in objects.listed.items()}
     if further and (not listed or objects.size != Length()):
-        return _counted(list(listed.values()), further, comma, objects.size)
+        # Any listed members are all required here, and as many others follow as make up the size.
+        return f" {comma} ".join(listed.values()) + series(
+            further, comma, objects.size, len(listed)
+        )
     if not listed:
         return ""
 
@@ -51,13 +54,6 @@ def members(
     if not required and not objects.size.least:
         options.append(NOTHING)
     return either(options)
-
-
-def _counted(required: Sequence[str], further: str, comma: str, size: Length) -> str:
-    """Members that are all required, and then as many others as make up the size."""
-    if required:
-        return f" {comma} ".join(required) + series(further, comma, size, len(required))
-    return series(further, comma, size, 0)
 
 
 def series(item: str, comma: str, size: Length, num_before: int) -> str:

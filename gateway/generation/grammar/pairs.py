@@ -17,7 +17,7 @@ class PairsGrammar:
         self._others = ValueGrammar(rules, pairs.others)
 
     def arguments(self, values: Values) -> str:
-        objects = [kind for kind in values.kinds if isinstance(kind, Objects)]
+        objects = values.objects
         write = partial(self._pair, has_rivals=len(objects) > 1)
         return either(members(self._rules, each, write, '""') or '""' for each in objects)
 

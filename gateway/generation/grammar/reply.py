@@ -2,7 +2,7 @@
 
 from adapters.text.regular import lark_regex
 from gateway.contract.requests import Format
-from gateway.generation.dialects.dialect import JSON, LEADS, TAG, Section
+from gateway.generation.dialects.dialect import JSON, LEADS, TAG, Section, after_any_lead
 from gateway.generation.dialects.shape import ReplyShape
 from gateway.generation.grammar.calls import CallGrammar
 from gateway.generation.grammar.rules import ANY, Rules, either, free_of, one_of, quote
@@ -23,7 +23,6 @@ class _ReplyGrammar:
     def __init__(self, shape: ReplyShape) -> None:
         self._shape, self._dialect, self._rules = shape, shape.dialect, Rules()
         self._calls = CallGrammar(self._rules, shape) if shape.may_call else None
-        self._is_free = not (shape.format or shape.must_call)  # the content is any text
         self._has_budget = shape.max_thought_tokens is not None
         self._lead = self._rules.terminal(one_of(filter(None, LEADS))) + "?"
         self._formatted = (
@@ -43,15 +42,15 @@ class _ReplyGrammar:
         thinking = f"{thought} {self._body(is_after_thought=True)}"
         if state == "open":
             return thinking
-        # Free text would swallow the marker, but for a terminal that ends there.
-        openings = one_of(markers.openings)
-        opening = self._rules.shortest(f"{one_of(LEADS)} {openings}")
-        opening = opening if self._is_free else f"{self._lead} {self._rules.terminal(openings)}"
+        if self._shape.is_free:  # text would swallow the marker, but for a terminal that ends there
+            opening = self._rules.shortest(one_of(after_any_lead(markers.openings)))
+        else:
+            opening = f"{self._lead} {self._rules.terminal(one_of(markers.openings))}"
         return f"{opening} {thinking} | {self._body(is_after_thought=state == 'closed')}"
 
     def _body(self, is_after_thought: bool) -> str:
         calls, options = self._calls, []
-        if self._is_free:
+        if self._shape.is_free:
             text = self._free_text()
             options = [self._whole(text), *([calls.calls(after_text=text)] if calls else [])]
         elif calls:
@@ -79,7 +78,7 @@ class _ReplyGrammar:
             first = f"({message(dialect.thought)})?"
         if shape.thought in ("open", "optional") and not self._has_budget:
             between.append(message(dialect.thought))
-        if self._calls and self._is_free:
+        if self._calls and shape.is_free:
             between.append(message(dialect.preamble))
         last = [self._calls.calls()] if self._calls else []
         last += [] if shape.must_call else [self._marked_answer(dialect.answer)]

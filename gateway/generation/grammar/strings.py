@@ -10,7 +10,7 @@ from gateway.generation.grammar.rules import Rules, either, one_of, repeat
 from gateway.generation.schema import characters
 from gateway.generation.schema.characters import ALL, Characters, as_class
 from gateway.generation.schema.patterns import Pattern
-from gateway.generation.schema.values import Strings
+from gateway.generation.schema.values import ANY_STRING, Strings
 
 SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
 # Nobody escapes these. With one spelling, the rest of a key or a choice is known from its start.
@@ -37,7 +37,7 @@ def string_body(rules: Rules, strings: Strings, spelling: Spelling) -> str:
             return one_of(strings.choices)
         return either(_literal(rules, choice, spelling, PLAIN) for choice in strings.choices)
     char = rules.terminal(f"/{spell(ALL, spelling)}/")
-    if strings == Strings() and spelling.escapes == "python":
+    if strings == ANY_STRING and spelling.escapes == "python":
         char = f"{char} | {UNKNOWN_ESCAPE}"
     terms = [repeat(char, *strings.size) or '""']
     terms += [_pattern(rules, each, spelling) for each in strings.patterns]

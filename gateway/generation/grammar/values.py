@@ -55,9 +55,7 @@ class ValueGrammar:
     def arguments(self, values: Values) -> str:
         if not self._notation.has_keywords:
             return self.values(values)
-        return either(
-            self._object(kind, "(", "=", ")") for kind in values.kinds if type(kind) is Objects
-        )
+        return either(self._object(kind, "(", "=", ")") for kind in values.objects)
 
     def scalar(self, kind: ValueKind) -> str | None:
         """A terminal's text, for the kinds that can be one."""

@@ -81,6 +81,8 @@ class _Detector:
         """Those whose sample the tokenizer's `response_template` parses to the right call."""
         tokenizer = self._tokenizer
         field = ((tokenizer.response_template or {}).get("fields") or {}).get("tool_calls") or {}
+        if not field:
+            return
         candidates = [dialect.calls for dialect in FAMILIES]
         if isinstance(field.get("open"), str) and isinstance(field.get("close"), str):
             head, tail = field["open"] + '{"name": "', "}" + field["close"]
@@ -89,7 +91,7 @@ class _Detector:
                 replace(HERMES_CALLS, before_name=head, after_arguments=tail, between=between)
             )
         prefix = self._probe.render([QUESTION], is_prompt=True, tools=ENTRIES)
-        for syntax in candidates if field else ():
+        for syntax in candidates:
             with suppress(TemplateError):
                 sample = write_calls(syntax, CALLS[:1])
                 parsed: Any = tokenizer.parse_response(sample, prefix, ENTRIES)

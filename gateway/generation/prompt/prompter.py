@@ -147,8 +147,7 @@ def _chat_shape(
         shape = replace(shape, tools=named, calling="required", is_parallel=False)
     else:
         shape = replace(shape, calling=choice, is_parallel=chat.parallel_tool_calls)
-    is_forced = wanted is not None or shape.must_call
-    if is_forced and chat.continue_final_message:
+    if not shape.is_free and chat.continue_final_message:
         raise InvalidRequest(
             "A format or a forced call starts a new message. Leave out continue_final_message.",
             param="continue_final_message",
@@ -162,6 +161,6 @@ def _chat_shape(
         thought = "closed"
     elif chat.continue_final_message:
         thought = "never"
-    elif is_forced and (chat.reasoning_effort == "none" or not template.knows_thoughts):
+    elif not shape.is_free and (chat.reasoning_effort == "none" or not template.knows_thoughts):
         thought = "never"  # a thought would be a way round the grammar
     return replace(shape, thought=thought)

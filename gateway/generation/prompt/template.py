@@ -46,7 +46,8 @@ class ChatTemplate:
         alone = self._probe.render([QUESTION], is_prompt=True)
         self._drops_questions = bool(alone) and QUESTION["content"] not in alone
 
-        if self.dialect.name == "generic" and model.tool_format is None:
+        self.is_unrecognised = self.dialect.name == "generic" and model.tool_format is None
+        if self.is_unrecognised:
             log.info(
                 "%s: its template shows no known form of tool call; using 'generic'.", model.name
             )

@@ -28,9 +28,7 @@ def numbers_of(branch: Branch, is_integer: bool, document: Document) -> Numbers 
     low = max(lows, default=None)
     high = min(highs, key=lambda bound: (bound.value, not bound.is_exclusive), default=None)
     if is_integer and low:
-        low = Bound(
-            Decimal(math.floor(low.value) + 1 if low.is_exclusive else math.ceil(low.value))
-        )
+        low = Bound(Decimal(_steps_to(low, Fraction(1))))
     if not are_in_order(low, high):
         return None
     numbers = Numbers(is_integer=is_integer, low=low, high=high)
@@ -48,9 +46,14 @@ def numbers_of(branch: Branch, is_integer: bool, document: Document) -> Numbers 
     return stepped
 
 
-def _first_multiple(step: Fraction, low: Bound) -> Decimal:
+def _steps_to(low: Bound, step: Fraction) -> int:
+    """From 0 to the first multiple of the step that the bound allows."""
     count = Fraction(low.value) / step
-    first = step * (math.floor(count) + 1 if low.is_exclusive else math.ceil(count))
+    return math.floor(count) + 1 if low.is_exclusive else math.ceil(count)
+
+
+def _first_multiple(step: Fraction, low: Bound) -> Decimal:
+    first = step * _steps_to(low, step)
     return Decimal(first.numerator) / first.denominator
 
 

@@ -23,6 +23,10 @@ class Values:
     def allow(self, value: Any) -> bool:
         return any(kind.allow(value) for kind in self.kinds)
 
+    @property
+    def objects(self) -> list["Objects"]:
+        return [kind for kind in self.kinds if isinstance(kind, Objects)]
+
 
 class Length(NamedTuple):
     """Of a string, an array or an object."""
