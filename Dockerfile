@@ -24,14 +24,16 @@ RUN /opt/inhouse/bin/pip install --no-cache-dir -c constraints.txt .
 
 FROM ${BASE} AS runtime
 COPY --from=build /opt/inhouse /opt/inhouse
-# Group 0 may write, for platforms that pick a UID of their own.
-RUN install -d -o 10001 -g 0 -m 775 /var/lib/inhouse
+# Group 0 may write, for platforms that pick a UID of their own. The second folder keeps quantised
+# weights between starts: mount a volume there.
+RUN install -d -o 10001 -g 0 -m 775 /var/lib/inhouse /var/cache/inhouse
 # It listens on every address, so run it with INHOUSE_API_KEY, keys in a config file, or
 # INHOUSE_ALLOW_ANONYMOUS=true. HOME and USER serve a UID that has no passwd entry.
 ENV PATH=/opt/inhouse/bin:$PATH \
     HOME=/tmp \
     USER=inhouse \
     INHOUSE_HOME=/var/lib/inhouse \
+    INHOUSE_CACHE_DIR=/var/cache/inhouse \
     INHOUSE_HOST=0.0.0.0 \
     INHOUSE_PORT=8000
 USER 10001:0

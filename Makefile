@@ -54,4 +54,4 @@ test-core: models
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s tests/adapters/runners/test_fused.py -k avx
 
-include tests/clients/clients.mk config/wheelhouse.mk
+include tests/clients/clients.mk tests/support/arm.mk config/wheelhouse.mk

@@ -1,7 +1,8 @@
-"""How a model is to be loaded. But for `threads`, each field is the setting of that name."""
+"""How a model is to be loaded. Most fields are the setting of that name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,13 @@ class LoadOptions:
     instruction_set: str = "auto"
     trust_remote_code: bool = False
     allow_pickle: bool = False
+    cache_dir: Path | None = None  # with none, quantised weights are not kept
+    cache_size: int = 0
+    passages: Sequence[Sequence[int]] = ()  # the tokens that int8 and int4 are calibrated on
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.quantize in ("int8", "int4")
 
     @property
     def spreads(self) -> bool:

@@ -15,6 +15,7 @@ services:
     ports: ["127.0.0.1:8000:8000"]
     volumes:
       - assets:/var/lib/inhouse:ro
+      - cache:/var/cache/inhouse  # quantised weights; safe to delete
       # - ./inhouse.toml:/etc/inhouse/inhouse.toml:ro
     environment:
       # In a container it listens beyond loopback, so it does not start without a key.
@@ -39,3 +40,4 @@ services:
 
 volumes:
   assets:
+  cache:

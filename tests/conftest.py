@@ -26,6 +26,12 @@ STRICT = (
 )
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """No test finds quantised weights from another run, or leaves any behind."""
+    os.environ["INHOUSE_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def quick_model(tmp_path_factory):
     """A tiny model with a long window. In bfloat16, so that a server of it starts in seconds."""

@@ -109,6 +109,7 @@ def test_a_wheel_serves_as_the_image_does_as_any_uid_and_read_only(from_wheel, m
     env = dict(pair.split("=") for pair in variables.split()) | {
         "PATH": f"{from_wheel}:{os.environ['PATH']}",
         "INHOUSE_HOME": str(store),
+        "INHOUSE_CACHE_DIR": str(tmp_path / "cache"),
         "INHOUSE_HOST": "127.0.0.1",
     }
     env |= {name: os.environ[name] for name in ["INHOUSE_THREADS"] if name in os.environ}
@@ -124,8 +125,9 @@ def test_a_wheel_serves_as_the_image_does_as_any_uid_and_read_only(from_wheel, m
     start = (clean if probe.returncode else confined) + json.loads(entrypoint)
 
     assert json.loads(command) == ["serve"]  # which Server adds
-    with Server("acme/tiny", command=start, cwd=tmp_path) as server:
+    with Server("acme/tiny", "--quantize", "int8", command=start, cwd=tmp_path) as server:
         assert server.chat(ignore_eos=True)["usage"]["completion_tokens"] == 8
+        assert probe.returncode or "Cannot keep the quantised weights" in server.log
         health_check = json.loads(instructions("HEALTHCHECK")[0].partition("CMD")[2])
         env["INHOUSE_PORT"] = str(urlsplit(server.url).port)
         call(*health_check, env=env)

@@ -13,7 +13,7 @@ class TensorEntry(msgspec.Struct):
     data_offsets: tuple[int, int]
 
 
-def read_tensors(path: Path) -> tuple[int, list[TensorEntry]]:
+def read_tensors(path: Path) -> tuple[int, dict[str, TensorEntry]]:
     """Where a safetensors file's data starts, and what its header lists."""
     with path.open("rb") as file:
         header_size = int.from_bytes(file.read(8), "little")
@@ -21,4 +21,5 @@ def read_tensors(path: Path) -> tuple[int, list[TensorEntry]]:
             raise ValueError("it has no whole safetensors header")
         header = msgspec.json.decode(file.read(header_size), type=dict[str, msgspec.Raw])
     header.pop("__metadata__", None)
-    return 8 + header_size, [msgspec.json.decode(raw, type=TensorEntry) for raw in header.values()]
+    entries = {name: msgspec.json.decode(raw, type=TensorEntry) for name, raw in header.items()}
+    return 8 + header_size, entries

@@ -27,7 +27,7 @@ def weight_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
         if path.suffix != ".safetensors":
             total += path.stat().st_size
             continue
-        for tensor in read_tensors(path)[1]:
+        for tensor in read_tensors(path)[1].values():
             if forced is not None and tensor.dtype in FLOATS:
                 total += int(forced * math.prod(tensor.shape))
             elif method == "compressed-tensors" and tensor.dtype not in FLOATS:

@@ -41,7 +41,7 @@ RUNNERS: dict[str, Callable[[Checkpoint, LoadOptions], Runner]] = {
 
 def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runner:
     quantized.check(checkpoint, options)
-    needs_fused = options.quantize in ("int8", "int4")
+    needs_fused = options.is_calibrated
     if needs_fused and options.runner not in ("auto", "fused"):
         raise LoadError(
             f"--quantize {options.quantize} needs the fused runner. Leave --runner at auto."

@@ -3,12 +3,28 @@
 import ctypes
 import math
 import os
+import platform
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path("/")
 BFLOAT16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
+AT_HWCAP, AT_HWCAP2 = 16, 26  # the words in which Linux tells a process of an ARM CPU's features
+ARM_FEATURES = {
+    "asimddp": (AT_HWCAP, 20),
+    "sve": (AT_HWCAP, 22),
+    "i8mm": (AT_HWCAP2, 13),
+    "bf16": (AT_HWCAP2, 14),
+}
+MACOS_FEATURES = {
+    "asimddp": "hw.optional.arm.FEAT_DotProd",
+    "i8mm": "hw.optional.arm.FEAT_I8MM",
+    "bf16": "hw.optional.arm.FEAT_BF16",
+    "avx2": "hw.optional.avx2_0",
+    "fma": "hw.optional.fma",
+}
 
 
 def cpu_count(root: Path = ROOT) -> int:
@@ -51,9 +67,16 @@ def trim_heap() -> None:
 
 
 def cpu_flags() -> frozenset[str]:
-    """The CPU's features as Linux names them; empty on other systems."""
+    """The CPU's features, as Linux names them. On ARM and macOS, only those that matter here."""
+    if sys.platform == "darwin":
+        return frozenset(flag for flag, name in MACOS_FEATURES.items() if _macos_has(name))
+    if sys.platform == "linux" and platform.machine() == "aarch64":
+        getauxval = ctypes.CDLL(None).getauxval  # unlike /proc, this is right under an emulator
+        getauxval.restype = ctypes.c_ulong
+        features = ARM_FEATURES.items()
+        return frozenset(flag for flag, (word, bit) in features if getauxval(word) >> bit & 1)
     for line in _read(Path("/proc/cpuinfo")).splitlines():
-        if line.startswith(("flags", "Features")):
+        if line.startswith("flags"):
             return frozenset(line.partition(":")[2].split())
     return frozenset()
 
@@ -64,6 +87,12 @@ def format_size(num_bytes: float) -> str:
             return f"{num_bytes:.0f} {unit}"
         num_bytes /= 1000
     return f"{num_bytes:.1f} GB"
+
+
+def _macos_has(name: str) -> bool:
+    value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+    arguments = (ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return bool(ctypes.CDLL(None).sysctlbyname(name.encode(), *arguments) == 0 and value.value)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

@@ -63,8 +63,11 @@ spec:
               exec: { command: [sleep, "5"] }
           volumeMounts:
             - { name: store, mountPath: /var/lib/inhouse, readOnly: true }
+            - { name: cache, mountPath: /var/cache/inhouse }
       volumes:
         - name: kit
           persistentVolumeClaim: { claimName: inhouse-kit, readOnly: true }
         - name: store
+          emptyDir: {}
+        - name: cache # quantised weights. With a volume claim here, a new pod starts faster too
           emptyDir: {}

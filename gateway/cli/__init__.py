@@ -20,6 +20,7 @@ COMMANDS = {
     "list": "list_",
     "remove": "remove",
     "rollback": "rollback",
+    "prepare": "prepare",
     "doctor": "doctor",
     "count": "count",
     "env": "env",

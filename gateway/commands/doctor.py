@@ -20,9 +20,10 @@ from gateway.assets.store.folders import checked_files
 from gateway.assets.store.manifest import describe_file
 from gateway.assets.store.reading import Store, repair_cure
 from gateway.assets.store.streams import read_chunks
-from gateway.commands.hardware import describe_cpu, describe_memory
+from gateway.commands.hardware import describe_cache, describe_cpu, describe_memory
 from gateway.contract.errors import AssetError
 from gateway.models.card import read_template
+from gateway.models.quantising import read_site_text
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
 
@@ -168,14 +169,36 @@ def check_cpu(settings: Settings) -> Iterator[Finding]:
 
 
 def check_core(settings: Settings) -> Iterator[Finding]:
-    from adapters.runners.fused.native import find_library
+    from adapters.runners.fused.answers import find_fault
+    from adapters.runners.fused.libraries import FAULT_CURE, find_library, runnable_libraries
 
+    for name, library in runnable_libraries().items():
+        if fault := find_fault(library):
+            yield Finding(f"core {name}", "failed", f"It {fault}, and is not used. {FAULT_CURE}")
+        else:
+            yield Finding(f"core {name}", "ok", "gives the known answers, int8 and int4 to the bit")
     try:
         yield Finding("fused runner", "ok", f"uses {find_library().stem.removeprefix('core-')}")
     except UnsuitedRunner as reason:
-        cure = "On x86-64 Linux, install a C compiler and then inhouse again, or use a built wheel."
+        cure = (
+            "On Linux or macOS, install a C compiler and then inhouse again, or use a built wheel."
+        )
         message = f"The slower packed runner serves instead, since {reason}. {cure}"
         yield Finding("fused runner", "warning", message)
+
+
+def check_quantising(settings: Settings) -> Iterator[Finding]:
+    def read(file: str) -> str:
+        return f"{len(read_site_text(file)):,} characters in {file}"
+
+    models = [m for m in settings.models if m.quantize in ("int8", "int4") and not m.upstream]
+    for model in models:
+        if model.calibration_text:
+            yield attempt(
+                f"calibration text of {model.name}", partial(read, model.calibration_text)
+            )
+    if models:
+        yield attempt("cache", partial(describe_cache, settings), "warning")
 
 
 CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [
@@ -186,4 +209,5 @@ CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [
     check_templates,
     check_cpu,
     check_core,
+    check_quantising,
 ]

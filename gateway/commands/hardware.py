@@ -1,6 +1,8 @@
-"""The CPU, GPU and memory, against what the configured models need. For `doctor`."""
+"""The CPU, GPU, memory and disk, against what the configured models need. For `doctor`."""
 
+import os
 import platform
+import shutil
 from collections.abc import Mapping
 
 from adapters.checkpoint.config import Checkpoint
@@ -9,6 +11,7 @@ from adapters.system.machine import format_size
 from gateway.contract.errors import AssetError
 from gateway.models.ledger import Ledger
 from gateway.models.needs import plan_memory
+from gateway.models.quantising import cache_folder
 from gateway.settings import Settings
 
 
@@ -24,8 +27,22 @@ def describe_cpu(settings: Settings) -> str:
             "This CPU has no AVX2, so models will be slow. In a virtual machine, set the CPU type "
             "to the host's."
         )
-    notable = sorted(flags & {"avx2", "avx512f", "sve", *machine.BFLOAT16_FLAGS})
+    notable = sorted(
+        flags
+        & {"avx2", "avx512f", "avx512_vnni", "asimddp", "i8mm", "sve", *machine.BFLOAT16_FLAGS}
+    )
     return ", ".join([platform.machine(), f"{cores} cores", *notable])
+
+
+def describe_cache(settings: Settings) -> str:
+    folder = cache_folder(settings)
+    nearest = next(filter(os.path.exists, [folder, *folder.parents]))  # the rest is made at need
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise AssetError(
+            f"This user cannot write to {folder}, so a model that is not prepared there is "
+            "quantised again at each load. Set cache_dir to a folder that can be written."
+        )
+    return f"{folder}, {format_size(shutil.disk_usage(nearest).free)} free"
 
 
 def describe_memory(settings: Settings, checkpoints: Mapping[str, Checkpoint]) -> str:

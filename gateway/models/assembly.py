@@ -28,6 +28,7 @@ from gateway.generation.local import LocalGenerator
 from gateway.generation.prompt.prompter import Prompter
 from gateway.models.card import Card
 from gateway.models.ledger import Ledger, Need
+from gateway.models.quantising import passages_for
 from gateway.settings.errors import SettingsError
 
 log = logging.getLogger(__name__)
@@ -66,6 +67,8 @@ def assemble_generator(
 ) -> LocalGenerator:
     tokenizer, prompter = card.tokenizer, card.counter
     assert isinstance(tokenizer, Tokenizer) and isinstance(prompter, Prompter)
+    if options.is_calibrated:
+        options = replace(options, passages=passages_for(card.settings, tokenizer))
     runner = load_runner(card.name, checkpoint, options)
     num_blocks = _allocate_pool(card, runner, ledger)
     pool_size = format_size(ledger.allotments[card.name].pool)

@@ -54,7 +54,7 @@ class Card:
 
 def local_card(model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None) -> Card:
     """There is no allotment on a server that only counts."""
-    tokenizer, need = _read_tokenizer(model, checkpoint), allotment.need if allotment else None
+    tokenizer, need = read_tokenizer(model, checkpoint), allotment.need if allotment else None
     if is_embedder(checkpoint):
         window = Recipe.read(checkpoint).window
         window = min(window, model.max_context or window)
@@ -90,7 +90,7 @@ def upstream_card(
         )
     tokenizer: Vocabulary | None = None
     if checkpoint:
-        tokenizer = _read_tokenizer(model, checkpoint)
+        tokenizer = read_tokenizer(model, checkpoint)
     elif model.tokenizer:
         tokenizer = encodings.get(model.tokenizer)
     counter: Counts = Estimate(tokenizer)
@@ -108,10 +108,10 @@ def upstream_card(
 
 def read_template(model: ModelSettings, checkpoint: Checkpoint) -> ChatTemplate | None:
     """As a card of this model would have it."""
-    tokenizer = _read_tokenizer(model, checkpoint)
+    tokenizer = read_tokenizer(model, checkpoint)
     return Prompter(model, tokenizer, checkpoint, full_window(model, checkpoint)).template
 
 
-def _read_tokenizer(model: ModelSettings, checkpoint: Checkpoint) -> Tokenizer:
+def read_tokenizer(model: ModelSettings, checkpoint: Checkpoint) -> Tokenizer:
     template = read_text(model.template_file) if model.template_file else model.chat_template
     return Tokenizer(checkpoint.folder, template, model.trust_remote_code)

@@ -9,6 +9,7 @@ from adapters.checkpoint.recipe import is_embedder
 from adapters.options import LoadOptions
 from adapters.system.threads import Threads
 from gateway.models.ledger import Ledger, Need
+from gateway.models.quantising import cache_folder
 from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,14 @@ def need_of(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) ->
 
 
 def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) -> LoadOptions:
-    names = (field.name for field in fields(LoadOptions) if field.name != "threads")
-    options = LoadOptions(Threads(settings.threads).count, **{n: getattr(model, n) for n in names})
+    """With no passages yet: they need the tokenizer."""
+    names = (field.name for field in fields(LoadOptions) if hasattr(model, field.name))
+    options = LoadOptions(
+        threads=Threads(settings.threads).count,
+        cache_dir=cache_folder(settings),
+        cache_size=settings.cache_size,
+        **{name: getattr(model, name) for name in names},
+    )
     return replace(options, quantize="none") if is_embedder(checkpoint) else options
 
 

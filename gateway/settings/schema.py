@@ -14,6 +14,7 @@ KEY_NAME = r"^[A-Za-z0-9._@-]{1,64}\Z"
 
 Count = Annotated[int, Meta(ge=1)]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
+Build = Literal["auto", "avx512_bf16", "avx512", "avx2", "neon_bf16", "neon_i8mm", "neon"]
 Url = Annotated[str, Meta(pattern=r"^https?://[^/@?#\s]+(/[^?#\s]*)?\Z")]
 Seconds = Annotated[float, Meta(gt=0)]
 
@@ -48,7 +49,8 @@ class ModelOptions(Struct, kw_only=True):
     bnb_double_quant: bool = True
     bnb_compute_dtype: Dtype = "auto"
     compile: bool = False
-    instruction_set: Literal["auto", "avx512_bf16", "avx512", "avx2"] = "auto"
+    instruction_set: Build = "auto"
+    calibration_text: str | None = None  # a file of the site's own text, for int8 and int4
     drafts: bool = True
     show_schema: bool = True  # put a format's schema into the prompt, if it has descriptions
     load: Literal["at_start", "on_demand"] = "at_start"
@@ -135,6 +137,8 @@ class Settings(Struct, kw_only=True):
     tls_cert: str | None = None
     tls_key: str | None = None
     home: str | None = None  # the asset store; by default the platform's data folder
+    cache_dir: str | None = None  # for quantised weights; by default the platform's cache folder
+    cache_size: Size = Size(50_000_000_000)
     encodings: list[str] = []
     optional_encodings: list[str] = []
     tiktoken_dir: str | None = None

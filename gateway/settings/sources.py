@@ -29,7 +29,8 @@ Table = dict[str, Any]
 S = TypeVar("S", bound=Struct)
 
 PREFIX = "INHOUSE_"
-PATH_KEYS = ("home", "tiktoken_dir", "api_key_file", "tls_cert", "tls_key")
+PATH_KEYS = "home cache_dir tiktoken_dir api_key_file tls_cert tls_key calibration_text".split()
+MODEL_PATH_KEYS = ("chat_template", "offload_folder", "calibration_text")
 SIMPLE_KEY = {"api_key", "api_key_file"}
 # Kubernetes describes each Service to every pod, so one named `inhouse` sets INHOUSE_PORT.
 KUBERNETES_NAME = re.compile(r".*_(SERVICE_(HOST|PORT(_.*)?)|PORT_\d+_(TCP|UDP|SCTP).*)")
@@ -161,13 +162,12 @@ def _anchor_paths(table: Table, folder: Path) -> None:
         if isinstance(table.get(key), str):
             table[key] = str(folder / Path(table[key]).expanduser())
     for entry in table.get("models", []):
-        for key in ("path", "tokenizer", "chat_template", "offload_folder"):
+        for key in ("path", "tokenizer", *MODEL_PATH_KEYS):
             value = entry.get(key)
             if not isinstance(value, str) or "{" in value:  # a template's own text
                 continue
             target = folder / Path(value).expanduser()
-            is_path = key in ("chat_template", "offload_folder")
-            if is_path or value.startswith((".", "~")) or target.is_dir():
+            if key in MODEL_PATH_KEYS or value.startswith((".", "~")) or target.is_dir():
                 entry[key] = os.path.normpath(target)
 
 

@@ -1,14 +1,18 @@
-"""Reads from a config whether the core can run a model, and with what sizes and scales."""
+"""Reads from a config whether the core can run a model, and with what sizes and scales.
+
+Powers and logarithms are taken in `Decimal`, since no two C libraries agree on their last bit.
+"""
 
 import math
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adapters.errors import UnsuitedRunner
-from adapters.runners.fused.native import MAX_HEAD_WIDTH
+from adapters.runners.fused.native import MAX_HEAD_WIDTH, MAX_INPUTS
 
 FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid")
 NO_WINDOW = 2**30
@@ -56,9 +60,14 @@ def read_geometry(config: dict[str, Any]) -> Geometry:
     if is_hybrid and config.get("position_embedding_type") != "rope":
         raise UnsuitedRunner("it does not use RoPE")
     try:
-        return _read_sizes(config, family)
-    except (KeyError, TypeError) as error:
+        geometry = _read_sizes(config, family)
+        if geometry.attention_scale <= 0:
+            raise UnsuitedRunner("its attention_multiplier is not above 0")
+    except (KeyError, TypeError, ArithmeticError) as error:
         raise UnsuitedRunner(f"its config lacks a plain value ({error})") from error
+    if max(geometry.width, geometry.query_width, geometry.mlp_width) > MAX_INPUTS:
+        raise UnsuitedRunner(f"it has a layer with more than {MAX_INPUTS:,} inputs")
+    return geometry
 
 
 def _read_sizes(config: dict[str, Any], family: str) -> Geometry:
@@ -67,7 +76,8 @@ def _read_sizes(config: dict[str, Any], family: str) -> Geometry:
     head_width = config.get("head_dim") or (128 if family == "qwen3" else width // num_heads)
     if head_width % 2 or head_width > MAX_HEAD_WIDTH or num_heads % num_kv_heads:
         raise UnsuitedRunner(f"it has {num_heads} heads of width {head_width}")
-    granite = config if family.startswith("granite") else {"attention_multiplier": head_width**-0.5}
+    usual = {"attention_multiplier": 1 / math.sqrt(head_width)}
+    granite = config if family.startswith("granite") else usual
     frequencies, rope_scale = _read_rope(config, head_width)
     return Geometry(
         vocab_size=config["vocab_size"],
@@ -112,7 +122,8 @@ def _read_rope(config: dict[str, Any], head_width: int) -> tuple[NDArray[np.floa
     if rope.get("partial_rotary_factor", 1) != 1:
         raise UnsuitedRunner("it rotates only a part of each head")
     pairs = np.arange(head_width // 2)
-    frequencies, scale = theta ** (-2.0 * pairs / head_width), 1.0
+    exponents = (Decimal(-2 * pair) / head_width for pair in range(len(pairs)))
+    frequencies, scale = np.array([float(Decimal(theta) ** each) for each in exponents]), 1.0
     original = rope.get("original_max_position_embeddings", config["max_position_embeddings"])
 
     # Each scaling slows some pairs by its factor: all, or those that turn too slowly to have been
@@ -124,12 +135,22 @@ def _read_rope(config: dict[str, Any], head_width: int) -> tuple[NDArray[np.floa
         slowed = 1
     elif kind == "llama3":
         turns = original * frequencies / (2 * math.pi)
-        slowed = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [1, 0])
+        slowed = 1 - _ramp(turns, rope["low_freq_factor"], rope["high_freq_factor"])
     elif kind == "yarn" and not rope.keys() & {"mscale", "truncate", "beta_fast", "beta_slow"}:
-        fast, slow = (math.log(original / (2 * math.pi * n), theta) * len(pairs) for n in (32, 1))
-        ramp = [max(math.floor(fast), 0), min(math.ceil(slow), head_width - 1)]
-        slowed = np.interp(pairs, ramp, [0, 1])
-        scale = rope.get("attention_factor") or 1 + 0.1 * math.log(max(rope["factor"], 1))
+        fast, slow = (
+            _log(original / (2 * math.pi * n)) / _log(theta) * len(pairs) for n in (32, 1)
+        )
+        slowed = _ramp(pairs, max(math.floor(fast), 0), min(math.ceil(slow), head_width - 1))
+        scale = rope.get("attention_factor") or 1 + 0.1 * _log(max(rope["factor"], 1))
     else:
         raise UnsuitedRunner(f"the core lacks its RoPE scaling ({kind})")
     return (frequencies * (1 - slowed + slowed / rope["factor"])).astype(np.float32), scale
+
+
+def _ramp(x: NDArray[Any], start: float, end: float) -> NDArray[np.float64]:
+    """0 up to `start`, and 1 from `end` on."""
+    return np.asarray((x - start) / max(end - start, 0.001)).clip(0, 1)
+
+
+def _log(number: float) -> float:
+    return float(Decimal(number).ln())

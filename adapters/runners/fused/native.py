@@ -1,24 +1,23 @@
-"""Finds and calls the C core. `CModel` mirrors `Model` in `core/core.h`, and so on. No torch."""
+"""Calls the C core. `CModel` mirrors `Model` in `core/core.h`, and so on."""
 
 import ctypes
 import mmap
 import threading
 import weakref
 from contextlib import suppress
-from ctypes import POINTER, Structure, c_float, c_int32, c_size_t, c_void_p
+from ctypes import POINTER, Structure, byref, c_float, c_int32, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.errors import LoadError, UnsuitedRunner
-from adapters.runners.fused.build import FAILURE_NOTE, INSTRUCTION_SETS, library_path
-from adapters.system import machine
+from adapters.errors import UnsuitedRunner
 
-FOLDER = Path(__file__).parent
 FORMATS = {"bfloat16": 0, "int8": 1, "int4": 2}
+GROUP = 64
 MAX_HEAD_WIDTH = 256
+MAX_INPUTS = 2**31 // 127**2 // GROUP * GROUP  # so that an 8-bit dot product fits 32 bits
 
 
 def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
@@ -26,21 +25,21 @@ def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
 
 
 class CMatrix(Structure):
-    _fields_ = _fields((c_void_p, "panels bias"), (c_int32, "format n_in n_out"))
+    _fields_ = _fields((c_void_p, "panels factors bias squares"), (c_int32, "format n_in n_out"))
 
 
 class CLayer(Structure):
     _fields_ = _fields(
         (c_void_p, "attention_gain mlp_gain query_gain key_gain"),
         (CMatrix, "qkv out gate_up down"),
-        (c_void_p, "keys values"),
+        (c_void_p, "pool"),
         (c_int32, "window"),
     )
 
 
 class CModel(Structure):
     _fields_ = _fields(
-        (c_int32, "n_layers width n_heads n_kv_heads head_width n_blocks value_width"),
+        (c_int32, "n_layers width n_heads n_kv_heads head_width n_blocks"),
         (c_float, "epsilon embedding_scale attention_scale residual_scale logit_scale rope_scale"),
         (c_void_p, "frequencies final_gain"),
         (POINTER(CLayer), "layers"),
@@ -51,28 +50,8 @@ class CModel(Structure):
 class CStep(Structure):
     _fields_ = _fields(
         (c_int32, "n_tokens"),
-        (c_void_p, "tokens blocks logits residual qkv mixed rotations inputs tiles scores"),
-        (c_int32, "score_stride"),
+        (c_void_p, "tokens blocks logits residual qkv mixed rotations inputs tiles parts"),
     )
-
-
-def find_library(wanted: str = "auto") -> Path:
-    """The build for the best instruction set that this CPU has, or for the one that is wanted."""
-    flags = machine.cpu_flags()
-    if wanted != "auto" and (lacking := set(INSTRUCTION_SETS[wanted].features) - flags):
-        raise LoadError(
-            f"instruction_set is {wanted}, and this CPU lacks {', '.join(sorted(lacking))}. "
-            "Leave the setting at auto."
-        )
-    built = [name for name in INSTRUCTION_SETS if library_path(FOLDER, name).exists()]
-    for name in built:
-        if wanted in ("auto", name) and flags.issuperset(INSTRUCTION_SETS[name].features):
-            return library_path(FOLDER, name)
-    if built and wanted == "auto":
-        raise UnsuitedRunner("its C core needs a CPU with AVX2, FMA and F16C")
-    note = FOLDER / FAILURE_NOTE
-    reason = note.read_text() if note.exists() else "it is missing from this installation"
-    raise UnsuitedRunner(f"its C core was not built: {reason}")
 
 
 class Core:
@@ -81,40 +60,64 @@ class Core:
     def __init__(self, library: Path, num_threads: int) -> None:
         try:
             self._c = ctypes.CDLL(str(library))
-        except OSError as error:
+            for name in ("team", "matrix", "block", "input", "part"):
+                getattr(self._c, f"ih_{name}_bytes").restype = c_size_t
+        except (OSError, AttributeError) as error:
             raise UnsuitedRunner(f"its C core does not load: {error}") from error
-        self._c.ih_matrix_bytes.restype = self._c.ih_input_bytes.restype = c_size_t
+        self.library = library
         self.instruction_set = library.stem.removeprefix("core-")
-        self.num_threads = num_threads
         self.panel_width: int = self._c.ih_panel_width()
-        self.tile_rows: int = self._c.ih_tile_rows()
 
-        self._team = (c_int32 * 64).from_buffer(allocate(256).data)
-        self._team[0] = num_threads
+        team_bytes = self._c.ih_team_bytes()
+        self._team = (ctypes.c_uint8 * team_bytes).from_buffer(allocate(team_bytes).data)
+        self._c.ih_form_team(self._team, num_threads)
         for index in range(1, num_threads):
             helper = threading.Thread(target=self._c.ih_help, args=(self._team, index), daemon=True)
             helper.start()
         weakref.finalize(self, self._c.ih_disband, self._team)
 
     def padded(self, width: int) -> int:
-        return -(-width // self.panel_width) * self.panel_width
+        return round_up(width, self.panel_width)
 
     def matrix_bytes(self, matrix: CMatrix) -> int:
-        return int(self._c.ih_matrix_bytes(ctypes.byref(matrix)))
+        return int(self._c.ih_matrix_bytes(byref(matrix)))
+
+    def block_bytes(self, head_width: int) -> int:
+        return int(self._c.ih_block_bytes(head_width))
 
     def input_bytes(self, num_rows: int, num_inputs: int) -> int:
-        return int(self._c.ih_input_bytes(num_rows, num_inputs))
+        return int(self._c.ih_input_bytes(self._team, num_rows, num_inputs))
 
-    def pack(self, matrix: CMatrix, weights_address: int) -> None:
-        self._c.ih_pack(self._team, ctypes.byref(matrix), c_void_p(weights_address))
+    def part_bytes(self, num_query_rows: int, num_positions: int) -> int:
+        return int(self._c.ih_part_bytes(self._team, num_query_rows, num_positions))
+
+    def column_squares(self, weights: NDArray[np.uint16]) -> NDArray[np.float64]:
+        squares = np.zeros(weights.shape[1])
+        self._c.ih_add_squares(weights.ctypes, *weights.shape, squares.ctypes)
+        return squares
+
+    def pack(self, matrix: CMatrix, weights: NDArray[np.uint16]) -> None:
+        assert weights.shape == (matrix.n_out, matrix.n_in) and weights.flags.c_contiguous
+        self._c.ih_pack(self._team, byref(matrix), weights.ctypes)
 
     def step(self, model: CModel, step: CStep) -> None:
-        self._c.ih_step(self._team, ctypes.byref(model), ctypes.byref(step))
+        self._c.ih_step(self._team, byref(model), byref(step))
+
+    def run_layer(self, model: CModel, layer: CLayer, step: CStep) -> None:
+        self._c.ih_layer(self._team, byref(model), byref(layer), byref(step))
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
 
 
 def allocate(num_bytes: int, huge_pages: bool = False) -> NDArray[np.uint8]:
     """Zeroed and page-aligned. The system commits it when it is touched, and gets it back whole."""
     memory = mmap.mmap(-1, max(1, num_bytes), flags=mmap.MAP_PRIVATE)
-    with suppress(OSError):  # a kernel without huge pages
-        memory.madvise(mmap.MADV_HUGEPAGE if huge_pages else mmap.MADV_NOHUGEPAGE)
+    advise_on_huge_pages(memory, huge_pages)
     return np.frombuffer(memory, np.uint8)
+
+
+def advise_on_huge_pages(memory: mmap.mmap, are_wanted: bool) -> None:
+    with suppress(OSError, AttributeError):  # a system that has none
+        memory.madvise(mmap.MADV_HUGEPAGE if are_wanted else mmap.MADV_NOHUGEPAGE)

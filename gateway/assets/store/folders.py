@@ -87,6 +87,6 @@ def check_file(name: str, path: Path) -> None:
 def _check_safetensors(path: Path) -> None:
     """The header says where the last tensor ends, and so how long the file must be."""
     start, tensors = read_tensors(path)
-    expected = start + max((tensor.data_offsets[1] for tensor in tensors), default=0)
+    expected = start + max((tensor.data_offsets[1] for tensor in tensors.values()), default=0)
     if (size := path.stat().st_size) != expected:
         raise ValueError(f"it has {size} bytes, and its header says {expected}")

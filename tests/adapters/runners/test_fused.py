@@ -14,72 +14,43 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runner import Span
-from adapters.runners.fused import build, native
+from adapters.runners.fused import build, libraries, native
+from adapters.runners.fused.answers import find_fault
+from adapters.runners.fused.libraries import find_library
+from adapters.runners.fused.passages import read_passages
+from adapters.runners.fused.preparation import Preparation
 from adapters.runners.fused.runner import FusedRunner
 from adapters.runners.loading import load_runner
 from adapters.system import machine
+from adapters.text.tokenizers import Tokenizer
+from gateway.commands.doctor import check_core
+from gateway.settings import load_settings
+from tests.support.cores import PASSAGES, TOKENS, WARNINGS, bits_of, own_build
 from tests.support.server import GRANITE, SMOL, folder_of
+from tests.support.shapes import SHAPES, save_shapes
 from tests.support.tiny import save_model
 
 pytestmark = pytest.mark.skipif(
     "avx2" not in machine.cpu_flags() or not shutil.which("cc"), reason="needs AVX2 and a compiler"
 )
 
-ODD = {"hidden_size": 90, "intermediate_size": 133, "vocab_size": 301, "num_attention_heads": 5}
-SCALES = {"embedding_multiplier": 3, "residual_multiplier": 0.4, "attention_multiplier": 0.1}
-SCALES |= {"logits_scaling": 2, "tie_word_embeddings": True}
+BUILDS = build.own_instruction_sets()
 
 
-def rope(kind, **more):
-    original = {"original_max_position_embeddings": 128} if kind != "linear" else {}
-    return {
-        "rope_parameters": {"rope_type": kind, "rope_theta": 5e3, "factor": 4.0} | original | more
-    }
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("cores")
 
 
-FAMILIES = {
-    "llama": ("llama", {"num_key_value_heads": 4, "hidden_size": 256}),
-    "odd": ("llama", ODD | {"num_key_value_heads": 1, "attention_bias": True, "mlp_bias": True}),
-    "llama3": ("llama", rope("llama3", low_freq_factor=1.0, high_freq_factor=4.0)),
-    "linear": ("llama", rope("linear")),
-    "yarn": ("qwen2", rope("yarn")),
-    "mistral": ("mistral", {"sliding_window": 21, "num_attention_heads": 14, "head_dim": 10}),
-    "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 40, "max_window_layers": 1}),
-    "qwen3": ("qwen3", {"head_dim": 48}),
-    "granite": ("granite", SCALES),
-    "granite4": (
-        "granitemoehybrid",
-        SCALES
-        | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "mamba_n_heads": 8}
-        | {"position_embedding_type": "rope", "shared_intermediate_size": 72},
-    ),
-}
-TOKENS = random.Random(0).choices(range(256), k=150)
-
-
-@pytest.fixture(scope="module", params=build.INSTRUCTION_SETS)
-def library(request, tmp_path_factory):
-    name, extra = request.param, os.environ.get("TEST_CFLAGS", "").split()
-    instructions = build.INSTRUCTION_SETS[name]
-    if not machine.cpu_flags().issuperset(instructions.features):
-        instructions = instructions._replace(features=build.INSTRUCTION_SETS["avx2"].features)
-        extra += [
-            "-isystem",
-            str(Path(__file__).with_name("emulation")),
-            "-Wno-psabi",
-            "-O1",
-            "-DUNROLL=",
-        ]
-    if not extra:
-        return native.find_library(name)
-    path = build.library_path(tmp_path_factory.mktemp("core"), name)
-    build.compile_core(instructions, path, extra)
-    return path
+@pytest.fixture(params=BUILDS)
+def library(request, scratch):
+    return own_build(request.param, scratch)
 
 
 @pytest.fixture(autouse=True)
@@ -98,29 +69,27 @@ def exact_buffers(monkeypatch):
         return np.frombuffer((ctypes.c_uint8 * num_bytes).from_address(address.value), np.uint8)
 
     monkeypatch.setattr(native, "allocate", allocate)
-    monkeypatch.setattr("adapters.runners.fused.runner.GROWTH", 1)
+    monkeypatch.setattr("adapters.runners.fused.workspace.GROWTH", 1)
 
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    root = tmp_path_factory.mktemp("families")
-    return {
-        name: save_model(
-            root / name, kind, dtype=torch.bfloat16, **{"initializer_range": 0.08} | config
-        )
-        for name, (kind, config) in FAMILIES.items()
-    }
+    return save_shapes(tmp_path_factory.mktemp("shapes"))
 
 
-@pytest.mark.parametrize("name", build.INSTRUCTION_SETS)
+@pytest.mark.parametrize("name", BUILDS)
 def test_the_real_intrinsics_compile_without_a_warning(name, tmp_path):
-    flags = ["-Wall", "-Wextra", "-Werror", "-fsyntax-only"]
+    flags = [*WARNINGS, "-fsyntax-only"]
     build.compile_core(build.INSTRUCTION_SETS[name], tmp_path / "unused", flags)
-    assert build.library_path(native.FOLDER, name).exists(), "the install did not build it"
+    assert build.library_path(libraries.FOLDER, name).exists(), "the install did not build it"
 
 
-def open_runner(folder, library, precision="bfloat16", threads=2):
-    runner = FusedRunner(Checkpoint.read(folder), library, precision, threads)
+def test_each_build_gives_the_known_answers(library):
+    assert find_fault(library) is None
+
+
+def open_runner(folder, library, precision="bfloat16", threads=2, passages=PASSAGES):
+    runner = FusedRunner(Checkpoint.read(folder), library, precision, threads, passages)
     runner.allocate(64)
     return runner
 
@@ -135,13 +104,13 @@ def reference(folder, tokens=TOKENS):
     return model(torch.tensor([tokens]), use_cache=False).logits[0]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", SHAPES)
 def test_logits_match_transformers(library, folders, family):
     expected = reference(folders[family])
     rounds_inputs = "bf16" in library.name
     for precision, tolerance in (
         ("bfloat16", 0.02 if rounds_inputs else 0.002),
-        ("int8", 0.05),
+        ("int8", 0.08),
         ("int4", 0.5),
     ):
         error = whole(open_runner(folders[family], library, precision)) - expected
@@ -175,10 +144,28 @@ def test_logits_depend_on_nothing_but_the_tokens(library, folders, family, preci
             assert torch.equal(logits, expected[start - num_logits : start])
 
 
+def test_quantised_logits_are_the_same_bits_on_each_build(library, folders, scratch):
+    expected = bits_of(own_build("avx2", scratch), folders.values(), threads=1)
+    assert bits_of(library, folders.values(), threads=3) == expected
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_channel_that_calibration_left_quiet_is_safe(library, tmp_path, precision):
+    """Half of the stream's channels are 0 for every token of the text, and loud for the others."""
+    file = save_model(tmp_path, dtype=torch.bfloat16, num_hidden_layers=1) / "model.safetensors"
+    tensors = load_file(file)
+    tensors["model.embed_tokens.weight"][:128, ::2] = 0
+    save_file(tensors, file)
+    expected = reference(tmp_path)
+    errors = [
+        (whole(open_runner(tmp_path, library, precision, passages=[tokens])) - expected).norm()
+        for tokens in (range(128), range(256))
+    ]
+    assert errors[0] < 2 * errors[1] < expected.norm()
+
+
 @pytest.mark.parametrize("precision", native.FORMATS)
 def test_nan_comes_through_and_stays_in_its_sequence(library, tmp_path, precision):
-    from safetensors.torch import load_file, save_file
-
     file = save_model(tmp_path, dtype=torch.bfloat16) / "model.safetensors"
     tensors = load_file(file)
     tensors["model.embed_tokens.weight"][7] = torch.nan
@@ -197,13 +184,45 @@ def test_real_models_stay_close_to_float32(model):
     text = Path(__file__).parents[3].joinpath("LICENSE").read_text()
     tokens = transformers.AutoTokenizer.from_pretrained(folder).encode(" ".join(text.split()))[:128]
     expected = reference(folder, tokens).log_softmax(-1)
+    passages = read_passages(Tokenizer(folder))[::4]  # to be quick
     # A text that a model knows by heart is the hard case. BF16 instructions round their inputs.
-    wide_limit = 0.001 if "bf16" in native.find_library().name else 0.00005
-    for precision, limit in (("bfloat16", wide_limit), ("int8", 0.03), ("int4", 1.5)):
-        logprobs = whole(open_runner(folder, native.find_library(), precision), tokens).log_softmax(
-            -1
-        )
+    wide_limit = 0.001 if "bf16" in find_library().name else 0.00005
+    for precision, limit in (("bfloat16", wide_limit), ("int8", 0.03), ("int4", 0.7)):
+        runner = open_runner(folder, find_library(), precision, passages=passages)
+        logprobs = whole(runner, tokens).log_softmax(-1)
         assert (expected.exp() * (expected - logprobs)).sum(-1).mean() < limit, precision
+
+
+def test_int4_takes_at_most_five_bits_a_weight_outside_the_vocabulary():
+    core = native.Core(find_library(), 2)
+    weights = Preparation(Checkpoint.read(folder_of(SMOL)), core, "int4", PASSAGES).make()
+    layers = [place for name, place in weights.places.items() if name[0].isdigit()]
+    assert {place.format for place in layers} == {"int4", "int8", "float32"}
+    num_bytes = weights.memory.nbytes - core.matrix_bytes(weights.matrix("head"))
+    assert 4.5 < 8 * num_bytes / sum(place.num_out * place.num_in for place in layers) <= 5
+
+
+def test_a_build_that_fails_the_known_answers_is_not_used(folders, tmp_path, monkeypatch, caplog):
+    """The fault is a real one: a compiler that fuses multiplies and adds where it likes."""
+    faulty = build.library_path(tmp_path, "avx2")
+    build.compile_core(build.INSTRUCTION_SETS["avx2"], faulty, ["-O2", "-ffp-contract=fast"])
+    sound = find_library("avx2")
+    monkeypatch.setattr(libraries, "FOLDER", tmp_path)
+    assert load(folders["llama"]).name == "packed"
+    assert "avx2 build gives wrong answers in int8 and int4, and is not used" in caplog.text
+    with pytest.raises(LoadError, match="no build of its C core gives the known answers"):
+        load(folders["llama"], quantize="int8")
+    with pytest.raises(LoadError, match="wrong answers"):
+        load(folders["llama"], instruction_set="avx2")
+    found = {each.subject: each.status for each in check_core(load_settings())}
+    assert found == {"core avx2": "failed", "fused runner": "warning"}
+
+    (ranked := tmp_path / "ranked").mkdir()  # the next best takes its place
+    shutil.copy(faulty, build.library_path(ranked, "avx512"))
+    shutil.copy(sound, ranked)
+    monkeypatch.setattr(libraries, "FOLDER", ranked)
+    monkeypatch.setattr(machine, "cpu_flags", lambda: {*build.INSTRUCTION_SETS["avx512"].features})
+    assert find_library() == ranked / sound.name
 
 
 def load(folder, **options):
@@ -226,7 +245,7 @@ def test_with_no_compiler_packed_serves_and_the_log_says_why(
 ):
     caplog.set_level("INFO")
     monkeypatch.setenv("CC", "no-such-compiler")
-    monkeypatch.setattr(native, "FOLDER", tmp_path)
+    monkeypatch.setattr(libraries, "FOLDER", tmp_path)
     assert [path.name for path in build.build_all(tmp_path)] == [build.FAILURE_NOTE]
     assert load(folders["llama"]).name == "packed"
     assert "no C compiler" in caplog.text
@@ -236,4 +255,4 @@ def test_weights_that_do_not_fit_the_config_never_reach_c(folders):
     checkpoint = Checkpoint.read(folders["llama"])
     checkpoint.config["intermediate_size"] += 1
     with pytest.raises(UnsuitedRunner, match="gate_proj"):
-        FusedRunner(checkpoint, native.find_library(), "bfloat16", 1)
+        FusedRunner(checkpoint, find_library(), "bfloat16", 1)

@@ -1,203 +1,129 @@
-/* Attention, reading the block pool in place. Prompts and decoding share one arithmetic. */
+/* Shares attention out among the threads, and merges what each stretch of positions gave. */
 #include "attention.h"
 
-#include <math.h>
+#include "stretch.h"
 
-#include "matrix.h"
+/* With fewer tiles than this to a thread, as when one user decodes, stretches are shared out too. */
+enum { FEW_TILES = 4 };
 
 typedef struct {
     const Model *model;
     const Layer *layer;
     const Step *step;
-    int n_tiles;
+    int n_sharing; /* query heads to a KV head */
+    int n_tiles, n_stretches;
+    bool is_split; /* the stretches are done already, and their parts are in step->parts */
 } Job;
 
-static size_t block_index(const Job *job, const Token *token, int kv_head, int position) {
-    size_t block = (size_t)job->step->blocks[token->table + position / BLOCK];
-    return (size_t)kv_head * job->model->n_blocks + block;
+size_t ih_part_bytes(const Team *team, int n_query_rows, int n_positions) {
+    size_t n_split_rows = (size_t)min(n_query_rows, FEW_TILES * TILE_ROWS * team->n_threads);
+    return n_split_rows * ceil_div(n_positions, STRETCH) * sizeof(Part);
 }
 
-static uint16_t *keys_at(const Job *job, const Token *token, int kv_head, int position) {
-    size_t block = block_index(job, token, kv_head, position);
-    return job->layer->keys + block * job->model->head_width * BLOCK + position % BLOCK;
+static Part *saved_parts(const Job *job, Tile tile, int kv_head, int stretch) {
+    size_t n_rows = (size_t)job->step->n_tokens * job->n_sharing;
+    return (Part *)job->step->parts + (kv_head * job->n_stretches + stretch) * n_rows + tile.first;
 }
 
-static uint16_t *values_at(const Job *job, const Token *token, int kv_head, int position) {
-    size_t block = block_index(job, token, kv_head, position);
-    return job->layer->values + (block * BLOCK + position % BLOCK) * job->model->value_width;
+static int head_of(const Job *job, int row, int kv_head) {
+    return kv_head * job->n_sharing + row % job->n_sharing;
 }
 
-static void find_some_rotations(const void *argument, int first, int end, int thread) {
-    (void)thread;
-    const Job *job = argument;
-    const Model *model = job->model;
-    int half = model->head_width / 2;
-    for (int t = first; t < end; t++) {
-        float *rotation = job->step->rotations + (size_t)t * model->head_width;
-        for (int k = 0; k < half; k++) {
-            float angle = (float)job->step->tokens[t].position * model->frequencies[k];
-            rotation[k] = cosf(angle) * model->rope_scale;
-            rotation[half + k] = sinf(angle) * model->rope_scale;
-        }
-    }
-}
-
-void find_rotations(Team *team, const Model *model, const Step *step) {
-    team_run(team, find_some_rotations, &(Job){.model = model, .step = step}, step->n_tokens);
-}
-
-static void rotate(const Model *model, float *restrict head, const float *gain,
-                   const float *restrict rotation) {
-    int half = model->head_width / 2;
-    if (gain) {
-        float norm = inverse_rms(head, model->head_width, model->epsilon);
-        for (int k = 0; k < model->head_width; k++) head[k] = head[k] * norm * gain[k];
-    }
-    for (int k = 0; k < half; k++) {
-        float x = head[k], y = head[half + k], cosine = rotation[k], sine = rotation[half + k];
-        head[k] = x * cosine - y * sine;
-        head[half + k] = y * cosine + x * sine;
-    }
-}
-
-static void remember_tokens(const void *argument, int first, int end, int thread) {
-    (void)thread;
-    const Job *job = argument;
-    const Model *model = job->model;
-    int width = model->head_width;
-    for (int t = first; t < end; t++) {
-        const Token *token = &job->step->tokens[t];
-        const float *rotation = job->step->rotations + (size_t)t * width;
-        float *head = job->step->qkv + t * padded(job->layer->qkv.n_out);
-        for (int h = 0; h < model->n_heads; h++, head += width)
-            rotate(model, head, job->layer->query_gain, rotation);
-        for (int h = 0; h < model->n_kv_heads; h++, head += width) {
-            rotate(model, head, job->layer->key_gain, rotation);
-            uint16_t *key = keys_at(job, token, h, token->position);
-            uint16_t *value = values_at(job, token, h, token->position);
-            for (int k = 0; k < width; k++) {
-                key[k * BLOCK] = to_half(head[k]);
-                value[k] = to_half(head[model->n_kv_heads * width + k]);
-            }
-        }
-    }
-}
-
-void remember(Team *team, const Model *model, const Layer *layer, const Step *step) {
-    team_run(team, remember_tokens, &(Job){model, layer, step, 0}, step->n_tokens);
-}
-
-/* Two vectors of float16 columns, `depth` deep; and what is to be read after them. */
-typedef struct {
-    const uint16_t *left, *right, *next;
-    int stride, depth;
-} Strip;
-
-/* out (n_rows, PANEL) = or += factors (n_rows, depth) times the strip. */
-INLINE void mix(int n_rows, const float *factors, size_t factor_stride, Strip strip, int adds,
-                float *out, size_t out_stride) {
-    Floats sums[TILE_ROWS][2];
-    UNROLL for (int r = 0; r < n_rows; r++)
-        UNROLL for (int side = 0; side < 2; side++)
-            sums[r][side] = adds ? load(out + r * out_stride + side * LANES) : splat(0);
-    for (int k = 0; k < strip.depth; k++) {
-        __builtin_prefetch(strip.next + k * strip.stride);
-        Floats left = load_halves(strip.left + k * strip.stride);
-        Floats right = load_halves(strip.right + k * strip.stride);
-        UNROLL for (int r = 0; r < n_rows; r++) {
-            Floats x = splat(factors[r * factor_stride + k]);
-            sums[r][0] = accumulate(left, x, sums[r][0]);
-            sums[r][1] = accumulate(right, x, sums[r][1]);
-        }
-    }
-    UNROLL for (int r = 0; r < n_rows; r++)
-        UNROLL for (int side = 0; side < 2; side++)
-            store(out + r * out_stride + side * LANES, sums[r][side]);
-}
-
-/* Turns scores from start to end into weights, with 0 outside first to last; returns their sum.
- * A position always falls in the same lane, so the sum does not depend on start and end. */
-static float weigh(float *scores, int start, int first, int last, int end) {
-    for (int p = start; p < first; p++) scores[p] = -INFINITY;
-    for (int p = last + 1; p < end; p++) scores[p] = -INFINITY;
-    Floats peaks = splat(-INFINITY), sums = {0};
-    for (int p = start; p < end; p += PANEL)
-        peaks = larger(larger(load(scores + p), load(scores + p + LANES)), peaks);
-    float peak = largest_of(peaks);
-    for (int p = start; p < end; p += LANES) {
-        Floats weights = exp_negative(load(scores + p) - peak);
-        store(scores + p, weights);
-        sums += weights;
-    }
-    return sum_of(sums);
-}
-
-INLINE void attend_tile(int n_rows, const Job *job, int first_row, int kv_head, float *scores) {
-    const Model *model = job->model;
+static void read_queries(const Job *job, Tile tile, int kv_head, Queries *queries) {
     const Step *step = job->step;
-    int width = model->head_width, n_sharing = model->n_heads / model->n_kv_heads;
-    size_t stride = (size_t)step->score_stride;
-    const Token *token = &step->tokens[first_row / n_sharing];
-    int last = step->tokens[(first_row + n_rows - 1) / n_sharing].position;
-    int start = max(0, token->position - job->layer->window + 1) / PANEL * PANEL;
-    int end = (int)padded(last + 1);
-
-    float queries[TILE_ROWS][MAX_HEAD_WIDTH], mixed[TILE_ROWS][MAX_HEAD_WIDTH], totals[TILE_ROWS];
-    for (int r = 0; r < n_rows; r++) {
-        int t = (first_row + r) / n_sharing, head = kv_head * n_sharing + (first_row + r) % n_sharing;
+    int width = job->model->head_width;
+    queries->model = job->model, queries->layer = job->layer;
+    queries->table = step->blocks + step->tokens[tile.first / job->n_sharing].table;
+    queries->kv_head = kv_head, queries->n_rows = tile.count;
+    for (int r = 0; r < tile.count; r++) {
+        int t = (tile.first + r) / job->n_sharing, head = head_of(job, tile.first + r, kv_head);
         const float *query = step->qkv + t * padded(job->layer->qkv.n_out) + head * width;
-        for (int k = 0; k < width; k++) queries[r][k] = query[k] * model->attention_scale;
+        queries->last[r] = step->tokens[t].position;
+        queries->first[r] = max(0, queries->last[r] - job->layer->window + 1);
+        queries->scales[r] = round_key(query, width, queries->levels[r]) * job->model->attention_scale * LOG2_E;
     }
+}
 
-    int last_vector = last / LANES * LANES; /* there may be no block past it */
-    for (int p = start; p < end; p += PANEL) {
-        Strip keys = {keys_at(job, token, kv_head, p),
-                      keys_at(job, token, kv_head, min(p + LANES, last_vector)),
-                      keys_at(job, token, kv_head, min(p + PANEL, last_vector)), BLOCK, width};
-        mix(n_rows, queries[0], MAX_HEAD_WIDTH, keys, 0, scores + p, stride);
-    }
-    for (int r = 0; r < n_rows; r++) {
-        int position = step->tokens[(first_row + r) / n_sharing].position;
-        totals[r] = weigh(scores + r * stride, start, position - job->layer->window + 1, position, end);
-    }
-    for (int p = start; p <= last; p += BLOCK) {
-        const uint16_t *block = values_at(job, token, kv_head, p);
-        const uint16_t *next = values_at(job, token, kv_head, p + BLOCK <= last ? p + BLOCK : p);
-        for (int k = 0; k < width; k += PANEL) {
-            Strip values = {block + k, block + k + LANES, next + k, model->value_width,
-                            min(BLOCK, last + 1 - p)};
-            mix(n_rows, scores + p, stride, values, p > start, mixed[0] + k, MAX_HEAD_WIDTH);
-        }
-    }
+static int first_stretch(const Queries *queries) { return queries->first[0] / STRETCH; }
+static int last_stretch(const Queries *queries) { return queries->last[queries->n_rows - 1] / STRETCH; }
 
-    for (int r = 0; r < n_rows; r++) {
-        int t = (first_row + r) / n_sharing, head = kv_head * n_sharing + (first_row + r) % n_sharing;
-        float *out = step->mixed + ((size_t)t * model->n_heads + head) * width;
-        for (int k = 0; k < width; k++) out[k] = mixed[r][k] / totals[r];
+/* An item is one stretch for one tile and one KV head. */
+static void attend_stretches(const void *argument, int first, int end, int thread) {
+    (void)thread;
+    const Job *job = argument;
+    Queries queries;
+    for (int item = first; item < end; item++) {
+        int stretch = item % job->n_stretches, kv_head = item / job->n_stretches / job->n_tiles;
+        Tile tile = job->step->tiles[item / job->n_stretches % job->n_tiles];
+        if (item == first || stretch == 0) read_queries(job, tile, kv_head, &queries);
+        if (first_stretch(&queries) <= stretch && stretch <= last_stretch(&queries))
+            attend_stretch(&queries, stretch, saved_parts(job, tile, kv_head, stretch));
     }
+}
+
+static void merge(Part *whole, const Part *part, int width) {
+    if (part->total == 0) return;
+    if (whole->total == 0) {
+        memcpy(whole, part, offsetof(Part, values) + padded(width) * sizeof(float));
+        return;
+    }
+    float lead = part->peak - whole->peak, fading = exp2_negative(splat(-fabsf(lead)))[0];
+    float old = lead > 0 ? fading : 1, new = lead > 0 ? 1 : fading;
+    whole->peak = lead > 0 ? part->peak : whole->peak;
+    whole->total = whole->total * old + part->total * new;
+    for (int k = 0; k < width; k += LANES)
+        store(whole->values + k, load(whole->values + k) * old + load(part->values + k) * new);
 }
 
 /* An item is one tile for one KV head. */
 static void attend_tiles(const void *argument, int first, int end, int thread) {
+    (void)thread;
     const Job *job = argument;
-    float *scores = job->step->scores + (size_t)thread * TILE_ROWS * job->step->score_stride;
+    int width = job->model->head_width;
+    Queries queries;
+    Part wholes[TILE_ROWS], own_parts[TILE_ROWS];
     for (int item = first; item < end; item++) {
+        int kv_head = item / job->n_tiles;
         Tile tile = job->step->tiles[item % job->n_tiles];
-        WITH_ROWS(tile.count, attend_tile, job, tile.first, item / job->n_tiles, scores);
+        read_queries(job, tile, kv_head, &queries);
+        for (int r = 0; r < tile.count; r++) wholes[r].total = 0;
+        for (int stretch = first_stretch(&queries); stretch <= last_stretch(&queries); stretch++) {
+            Part *parts = job->is_split ? saved_parts(job, tile, kv_head, stretch) : own_parts;
+            if (!job->is_split) attend_stretch(&queries, stretch, parts);
+            for (int r = 0; r < tile.count; r++) merge(&wholes[r], &parts[r], width);
+        }
+        for (int r = 0; r < tile.count; r++) {
+            size_t t = (size_t)(tile.first + r) / job->n_sharing;
+            float *out = job->step->mixed + (t * job->model->n_heads + head_of(job, tile.first + r, kv_head)) * width;
+            float inverse = 1 / wholes[r].total;
+            for (int k = 0; k < width; k++) out[k] = wholes[r].values[k] * inverse;
+        }
     }
 }
 
-void attend(Team *team, const Model *model, const Layer *layer, const Step *step) {
-    int n_sharing = model->n_heads / model->n_kv_heads, n_rows = step->n_tokens * n_sharing;
-    /* Rows that share keys go together, unless that would leave threads with nothing to do. */
-    int most = max(1, min(TILE_ROWS, n_rows * model->n_kv_heads / team->n_threads));
-    Job job = {model, layer, step, 0};
+/* Rows that share keys go together, up to `most` of them. Returns the number of tiles. */
+static int make_tiles(const Step *step, int n_sharing, int most) {
+    int n_rows = step->n_tokens * n_sharing, n_tiles = 0;
     for (int row = 0; row < n_rows;) {
         int count = 1, table = step->tokens[row / n_sharing].table;
         while (count < min(most, n_rows - row) && step->tokens[(row + count) / n_sharing].table == table)
             count++;
-        step->tiles[job.n_tiles++] = (Tile){row, count};
+        step->tiles[n_tiles++] = (Tile){row, count};
         row += count;
     }
-    team_run(team, attend_tiles, &job, job.n_tiles * model->n_kv_heads);
+    return n_tiles;
+}
+
+void attend(Team *team, const Model *model, const Layer *layer, const Step *step) {
+    Job job = {.model = model, .layer = layer, .step = step, .n_sharing = model->n_heads / model->n_kv_heads};
+    for (int t = 0; t < step->n_tokens; t++)
+        job.n_stretches = max(job.n_stretches, step->tokens[t].position / STRETCH + 1);
+    /* Tiles are made smaller where threads would otherwise have nothing to do. */
+    int64_t share = (int64_t)step->n_tokens * model->n_heads * job.n_stretches / team->n_threads;
+    job.n_tiles = make_tiles(step, job.n_sharing, share < TILE_ROWS ? max(1, (int)share) : TILE_ROWS);
+
+    int n_items = job.n_tiles * model->n_kv_heads;
+    job.is_split = job.n_stretches > 1 && n_items < FEW_TILES * team->n_threads;
+    if (job.is_split) team_run(team, attend_stretches, &job, n_items * job.n_stretches);
+    team_run(team, attend_tiles, &job, n_items);
 }

@@ -1,23 +1,25 @@
 /* One step of a Llama-shaped decoder. The caller owns all memory and all threads; native.py
  * mirrors these structs.
  *
- * Every sum runs in one fixed order, and work is split by columns, heads and tokens, never along
- * a sum. So a token's logits do not depend on its neighbours or on the number of threads. */
+ * Every sum is of integers or runs in one fixed order, which neither the neighbours of a token, the
+ * number of threads nor the width of a vector can change. Each float operation is one that IEEE 754
+ * defines to the bit. So with INT8 and INT4 weights, every build gives the same logits. */
 #pragma once
 #include <stddef.h>
 #include <stdint.h>
 
 #include "team.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
 enum { BLOCK = 16 }; /* positions in a block of the KV pool */
 enum { GROUP = 64 }; /* inputs are taken in groups of this many, the last padded with zeros */
+enum { MAX_HEAD_WIDTH = 256 };
 typedef enum { BF16, INT8, INT4 } Format;
 
 typedef struct {
-    uint8_t *panels;   /* ih_matrix_bytes() of them, filled by ih_pack() */
-    const float *bias; /* (n_out, padded to whole panels), or NULL */
+    uint8_t *panels;      /* ih_matrix_bytes() of them, filled by ih_pack() */
+    const float *factors; /* (n_in, padded to whole groups): see matrix.h. BF16 has none */
+    const float *bias;    /* (n_out, padded to whole panels), or NULL */
+    double *squares;      /* (n_in), or NULL. To calibrate: each input's square is added to it */
     int32_t format, n_in, n_out;
 } Matrix;
 
@@ -25,14 +27,12 @@ typedef struct {
     const float *attention_gain, *mlp_gain; /* (width) */
     const float *query_gain, *key_gain;     /* (head_width), or NULL */
     Matrix qkv, out, gate_up, down;         /* each panel of gate_up is half gate, half up */
-    uint16_t *keys;                         /* float16 (kv_heads, blocks, head_width, BLOCK) */
-    uint16_t *values;                       /* float16 (kv_heads, blocks, BLOCK, value_width) */
+    uint8_t *pool;                          /* (kv_heads, blocks, ih_block_bytes()) */
     int32_t window;                         /* a token sees this many, itself included */
 } Layer;
 
 typedef struct {
     int32_t n_layers, width, n_heads, n_kv_heads, head_width, n_blocks;
-    int32_t value_width; /* head_width, padded to whole panels */
     float epsilon, embedding_scale, attention_scale, residual_scale, logit_scale, rope_scale;
     const float *frequencies; /* (head_width / 2) */
     const float *final_gain;  /* (width) */
@@ -58,20 +58,26 @@ typedef struct {
     float *logits; /* (wanted tokens, vocabulary padded to whole panels) */
 
     /* Scratch. Rows are padded to whole panels, and all of it is aligned to 64 bytes. */
-    float *residual;      /* (n_tokens, width) */
-    float *qkv;           /* (n_tokens, qkv.n_out) */
-    float *mixed;         /* (n_tokens, the larger of out.n_in and gate_up.n_out / 2) */
-    float *rotations;     /* (n_tokens, head_width): cosines, then sines */
-    void *inputs;         /* ih_input_bytes() for n_tokens and the widest input */
-    Tile *tiles;          /* (n_tokens * n_heads) */
-    float *scores;        /* (threads, ih_tile_rows(), score_stride) */
-    int32_t score_stride; /* past the last position, in whole panels */
+    float *residual;  /* (n_tokens, width) */
+    float *qkv;       /* (n_tokens, qkv.n_out) */
+    float *mixed;     /* (n_tokens, the larger of out.n_in and gate_up.n_out / 2) */
+    float *rotations; /* (n_tokens, head_width): cosines, then sines */
+    void *inputs;     /* ih_input_bytes(), for the widest input */
+    Tile *tiles;      /* (n_tokens * n_heads) */
+    void *parts;      /* ih_part_bytes() */
 } Step;
 
 EXPORT int ih_panel_width(void);
-EXPORT int ih_tile_rows(void);
 EXPORT size_t ih_matrix_bytes(const Matrix *matrix);
-EXPORT size_t ih_input_bytes(int n_rows, int n_in);
+EXPORT size_t ih_block_bytes(int head_width);
+EXPORT size_t ih_input_bytes(const Team *team, int n_rows, int n_in);
+EXPORT size_t ih_part_bytes(const Team *team, int n_query_rows, int n_positions);
+
+/* Adds to squares (n_in) those of each column of bfloat16 weights (n_out, n_in). */
+EXPORT void ih_add_squares(const uint16_t *weights, int n_out, int n_in, double *squares);
 /* Lays out, and if need be quantises, bfloat16 weights (n_out, n_in). */
 EXPORT void ih_pack(Team *team, const Matrix *matrix, const uint16_t *weights);
+
 EXPORT void ih_step(Team *team, const Model *model, Step *step);
+/* To calibrate: takes what is in step->residual through one layer, which need not be in `model`. */
+EXPORT void ih_layer(Team *team, const Model *model, const Layer *layer, Step *step);

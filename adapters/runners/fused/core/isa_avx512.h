@@ -1,4 +1,4 @@
-/* AVX-512 with VNNI, and with or without BF16: 32 registers of 16 lanes. */
+/* AVX-512 with VNNI, and with or without BF16: 32 registers of 16 lanes. See vector.h. */
 #include <immintrin.h>
 
 #define LANES 16
@@ -10,40 +10,51 @@ typedef uint32_t Bits __attribute__((vector_size(64)));
 INLINE Floats splat(float x) { return _mm512_set1_ps(x); }
 INLINE Ints splat_int(int32_t x) { return (Ints)_mm512_set1_epi32(x); }
 INLINE Floats multiply_add(Floats a, Floats b, Floats sum) { return _mm512_fmadd_ps(a, b, sum); }
+INLINE Floats accumulate(Floats a, Floats b, Floats sum) { return multiply_add(a, b, sum); }
 INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Ints rounded(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
+INLINE void hint_spinning(void) { _mm_pause(); }
 
-INLINE Floats load_halves(const uint16_t *from) {
-    return _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)from));
-}
-INLINE uint16_t to_half(float x) { return _cvtss_sh(x, 0); }
-
-/* 2 * LANES int8 numbers, as a pair of int16 in each lane. */
-INLINE Ints load_byte_pairs(const uint8_t *from) {
-    return (Ints)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)from));
-}
-/* Adds to each lane the dot product of its two pairs of int16. */
-INLINE Ints dot_pairs(Ints a, Ints b, Ints sum) {
-    return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+INLINE Ints dot_pairs(Ints pairs, int32_t pair, Ints sum) {
+    return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)pairs, (__m512i)splat_int(pair));
 }
 
-/* multiply_add() for a running sum. */
-INLINE Floats accumulate(Floats a, Floats b, Floats sum) { return multiply_add(a, b, sum); }
-
-/* The first or second of each lane's pair of bfloat16. */
+#ifdef HAS_BF16
+INLINE Floats dot_bf16_pairs(Ints pairs, int32_t pair, Floats sum) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)pairs, (__m512bh)splat_int(pair));
+}
+#else
 INLINE Floats load_widened(const uint8_t *from, int second) {
     Bits pairs = *(const Bits *)from;
     return (Floats)(second ? pairs & 0xffff0000u : pairs << 16);
 }
-
-/* One of the four nibbles of each int16. */
-INLINE Ints load_nibbles(const uint8_t *from, int which) {
-    return *(const Ints *)from >> 4 * which & 0x000f000f;
-}
-
-#ifdef HAS_BF16
-/* dot_pairs() for pairs of bfloat16. */
-INLINE Floats dot_bf16_pairs(Ints a, Ints b, Floats sum) {
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
-}
 #endif
+
+#define BYTE_OFFSET 128 /* VNNI multiplies unsigned bytes by signed ones */
+typedef struct { int8_t bytes[GROUP]; } Levels;
+
+INLINE void put_levels(Levels *to, int k, Ints x) {
+    _mm_storeu_si128((__m128i *)(to->bytes + k), _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+/* Inputs k to k + 3, times the four bytes in each lane. */
+INLINE void add_quads(int n_rows, Bits left, Bits right, const Levels *in, int k, Ints sums[][2]) {
+    UNROLL for (int r = 0; r < n_rows; r++) {
+        __m512i x = (__m512i)splat_int(load_word(in[r].bytes + k));
+        sums[r][0] = (Ints)_mm512_dpbusd_epi32((__m512i)sums[r][0], (__m512i)left, x);
+        sums[r][1] = (Ints)_mm512_dpbusd_epi32((__m512i)sums[r][1], (__m512i)right, x);
+    }
+}
+
+INLINE void add_bytes(int n_rows, const Bits *w, const Levels *in, int k, Ints sums[][2]) {
+    add_quads(n_rows, w[0], w[1], in, k, sums);
+    add_quads(n_rows, w[2], w[3], in, k + 4, sums);
+}
+
+INLINE void add_nibbles(int n_rows, const Bits *w, const Levels *in, int k, Ints sums[][2]) {
+    add_quads(n_rows, w[0] & 0x0f0f0f0f, w[1] & 0x0f0f0f0f, in, k, sums);
+    add_quads(n_rows, w[0] >> 4 & 0x0f0f0f0f, w[1] >> 4 & 0x0f0f0f0f, in, k + 4, sums);
+}
+
+INLINE void settle_bytes(int n_rows, Ints sums[][2]) { (void)n_rows, (void)sums; }
+INLINE void settle_nibbles(int n_rows, Ints sums[][2]) { (void)n_rows, (void)sums; }

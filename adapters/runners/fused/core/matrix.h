@@ -3,50 +3,32 @@
  * groups of inputs one after another. A group, by format:
  *
  *   BF16  bfloat16 [32 pairs of inputs][PANEL][2]
- *   INT8  int8     [32 pairs of inputs][PANEL][2], then the scales
- *   INT4  twice:   uint16 [4][PANEL][2], whose nibble j is of pair 4 i + j, plus 8; then the scales
+ *   INT8  a byte   [16 fours of inputs][PANEL][4], plus BYTE_OFFSET
+ *   INT4  twice:   [4 eights of inputs][PANEL][4], plus 8; byte j has input j in its lower nibble and
+ *                  input 4 + j in its upper. Then the scales of these 32: bfloat16 [LANES][2], for
+ *                  columns `lane` and `LANES + lane`
  *
- * The scales are bfloat16 [LANES][2], for columns `lane` and `LANES + lane`. */
+ * An INT8 panel ends with one float a column, its scale.
+ *
+ * INT8 and INT4 meet 8-bit inputs, with one scale for a whole row of them. A few large inputs would
+ * leave the others no precision. So each input is multiplied by its factor, which evens them out,
+ * and each group by the Hadamard matrix. The weights are stored with both of those undone. */
 #pragma once
-#include "core.h"
 #include "vector.h"
 
-enum { HALF_GROUP = GROUP / 2, SCALE_BYTES = 2 * PANEL };
+enum { HALF_GROUP = GROUP / 2, TOP_LEVEL = 127, NIBBLE_OFFSET = 8 };
 
 INLINE size_t group_bytes(Format format) {
     return format == BF16   ? 2 * GROUP * PANEL
-           : format == INT8 ? GROUP * PANEL + SCALE_BYTES
-                            : GROUP * PANEL / 2 + 2 * SCALE_BYTES;
+           : format == INT8 ? GROUP * PANEL
+                            : GROUP * PANEL / 2 + 2 * sizeof(Ints);
 }
 INLINE int count_groups(const Matrix *matrix) { return ceil_div(matrix->n_in, GROUP); }
 INLINE int count_panels(const Matrix *matrix) { return ceil_div(matrix->n_out, PANEL); }
 INLINE size_t panel_bytes(const Matrix *matrix) {
-    return count_groups(matrix) * group_bytes(matrix->format);
+    size_t scale_bytes = matrix->format == INT8 ? PANEL * sizeof(float) : 0;
+    return count_groups(matrix) * group_bytes(matrix->format) + scale_bytes;
 }
 
 /* Writes scale times one output column's weights to `to` (n_in): an embedding. */
 void read_column(const Matrix *matrix, int column, float scale, float *to);
-
-typedef enum {
-    SET,  /* out = scale * product */
-    ADD,  /* out += scale * product */
-    GATE, /* out = silu(gate) * up, and so half as wide */
-} Ending;
-
-typedef struct {
-    const Matrix *matrix;
-    const float *in; /* (n_rows, in_stride) */
-    size_t in_stride;
-    const float *gain; /* if set, each row is RMS-normalised first */
-    float epsilon;
-    int n_rows;
-    void *inputs; /* scratch */
-    Ending ending;
-    float scale;
-    float *out; /* (n_rows, out_stride); it may be `in` */
-    size_t out_stride;
-} Product;
-
-void multiply(Team *team, const Product *product);
-/* What x (width) must be multiplied by to have a root mean square of 1. */
-float inverse_rms(const float *x, int width, float epsilon);

@@ -1,4 +1,6 @@
-/* From a checkpoint's weights to panels, once, at load. */
+/* From a checkpoint's weights to panels, and back for an embedding. While weights are packed, each
+ * output column has a lane to itself. */
+#include "hadamard.h"
 #include "matrix.h"
 
 typedef struct {
@@ -9,104 +11,131 @@ typedef struct {
 int ih_panel_width(void) { return PANEL; }
 size_t ih_matrix_bytes(const Matrix *matrix) { return count_panels(matrix) * panel_bytes(matrix); }
 
-static Floats round_to_bf16(Floats x) { return widen(to_bf16(x), 0); }
-
-/* Each lane's weights, divided by its scale, as whole numbers from low to high. */
-static Floats level(Floats weight, Floats inverse_scale, float low, float high) {
-    Floats clamped = -larger(-larger(weight * inverse_scale, splat(low)), splat(-high));
-    return __builtin_convertvector(rounded(clamped), Floats);
+static float from_bf16(uint16_t bits) {
+    union { uint32_t bits; float value; } x = {(uint32_t)bits << 16};
+    return x.value;
 }
 
-static Floats inverse_or_zero(Floats x) { return (Floats)((Ints)(1.0f / x) & (x != 0.0f)); }
-
-static Floats choose(Ints condition, Floats yes, Floats no) {
-    return (Floats)(((Ints)yes & condition) | ((Ints)no & ~condition));
+void ih_add_squares(const uint16_t *weights, int n_out, int n_in, double *squares) {
+    for (int row = 0; row < n_out; row++, weights += n_in)
+        for (int k = 0; k < n_in; k++) squares[k] += (double)from_bf16(weights[k]) * from_bf16(weights[k]);
 }
 
-/* The weight of the largest magnitude, with its sign. */
-static Floats peak_of(const Floats *weights, int count) {
-    Floats peak = weights[0];
-    for (int k = 1; k < count; k++)
-        peak = choose(magnitude(weights[k]) > magnitude(peak), weights[k], peak);
-    return peak;
-}
-
-/* With 16 levels the scale matters: try a few, fit each by least squares, and keep the best.
- * Large weights count for more in the fit, since a model is far more sensitive to them. */
-static Floats int4_scale(const Floats weights[HALF_GROUP]) {
-    Floats inverse_peak = inverse_or_zero(peak_of(weights, HALF_GROUP));
-    Floats best = {0}, best_gain = {0};
-    for (float peak_level = -7.0f; peak_level > -8.7f; peak_level -= 0.4f) {
-        Floats cross = {0}, square = {0};
-        for (int k = 0; k < HALF_GROUP; k++) {
-            Floats q = level(weights[k], peak_level * inverse_peak, -8, 7);
-            Floats stressed = q * weights[k] * weights[k];
-            cross = multiply_add(stressed, weights[k], cross);
-            square = multiply_add(stressed, q, square);
-        }
-        Floats scale = cross * inverse_or_zero(square);
-        Ints is_better = scale * cross > best_gain;
-        best = choose(is_better, scale, best);
-        best_gain = larger(scale * cross, best_gain);
+/* One group of LANES columns, as pairs of bfloat16. What lies outside the matrix is 0. */
+static void gather(const Packing *packing, int column, int group, Ints pairs[HALF_GROUP]) {
+    int n_in = packing->matrix->n_in, count = min(GROUP, n_in - group * GROUP);
+    uint16_t rows[LANES][GROUP] = {{0}};
+    for (int lane = 0; lane < min(LANES, packing->matrix->n_out - column); lane++) {
+        const uint16_t *from = packing->weights + (size_t)(column + lane) * n_in + group * GROUP;
+        memcpy(rows[lane], from, count * sizeof *from);
     }
-    return round_to_bf16(best);
+    for (int lane = 0; lane < LANES; lane++)
+        for (int p = 0; p < HALF_GROUP; p++)
+            memcpy((int32_t *)&pairs[p] + lane, rows[lane] + 2 * p, sizeof(int32_t));
 }
 
-static void put_scales(uint8_t *to, int side, Floats scales) {
-    Ints bits = to_bf16(scales);
-    for (int lane = 0; lane < LANES; lane++) ((uint16_t *)to)[2 * lane + side] = (uint16_t)bits[lane];
+/* The same group, as it must be to meet inputs that were evened out and rotated. */
+static void gather_rotated(const Packing *packing, int column, int group, Floats weights[GROUP]) {
+    Ints pairs[HALF_GROUP];
+    gather(packing, column, group, pairs);
+    float inverses[GROUP];
+    for (int k = 0; k < GROUP; k++) inverses[k] = 1 / (GROUP * packing->matrix->factors[group * GROUP + k]);
+    for (int k = 0; k < GROUP; k++) weights[k] = widen(pairs[k / 2], k % 2) * inverses[k];
+    hadamard_across(weights, GROUP);
 }
 
-/* Packs one side (LANES columns) of one group. `pairs` has a column in each lane. */
-static void pack_side(Format format, const Ints pairs[HALF_GROUP], int side, uint8_t *to) {
-    if (format == BF16) {
-        for (int p = 0; p < HALF_GROUP; p++) ((Ints *)to)[2 * p + side] = pairs[p];
-        return;
+static void pack_bf16(const Packing *packing, int column, Bits *to) {
+    for (int group = 0; group < count_groups(packing->matrix); group++) {
+        Ints pairs[HALF_GROUP];
+        gather(packing, column, group, pairs);
+        for (int p = 0; p < HALF_GROUP; p++, to += 2) *to = (Bits)pairs[p];
     }
-    Floats weights[GROUP];
-    for (int k = 0; k < GROUP; k++) weights[k] = widen(pairs[k / 2], k % 2);
+}
 
-    if (format == INT8) {
-        Floats scale = round_to_bf16(peak_of(weights, GROUP) / -127.5f);
-        Floats inverse = inverse_or_zero(scale);
-        for (int p = 0; p < HALF_GROUP; p++) {
-            Ints first = rounded(level(weights[2 * p], inverse, -128, 127));
-            Ints second = rounded(level(weights[2 * p + 1], inverse, -128, 127));
-            store_shorts(to + (2 * p + side) * PANEL, (first & 0xff) | (second & 0xff) << 8);
-        }
-        put_scales(to + GROUP * PANEL, side, scale);
-        return;
+/* Each lane's weight, divided by its scale, as a whole number from low to high. NaN gives 0. */
+static Ints level(Floats weight, Floats inverse_scale, float low, float high) {
+    Floats x = weight * inverse_scale;
+    return rounded(-larger(-larger(choose(x == x, x, splat(0)), splat(low)), splat(-high)));
+}
+
+static void pack_int8(const Packing *packing, int column, Bits *to) {
+    int n_groups = count_groups(packing->matrix);
+    Floats weights[GROUP], peaks = splat(LEAST_PEAK);
+    for (int group = 0; group < n_groups; group++) {
+        gather_rotated(packing, column, group, weights);
+        for (int k = 0; k < GROUP; k++) peaks = raise_peaks(peaks, weights[k]);
     }
-    for (int half = 0; half < 2; half++, to += group_bytes(INT4) / 2) {
-        const Floats *own = weights + half * HALF_GROUP;
-        Floats scale = int4_scale(own), inverse = inverse_or_zero(scale);
-        for (int i = 0; i < 4; i++) {
-            Bits nibbles = {0};
-            for (int k = 0; k < 8; k++) {
-                Ints q = rounded(level(own[8 * i + k], inverse, -8, 7)) + 8;
-                nibbles |= (Bits)q << (k % 2 * 16 + k / 2 * 4);
+    Floats inverse = (float)TOP_LEVEL / peaks;
+    for (int group = 0; group < n_groups; group++) {
+        gather_rotated(packing, column, group, weights);
+        for (int k = 0; k < GROUP; k += 4, to += 2) {
+            Bits bytes = {0};
+            UNROLL for (int j = 0; j < 4; j++) {
+                Ints byte = level(weights[k + j], inverse, -TOP_LEVEL, TOP_LEVEL) + BYTE_OFFSET;
+                bytes |= (Bits)(byte & 0xff) << 8 * j;
             }
-            ((Bits *)to)[2 * i + side] = nibbles;
+            *to = bytes;
         }
-        put_scales(to + HALF_GROUP * PANEL / 2, side, scale);
+    }
+    *to = (Bits)(peaks / (float)TOP_LEVEL);
+}
+
+static Floats inverse_or_zero(Floats x) { return choose(magnitude(x) > LEAST_PEAK, 1.0f / x, splat(0)); }
+
+/* With 16 levels the scale matters: try a few, fit each by least squares, and keep the best. The
+ * peak takes the negative side, which has one level more. */
+static Floats int4_scale(const Floats weights[HALF_GROUP]) {
+    Floats peak = {0};
+    for (int k = 0; k < HALF_GROUP; k++)
+        peak = choose((Ints)magnitude(weights[k]) > (Ints)magnitude(peak), weights[k], peak);
+    Floats inverse_peak = inverse_or_zero(peak), best = peak / -8.0f, best_gain = {0};
+    for (float peak_level = -7.0f; peak_level > -8.7f; peak_level -= 0.2f) {
+        Floats cross = {0}, square = {0}, own = {0};
+        for (int k = 0; k < HALF_GROUP; k++) {
+            Floats q = to_floats(level(weights[k], peak_level * inverse_peak, -8, 7));
+            cross = multiply_add(q, weights[k], cross);
+            square = multiply_add(q, q, square);
+            own = multiply_add(weights[k], weights[k], own);
+        }
+        Floats scale = cross * inverse_or_zero(square), gain = scale * cross;
+        best = choose(gain > best_gain, own * inverse_or_zero(cross), best);
+        best_gain = choose(gain > best_gain, gain, best_gain);
+    }
+    return widen(to_bf16(best), 0);
+}
+
+static void pack_int4(const Packing *packing, int column, Bits *to) {
+    int side = column / LANES % 2;
+    for (int group = 0; group < count_groups(packing->matrix); group++) {
+        Floats weights[GROUP];
+        gather_rotated(packing, column, group, weights);
+        for (const Floats *half = weights; half < weights + GROUP; half += HALF_GROUP, to++) {
+            Floats scale = int4_scale(half), inverse = inverse_or_zero(scale);
+            for (int k = 0; k < HALF_GROUP; k += 8, to += 2) {
+                Bits nibbles = {0};
+                UNROLL for (int j = 0; j < 8; j++) {
+                    Ints nibble = level(half[k + j], inverse, -8, 7) + NIBBLE_OFFSET;
+                    nibbles |= (Bits)nibble << (j % 4 * 8 + j / 4 * 4);
+                }
+                *to = nibbles;
+            }
+            /* The two sides share one vector of scales, and the left side comes first. */
+            if (side == 0) *to = (Bits)to_bf16(scale);
+            else to[-1] |= (Bits)to_bf16(scale) << 16;
+        }
     }
 }
 
 static void pack_panels(const void *job, int first, int end, int thread) {
     (void)thread;
-    const Matrix *matrix = ((const Packing *)job)->matrix;
-    const uint16_t *weights = ((const Packing *)job)->weights;
+    const Packing *packing = job;
+    const Matrix *matrix = packing->matrix;
     for (int column = first * PANEL; column < end * PANEL; column += LANES) {
-        uint8_t *to = matrix->panels + column / PANEL * panel_bytes(matrix);
-        for (int k = 0; k < matrix->n_in; k += GROUP, to += group_bytes(matrix->format)) {
-            Ints pairs[HALF_GROUP] = {{0}};
-            for (int lane = 0; lane < min(LANES, matrix->n_out - column); lane++) {
-                int32_t row[HALF_GROUP] = {0};
-                const uint16_t *from = weights + (size_t)(column + lane) * matrix->n_in + k;
-                memcpy(row, from, sizeof *from * min(GROUP, matrix->n_in - k));
-                for (int p = 0; p < HALF_GROUP; p++) pairs[p][lane] = row[p];
-            }
-            pack_side(matrix->format, pairs, column / LANES % 2, to);
+        Bits *to = (Bits *)(matrix->panels + column / PANEL * panel_bytes(matrix)) + column / LANES % 2;
+        switch (matrix->format) {
+            case BF16: pack_bf16(packing, column, to); break;
+            case INT8: pack_int8(packing, column, to); break;
+            case INT4: pack_int4(packing, column, to); break;
         }
     }
 }
@@ -117,20 +146,21 @@ void ih_pack(Team *team, const Matrix *matrix, const uint16_t *weights) {
     team_rest(team);
 }
 
-static float from_bf16(const uint8_t *array, int index) {
-    union { uint32_t bits; float value; } x = {(uint32_t)((const uint16_t *)array)[index] << 16};
-    return x.value;
-}
-
 void read_column(const Matrix *matrix, int column, float scale, float *to) {
     const uint8_t *panel = matrix->panels + column / PANEL * panel_bytes(matrix);
     column %= PANEL;
-    for (int k = 0; k < matrix->n_in; k++) {
-        const uint8_t *group = panel + k / GROUP * group_bytes(matrix->format);
-        int index = 2 * (k % GROUP / 2 * PANEL + column) + k % 2;
-        int scale_index = 2 * (column % LANES) + column / LANES;
-        to[k] = scale * (matrix->format == BF16
-                             ? from_bf16(group, index)
-                             : (int8_t)group[index] * from_bf16(group + GROUP * PANEL, scale_index));
+    if (matrix->format == BF16) {
+        for (int k = 0; k < matrix->n_in; k++)
+            to[k] = scale * from_bf16(((const uint16_t *)panel)[2 * (k / 2 * PANEL + column) + k % 2]);
+        return;
+    }
+    scale *= ((const float *)(panel + count_groups(matrix) * group_bytes(INT8)))[column];
+    for (int start = 0; start < matrix->n_in; start += GROUP, panel += group_bytes(INT8)) {
+        float x[GROUP];
+        for (int k = 0; k < GROUP; k++)
+            x[k] = (int8_t)(panel[4 * (k / 4 * PANEL + column) + k % 4] - BYTE_OFFSET);
+        hadamard(x);
+        for (int k = start; k < min(start + GROUP, matrix->n_in); k++)
+            to[k] = x[k - start] * matrix->factors[k] * scale;
     }
 }

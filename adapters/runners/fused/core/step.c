@@ -1,6 +1,9 @@
 /* The forward pass. */
 #include "attention.h"
 #include "matrix.h"
+#include "multiply.h"
+#include "pool.h"
+#include "rope.h"
 
 typedef struct {
     Team *team;
@@ -48,22 +51,32 @@ static void keep_wanted(Step *step, size_t width, size_t qkv_width) {
     step->n_tokens = n_kept;
 }
 
+static void run_layer(Pass pass, const Layer *layer, bool is_last) {
+    Step *step = pass.step;
+    read_stream(pass, layer->attention_gain, &layer->qkv, SET, 1, step->qkv);
+    remember(pass.team, pass.model, layer, step);
+    if (is_last) keep_wanted(step, padded(pass.model->width), padded(layer->qkv.n_out));
+    attend(pass.team, pass.model, layer, step);
+    add_to_stream(pass, &layer->out, (size_t)layer->out.n_in);
+
+    read_stream(pass, layer->mlp_gain, &layer->gate_up, GATE, 1, step->mixed);
+    add_to_stream(pass, &layer->down, padded(layer->gate_up.n_out) / 2);
+}
+
 void ih_step(Team *team, const Model *model, Step *step) {
     Pass pass = {team, model, step};
     team_wake(team);
     team_run(team, embed, &pass, step->n_tokens);
     find_rotations(team, model, step);
-    for (int index = 0; index < model->n_layers; index++) {
-        const Layer *layer = &model->layers[index];
-        read_stream(pass, layer->attention_gain, &layer->qkv, SET, 1, step->qkv);
-        remember(team, model, layer, step);
-        if (index == model->n_layers - 1)
-            keep_wanted(step, padded(model->width), padded(layer->qkv.n_out));
-        attend(team, model, layer, step);
-        add_to_stream(pass, &layer->out, (size_t)layer->out.n_in);
-        read_stream(pass, layer->mlp_gain, &layer->gate_up, GATE, 1, step->mixed);
-        add_to_stream(pass, &layer->down, padded(layer->gate_up.n_out) / 2);
-    }
+    for (int index = 0; index < model->n_layers; index++)
+        run_layer(pass, &model->layers[index], index == model->n_layers - 1);
     read_stream(pass, model->final_gain, &model->head, SET, model->logit_scale, step->logits);
+    team_rest(team);
+}
+
+void ih_layer(Team *team, const Model *model, const Layer *layer, Step *step) {
+    team_wake(team);
+    find_rotations(team, model, step);
+    run_layer((Pass){team, model, step}, layer, false);
     team_rest(team);
 }

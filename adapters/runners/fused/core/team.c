@@ -1,19 +1,24 @@
-#define _GNU_SOURCE
 #include "team.h"
 
-#include <limits.h>
-#include <linux/futex.h>
 #include <sched.h>
 #include <stdbool.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+
+#include "vector.h"
 
 enum { RESTING, WORKING, DISBANDED };
 enum { SPINS = 400 }; /* before a waiting thread offers its core to others */
 
+size_t ih_team_bytes(void) { return sizeof(Team); }
+
+void ih_form_team(Team *team, int n_threads) {
+    team->n_threads = n_threads;
+    team->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    team->rest_ended = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+}
+
 static void idle(int *n_spins) {
     if (++*n_spins < SPINS) {
-        __builtin_ia32_pause();
+        hint_spinning();
     } else {
         *n_spins = 0;
         sched_yield();
@@ -34,14 +39,22 @@ static bool work_once(Team *team, int thread) {
 }
 
 static void announce(Team *team, int state) {
+    pthread_mutex_lock(&team->lock);
     atomic_store(&team->state, state);
-    syscall(SYS_futex, &team->state, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+    pthread_mutex_unlock(&team->lock);
+    pthread_cond_broadcast(&team->rest_ended);
+}
+
+static void sleep_while_resting(Team *team) {
+    pthread_mutex_lock(&team->lock);
+    while (atomic_load(&team->state) == RESTING) pthread_cond_wait(&team->rest_ended, &team->lock);
+    pthread_mutex_unlock(&team->lock);
 }
 
 void ih_help(Team *team, int thread) {
     for (int state, n_spins = 0; (state = atomic_load(&team->state)) != DISBANDED;) {
         if (state == RESTING)
-            syscall(SYS_futex, &team->state, FUTEX_WAIT_PRIVATE, RESTING, NULL, NULL, 0);
+            sleep_while_resting(team);
         else if (work_once(team, thread))
             n_spins = 0;
         else

@@ -1,18 +1,31 @@
-/* Vector arithmetic in terms of one instruction set's few intrinsics. */
+/* Vector arithmetic, in terms of one instruction set's header. build.py names that header. It gives:
+ *
+ *   LANES, TILE_ROWS      the lanes of a vector, and the rows whose sums fit the registers
+ *   Floats, Ints, Bits    vectors of float, int32_t and uint32_t
+ *   splat, splat_int, multiply_add, accumulate, larger, rounded, hint_spinning
+ *   dot_pairs             adds to each lane the dot product of its pair of int16 with one given pair
+ *   load_widened          the first or second of each lane's pair of bfloat16; or, with HAS_BF16,
+ *   dot_bf16_pairs        dot_pairs for bfloat16
+ *   Levels, put_levels    one row's group of 8-bit inputs, in whatever form the next two want
+ *   add_bytes             adds to a tile's sums the products of 8 inputs with 8-bit weights
+ *   add_nibbles           the same with 4-bit weights; matrix.h has the layout of both
+ *   settle_bytes, settle_nibbles   after which the sums are int32 [row][side], a column to a lane
+ *   BYTE_OFFSET           what is added to an 8-bit weight as it is stored */
 #pragma once
-#include <stdint.h>
+#include <math.h>
+#include <stdbool.h>
 #include <string.h>
+
+#include "core.h"
 
 #define INLINE static inline __attribute__((always_inline))
 #ifndef UNROLL
 #define UNROLL _Pragma("GCC unroll 16")
 #endif
 
-#ifdef HAS_AVX512
-#include "isa_avx512.h"
-#else
-#include "isa_avx2.h"
-#endif
+INLINE int32_t load_word(const void *from) { int32_t x; memcpy(&x, from, sizeof x); return x; }
+
+#include ISA_HEADER
 
 enum { PANEL = 2 * LANES }; /* the columns of a tile */
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES)));
@@ -27,6 +40,7 @@ typedef int16_t Shorts __attribute__((vector_size(2 * LANES)));
         ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__) ROWS_CASE(9, __VA_ARGS__)       \
         ROWS_CASE(10, __VA_ARGS__) ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)    \
     }
+_Static_assert(TILE_ROWS <= 12, "WITH_ROWS needs more cases");
 
 INLINE int min(int a, int b) { return a < b ? a : b; }
 INLINE int max(int a, int b) { return a > b ? a : b; }
@@ -35,9 +49,13 @@ INLINE size_t padded(int width) { return (size_t)ceil_div(width, PANEL) * PANEL;
 
 INLINE Floats load(const float *from) { Floats x; memcpy(&x, from, sizeof x); return x; }
 INLINE Ints load_ints(const void *from) { Ints x; memcpy(&x, from, sizeof x); return x; }
-INLINE int32_t load_pair(const void *from) { int32_t x; memcpy(&x, from, sizeof x); return x; }
 INLINE void store(float *to, Floats x) { memcpy(to, &x, sizeof x); }
 INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
+INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+
+INLINE Floats choose(Ints condition, Floats yes, Floats no) {
+    return (Floats)(((Ints)yes & condition) | ((Ints)no & ~condition));
+}
 
 INLINE void store_shorts(void *to, Ints x) {
     Shorts narrow = __builtin_convertvector(x, Shorts);
@@ -49,39 +67,79 @@ INLINE Floats widen(Ints pairs, int second) {
     return (Floats)(second ? (Bits)pairs & 0xffff0000u : (Bits)pairs << 16);
 }
 
-/* Rounds to the nearest bfloat16, ties to even, and leaves it in the lower half. */
-INLINE Ints to_bf16(Floats x) { return (Ints)(((Bits)x + 0x7fffu + ((Bits)x >> 16 & 1)) >> 16); }
+/* Rounds to the nearest bfloat16, ties to even, and leaves it in the lower half. NaN stays NaN. */
+INLINE Ints to_bf16(Floats x) {
+    return (Ints)((((Bits)x + 0x7fffu + ((Bits)x >> 16 & 1)) | (Bits)(x != x)) >> 16);
+}
 
-INLINE float sum_of(Floats x) {
-    float sum = 0;
-    for (int lane = 0; lane < LANES; lane++) sum += x[lane];
-    return sum;
+/* Each lane changes places with the one `distance` away, a constant power of two. */
+INLINE Floats swap_lanes(Floats x, int distance) {
+    Floats swapped = x;
+    UNROLL for (int lane = 0; lane < LANES; lane++) swapped[lane] = x[lane ^ distance];
+    return swapped;
 }
 
 INLINE float largest_of(Floats x) {
-    float largest = x[0];
-    for (int lane = 1; lane < LANES; lane++) largest = x[lane] > largest ? x[lane] : largest;
-    return largest;
+    UNROLL for (int d = LANES / 2; d > 0; d /= 2) x = larger(x, swap_lanes(x, d));
+    return x[0];
 }
 
-/* e^x for x <= 0, to 3e-7. Exactly 0 below -60, so that no slow denormal can follow. */
-INLINE Floats exp_negative(Floats x) {
-    Ints vanishes = x < -60.0f;
-    x = (Floats)((Ints)x & ~vanishes);
-    Ints power = rounded(x * 1.44269504f); /* e^x = 2^power * e^rest */
-    Floats whole = __builtin_convertvector(power, Floats);
-    Floats rest = multiply_add(whole, splat(-0.693359375f), x); /* ln 2, in two parts */
-    rest = multiply_add(whole, splat(2.12194440e-4f), rest);
-    const float taylor[] = {1 / 120.0f, 1 / 24.0f, 1 / 6.0f, 1 / 2.0f, 1, 1};
-    Floats series = splat(1 / 720.0f);
-    UNROLL for (int i = 0; i < 6; i++) series = multiply_add(series, rest, splat(taylor[i]));
-    return (Floats)((Ints)(series * (Floats)(((Bits)power + 127) << 23)) & ~vanishes);
+/* A long sum of floats is 16 sums, whatever the lanes: term i goes to sum i % 16. */
+enum { STRIPES = 16, STRIPE_VECTORS = STRIPES / LANES };
+typedef Floats Stripes[STRIPE_VECTORS];
+
+/* Adds the upper half of the stripes to the lower, until one is left. */
+INLINE float sum_of(Stripes x) {
+    UNROLL for (int half = STRIPE_VECTORS / 2; half > 0; half /= 2)
+        UNROLL for (int v = 0; v < half; v++) x[v] += x[half + v];
+    UNROLL for (int d = LANES / 2; d > 0; d /= 2) x[0] += swap_lanes(x[0], d);
+    return x[0][0];
+}
+
+INLINE float sum_of_squares(const float *x, int width) {
+    Stripes squares = {{0}};
+    int k = 0;
+    while (k + STRIPES <= width)
+        UNROLL for (int v = 0; v < STRIPE_VECTORS; v++, k += LANES)
+            squares[v] = multiply_add(load(x + k), load(x + k), squares[v]);
+    float sum = sum_of(squares);
+    for (; k < width; k++) sum += x[k] * x[k];
+    return sum;
+}
+
+/* What x (width) must be multiplied by to have a root mean square of 1. */
+INLINE float inverse_rms(const float *x, int width, float epsilon) {
+    return 1 / sqrtf(sum_of_squares(x, width) / (float)width + epsilon);
+}
+
+/* The larger of `peaks`, which is not negative, and the magnitude of x. NaN counts as largest. */
+INLINE Floats raise_peaks(Floats peaks, Floats x) {
+    return choose((Ints)magnitude(x) > (Ints)peaks, magnitude(x), peaks);
+}
+
+/* The largest magnitude among x (width), or NaN if there is one. It is never quite 0, so that it can
+ * be divided by. */
+#define LEAST_PEAK 1e-20f
+INLINE float peak_of(const float *x, int width) {
+    int32_t peak = load_word(&(float){LEAST_PEAK}); /* magnitudes are in the order of their bits */
+    for (int k = 0; k < width; k++) peak = max(peak, load_word(x + k) & INT32_MAX);
+    return ((Floats)splat_int(peak))[0];
+}
+
+#define LOG2_E 1.44269504f
+
+/* 2^x for x <= 0, to 2e-7. Exactly 0 below -64, so that no slow denormal can follow. */
+INLINE Floats exp2_negative(Floats x) {
+    const float shifter = 0x1.8p23f + 127; /* adding it rounds x, and biases it as an exponent */
+    Floats shifted = x + shifter, rest = x - (shifted - shifter); /* from -1/2 to 1/2 */
+    const float fitted[] = {0.00967151266f, 0.0555073374f, 0.240222421f, 0.693146978f, 1};
+    Floats series = splat(0.00132647269f);
+    UNROLL for (int i = 0; i < 5; i++) series = multiply_add(series, rest, splat(fitted[i]));
+    return choose(x < -64.0f, splat(0), series * (Floats)((Bits)shifted << 23));
 }
 
 /* x * sigmoid(x), with no overflow on either side. */
 INLINE Floats silu(Floats x) {
-    Floats small = exp_negative(-magnitude(x));
-    Ints is_negative = x < 0.0f;
-    Floats top = (Floats)(((Ints)small & is_negative) | ((Ints)splat(1) & ~is_negative));
-    return x * top / (small + 1.0f);
+    Floats small = exp2_negative(magnitude(x) * -LOG2_E);
+    return x * choose(x < 0.0f, small, splat(1)) / (small + 1.0f);
 }

@@ -8,8 +8,8 @@
 
 typedef int32_t EmulatedInts __attribute__((vector_size(64)));
 typedef int16_t EmulatedShorts __attribute__((vector_size(64)));
-typedef int8_t EmulatedBytes __attribute__((vector_size(32)));
-typedef uint16_t EmulatedHalves __attribute__((vector_size(32)));
+typedef int8_t EmulatedBytes __attribute__((vector_size(64)));
+typedef int8_t EmulatedQuarter __attribute__((vector_size(16)));
 
 static inline float emulated_bf16(int16_t bits) {
     union { uint32_t bits; float value; } x = {(uint32_t)(uint16_t)bits << 16};
@@ -21,8 +21,12 @@ static inline float emulated_bf16(int16_t bits) {
 #define _mm512_fmadd_ps(a, b, c) EACH_LANE(__m512, fmaf(a[i], b[i], c[i]))
 #define _mm512_max_ps(a, b) EACH_LANE(__m512, a[i] > b[i] ? a[i] : b[i])
 #define _mm512_cvtps_epi32(x) EACH_LANE(EmulatedInts, _mm_cvtss_si32(_mm_set_ss(x[i])))
-#define _mm512_cvtph_ps(x) EACH_LANE(__m512, _cvtsh_ss(((EmulatedHalves)x)[i]))
-#define _mm512_cvtepi8_epi16(x) __builtin_convertvector((EmulatedBytes)x, EmulatedShorts)
+#define _mm512_cvtepi32_epi8(x) ((__m128i)__builtin_convertvector((EmulatedInts)x, EmulatedQuarter))
+
+/* The first side's bytes are unsigned. The sum wraps around. */
+#define BYTES(a, b, n) ((uint8_t)((EmulatedBytes)a)[4 * i + n] * ((EmulatedBytes)b)[4 * i + n])
+#define _mm512_dpbusd_epi32(sum, a, b) \
+    EACH_LANE(EmulatedInts, (uint32_t)((EmulatedInts)sum)[i] + BYTES(a, b, 0) + BYTES(a, b, 1) + BYTES(a, b, 2) + BYTES(a, b, 3))
 
 #define SHORT(x, n) ((EmulatedShorts)x)[2 * i + n]
 #define _mm512_dpwssd_epi32(sum, a, b) \

@@ -1,0 +1,114 @@
+"""Known answers: what a sound build makes of one small model, from calibration to logits.
+
+The model is made of hashes, so it is the same everywhere. Its sizes fill no vector evenly.
+"""
+
+import hashlib
+import math
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adapters.errors import UnsuitedRunner
+from adapters.runner import Span
+from adapters.runners.fused import native
+from adapters.runners.fused.calibration import calibrate
+from adapters.runners.fused.decoder import Decoder
+from adapters.runners.fused.geometry import read_geometry
+from adapters.runners.fused.source import Source
+from adapters.runners.fused.weights import pack
+
+# Of the logits' bytes. They are also the arithmetic's version, in fingerprints and in the cache.
+ANSWERS = {
+    "int8": "9cf179f46d86748a9ab212767a6373d2",
+    "int4": "03e018d8f977d4f32ecd76c0aeec1e2c",
+}
+BFLOAT16_TOLERANCE = 0.1  # its bits differ between builds, so it is held against int8
+
+CONFIG = {
+    "model_type": "qwen3",
+    "vocab_size": 250,
+    "hidden_size": 70,
+    "intermediate_size": 133,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "num_key_value_heads": 1,
+    "head_dim": 22,
+    "max_position_embeddings": 512,
+    "tie_word_embeddings": True,
+    "use_sliding_window": True,
+    "sliding_window": 40,
+    "max_window_layers": 1,
+}
+LAYER_SHAPES = {
+    "input_layernorm.weight": (70,),
+    "post_attention_layernorm.weight": (70,),
+    "self_attn.q_norm.weight": (22,),
+    "self_attn.k_norm.weight": (22,),
+    "self_attn.q_proj.weight": (66, 70),
+    "self_attn.k_proj.weight": (22, 70),
+    "self_attn.v_proj.weight": (22, 70),
+    "self_attn.o_proj.weight": (70, 66),
+    "self_attn.o_proj.bias": (70,),
+    "mlp.gate_proj.weight": (133, 70),
+    "mlp.up_proj.weight": (133, 70),
+    "mlp.down_proj.weight": (70, 133),
+}
+# Steps of each size that has code of its own, and then one token that sees two stretches.
+STEP_SIZES = (*range(1, 13), 200, 1)
+
+
+class HashedTensors:
+    def __init__(self) -> None:
+        self.shapes: dict[str, tuple[int, ...]] = {
+            f"model.layers.{index}.{name}": shape
+            for index in range(2)
+            for name, shape in LAYER_SHAPES.items()
+        }
+        self.shapes |= {"model.embed_tokens.weight": (250, 70), "model.norm.weight": (70,)}
+
+    def read(self, name: str) -> NDArray[np.float32]:
+        shape = self.shapes[name]
+        numbers = _noise(name, math.prod(shape)) / 512 + (0.75 if "norm" in name else -0.25)
+        return numbers.astype(np.float32).reshape(shape)
+
+
+@cache
+def find_fault(library: Path) -> str | None:
+    """What is wrong with a build, on this CPU."""
+    try:
+        core = native.Core(library, num_threads=1)
+    except UnsuitedRunner as error:
+        return f"does not load ({error.__cause__})"
+    logits = {precision: compute_logits(core, precision) for precision in native.FORMATS}
+    wrong = [precision for precision in ANSWERS if digest(logits[precision]) != ANSWERS[precision]]
+    distance = np.linalg.norm(logits["bfloat16"] - logits["int8"])
+    if not (wrong or distance < BFLOAT16_TOLERANCE * np.linalg.norm(logits["int8"])):
+        wrong = ["bfloat16"]
+    return f"gives wrong answers in {' and '.join(wrong)}" if wrong else None
+
+
+def compute_logits(core: native.Core, precision: str) -> NDArray[np.float32]:
+    source = Source(HashedTensors(), read_geometry(CONFIG))
+    tokens = (_noise("tokens", sum(STEP_SIZES)) % 250).tolist()
+    treatments = {}
+    if precision != "bfloat16":
+        treatments = calibrate(source, core, precision, [tokens[-30:]], lambda _: None)
+    decoder = Decoder(core, source.geometry, pack(source, core, source.names(), treatments))
+    decoder.allocate(20)
+    logits, start = [], 0
+    for size in STEP_SIZES:
+        span = Span(0, tokens[start : start + size], start, list(range(20)), min(size, 12), 0)
+        logits.append(decoder.run([span]).copy())
+        start += size
+    return np.concatenate(logits)
+
+
+def digest(logits: NDArray[np.float32]) -> str:
+    return hashlib.sha256(logits.tobytes()).hexdigest()[:32]
+
+
+def _noise(seed: str, count: int) -> NDArray[np.uint8]:
+    return np.frombuffer(hashlib.shake_128(seed.encode()).digest(count), np.uint8)

@@ -1,0 +1,100 @@
+/* From rows of floats to what the tiles read: normalised, and rounded to bfloat16 or to 8 bits. */
+#include "inputs.h"
+
+#include "hadamard.h"
+
+static size_t tile_bytes(int n_rows, int n_groups) {
+    size_t size = sizeof(WideGroup) > sizeof(NarrowGroup) ? sizeof(WideGroup) : sizeof(NarrowGroup);
+    return (size_t)ceil_div(n_rows, TILE_ROWS) * n_groups * size;
+}
+
+/* After the tiles, each thread has one row of floats to work in. */
+size_t ih_input_bytes(const Team *team, int n_rows, int n_in) {
+    int n_groups = ceil_div(n_in, GROUP);
+    return tile_bytes(n_rows, n_groups) + sizeof(float) * team->n_threads * n_groups * GROUP;
+}
+
+/* Copies a row into the thread's own, normalised and padded to whole groups. */
+static float *read_row(const Product *p, int row, int thread) {
+    int width = p->matrix->n_in, n_groups = count_groups(p->matrix);
+    const float *in = p->in + row * p->in_stride;
+    float *x = (float *)((uint8_t *)p->inputs + tile_bytes(p->n_rows, n_groups));
+    x += (size_t)thread * n_groups * GROUP;
+    if (p->gain) {
+        float norm = inverse_rms(in, width, p->epsilon);
+        for (int k = 0; k < width; k++) x[k] = in[k] * norm * p->gain[k];
+    } else {
+        memcpy(x, in, width * sizeof *x);
+    }
+    for (int k = width; k < n_groups * GROUP; k++) x[k] = 0;
+    return x;
+}
+
+static void put_wide(const float *x, int n_groups, WideGroup *to, int r) {
+    for (int group = 0; group < n_groups; group++, x += GROUP) {
+#ifdef HAS_BF16
+        for (int k = 0; k < GROUP; k += LANES) store_shorts(to[group].x[r] + k, to_bf16(load(x + k)));
+#else
+        memcpy(to[group].x[r], x, sizeof to[group].x[r]);
+#endif
+    }
+}
+
+INLINE int32_t total_of(Ints x) {
+    UNROLL for (int d = LANES / 2; d > 0; d /= 2) x += (Ints)swap_lanes((Floats)x, d);
+    return x[0];
+}
+
+static void put_narrow(const Matrix *matrix, float *x, NarrowGroup *to, int r) {
+    int n_groups = count_groups(matrix), width = n_groups * GROUP;
+    for (int start = 0; start < width; start += GROUP) {
+        UNROLL for (int k = start; k < start + GROUP; k += LANES)
+            store(x + k, load(x + k) * load(matrix->factors + k));
+        hadamard(x + start);
+    }
+    float peak = peak_of(x, width), inverse = TOP_LEVEL / peak;
+    if (!isfinite(peak)) { /* NaN has no level, so the scale alone carries it on */
+        memset(x, 0, width * sizeof *x);
+        peak = NAN, inverse = 0;
+    }
+
+    Ints row_sums = {0};
+    for (int group = 0; group < n_groups; group++, x += GROUP) {
+        UNROLL for (int half = 0; half < 2; half++) {
+            Ints sums = {0};
+            UNROLL for (int k = half * HALF_GROUP; k < (half + 1) * HALF_GROUP; k += LANES) {
+                Ints levels = rounded(load(x + k) * inverse);
+                put_levels(&to[group].levels[r], k, levels);
+                sums += levels;
+            }
+            if (matrix->format == INT4) to[group].offsets[half][r] = NIBBLE_OFFSET * total_of(sums);
+            row_sums += sums;
+        }
+    }
+    if (matrix->format == INT8) to->offsets[0][r] = BYTE_OFFSET * total_of(row_sums);
+    to->scales[r] = peak / TOP_LEVEL;
+}
+
+static void prepare_rows(const void *job, int first, int end, int thread) {
+    const Product *p = job;
+    int n_groups = count_groups(p->matrix);
+    for (int row = first; row < end; row++) {
+        float *x = read_row(p, row, thread);
+        size_t tile = (size_t)(row / TILE_ROWS) * n_groups;
+        if (p->matrix->format == BF16) put_wide(x, n_groups, (WideGroup *)p->inputs + tile, row % TILE_ROWS);
+        else put_narrow(p->matrix, x, (NarrowGroup *)p->inputs + tile, row % TILE_ROWS);
+    }
+}
+
+/* On one thread, so that the rows are added in order. */
+static void add_squares(const Product *p) {
+    for (int row = 0; row < p->n_rows; row++) {
+        const float *x = read_row(p, row, 0);
+        for (int k = 0; k < p->matrix->n_in; k++) p->matrix->squares[k] += (double)x[k] * x[k];
+    }
+}
+
+void prepare_inputs(Team *team, const Product *product) {
+    if (product->matrix->squares) add_squares(product);
+    team_run(team, prepare_rows, product, product->n_rows);
+}

@@ -1,0 +1,21 @@
+/* A product's inputs, in the form that its tiles read. They lie as [tile of rows][group]. */
+#pragma once
+#include "matrix.h"
+#include "multiply.h"
+
+/* For BF16 weights. Without HAS_BF16 the weights are widened, so nothing is rounded. */
+#ifdef HAS_BF16
+typedef struct { uint16_t x[TILE_ROWS][GROUP]; } WideGroup;
+#else
+typedef struct { float x[TILE_ROWS][GROUP]; } WideGroup;
+#endif
+
+/* For INT8 and INT4 weights. These are stored with an offset, and the sums serve to take it out. */
+typedef struct {
+    _Alignas(64) Levels levels[TILE_ROWS];
+    int32_t offsets[2][TILE_ROWS]; /* for each half of the group; INT8 has one, in the first group */
+    float scales[TILE_ROWS];       /* of whole rows, in the first group */
+} NarrowGroup;
+
+/* Fills product->inputs. */
+void prepare_inputs(Team *team, const Product *product);

@@ -1,0 +1,61 @@
+/* Writing to the KV pool. */
+#include "pool.h"
+
+#include "rope.h"
+
+typedef struct {
+    const Model *model;
+    const Layer *layer;
+    const Step *step;
+} Storing;
+
+size_t ih_block_bytes(int head_width) { return block_bytes(head_width); }
+
+/* Rounds x (width) so that `size` would become `level`, and returns the scale. */
+INLINE float round_head(const float *x, int width, float size, float level, int16_t *to) {
+    const float inverse = level / size, shifter = 0x1.8p23f; /* adding it leaves the integer in the low bits */
+    for (int k = 0; k < width; k++) to[k] = (int16_t)load_word(&(float){x[k] * inverse + shifter});
+    return isfinite(size) ? size / level : NAN;
+}
+
+float round_key(const float *x, int width, int16_t to[MAX_HEAD_WIDTH]) {
+    const float least_length = 1e-12f; /* so that a length whose squares vanished is not too short */
+    return round_head(x, width, sqrtf(sum_of_squares(x, width)) + least_length, KEY_LENGTH, to);
+}
+
+static void put_position(HalfBlock *keys, int slot, const float *key, const float *value, int width) {
+    int16_t levels[MAX_HEAD_WIDTH];
+    keys->scales[slot] = round_key(key, width, levels);
+    for (int k = 0; k < width; k += 2) memcpy(keys->pairs[k / 2 * BLOCK + slot], levels + k, sizeof *keys->pairs);
+
+    HalfBlock *values = values_beside(keys, width);
+    float scale = round_head(value, width, peak_of(value, width), VALUE_PEAK, levels);
+    for (int k = 0; k < width; k++) values->pairs[slot / 2 * padded(width) + k][slot % 2] = levels[k];
+    /* NaN goes to the key's scale. There a mask can hide it from the block's next owner. */
+    values->scales[slot] = isnan(scale) ? 0 : scale;
+    if (isnan(scale)) keys->scales[slot] = NAN;
+}
+
+static void remember_tokens(const void *argument, int first, int end, int thread) {
+    (void)thread;
+    const Storing *job = argument;
+    const Model *model = job->model;
+    int width = model->head_width;
+    for (int t = first; t < end; t++) {
+        const Token *token = &job->step->tokens[t];
+        const int32_t *table = job->step->blocks + token->table;
+        const float *rotation = job->step->rotations + (size_t)t * width;
+        float *head = job->step->qkv + t * padded(job->layer->qkv.n_out);
+        for (int h = 0; h < model->n_heads; h++, head += width)
+            turn_head(model, head, job->layer->query_gain, rotation);
+        for (int h = 0; h < model->n_kv_heads; h++, head += width) {
+            turn_head(model, head, job->layer->key_gain, rotation);
+            HalfBlock *keys = keys_at(model, job->layer, table, h, token->position);
+            put_position(keys, token->position % BLOCK, head, head + model->n_kv_heads * width, width);
+        }
+    }
+}
+
+void remember(Team *team, const Model *model, const Layer *layer, const Step *step) {
+    team_run(team, remember_tokens, &(Storing){model, layer, step}, step->n_tokens);
+}

@@ -1,0 +1,87 @@
+"""The way from a checkpoint to the weights that the core reads, by the cache where there is one."""
+
+import hashlib
+import logging
+import math
+import time
+
+from adapters.checkpoint.config import Checkpoint
+from adapters.errors import LoadError
+from adapters.runners.fused import native
+from adapters.runners.fused.answers import ANSWERS
+from adapters.runners.fused.cache import Cache, make_key
+from adapters.runners.fused.calibration import Passages, calibrate
+from adapters.runners.fused.geometry import read_geometry
+from adapters.runners.fused.source import Source
+from adapters.runners.fused.tensors import TensorFiles
+from adapters.runners.fused.weights import Advance, Weights, pack
+
+log = logging.getLogger(__name__)
+
+CACHE_CURE = "Set cache_dir to a folder that can be written and has room, or raise cache_size."
+
+
+class Preparation:
+    """Of one model in one precision. `passages` are not needed for bfloat16."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, core: native.Core, precision: str, passages: Passages
+    ) -> None:
+        self._checkpoint, self._core, self._precision = checkpoint, core, precision
+        self.geometry = read_geometry(checkpoint.config)
+        self._source = Source(TensorFiles(checkpoint.weight_files), self.geometry)
+        size = self.geometry.vocab_size  # a tokenizer may have tokens that the model lacks
+        known = ([token for token in tokens if token < size] for tokens in passages)
+        self._passages = [tokens for tokens in known if tokens]
+
+    @property
+    def arithmetic(self) -> str:
+        """What, beside the checkpoint, decides the logits' bits."""
+        if self._precision == "bfloat16":
+            return f"{ANSWERS['int8']} on {self._core.instruction_set}"
+        passages = hashlib.sha256(repr(self._passages).encode()).hexdigest()
+        return f"{ANSWERS[self._precision]} calibrated on {passages}"
+
+    @property
+    def work(self) -> int:
+        """What `make` will tell `advance` in all: each weight is measured, and then packed."""
+        shapes = map(self._source.shape, self._source.names())
+        return 2 * sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+
+    def key(self, cache: Cache) -> str:
+        """Each build lays its panels out in its own way, so the build is a part of it."""
+        try:
+            files = [cache.digest_of(file) for file in self._checkpoint.weight_files]
+            build = hashlib.sha256(self._core.library.read_bytes()).hexdigest()
+        except OSError as error:
+            raise LoadError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        return make_key(files, self._checkpoint.config, self._precision, self.arithmetic, build)
+
+    def make(self, advance: Advance = lambda _: None) -> Weights:
+        source, treatments = self._source, {}
+        if self._precision != "bfloat16":
+            treatments = calibrate(source, self._core, self._precision, self._passages, advance)
+        weights = pack(source, self._core, source.names(), treatments, advance)
+        if source.was_rounded_from:
+            log.info("Converted weights from %s to bfloat16.", source.was_rounded_from)
+        return weights
+
+    def load(self, cache: Cache | None) -> Weights:
+        """16-bit weights are packed about as fast as they are read, and are not kept."""
+        if cache is None or self._precision == "bfloat16":
+            return self.make()
+        key = self.key(cache)
+        if kept := cache.open(key):
+            return kept
+        log.info("Quantising to %s. `inhouse prepare` does this ahead of time.", self._precision)
+        started = time.monotonic()
+        weights = self.make()
+        seconds = time.monotonic() - started
+        try:
+            cache.keep(key, weights)
+        except OSError as error:
+            log.warning(
+                "Cannot keep the quantised weights in %s: %s. So each load takes %.0f s more. %s",
+                *(cache.folder, error.strerror or error, math.ceil(seconds), CACHE_CURE),
+            )
+        return weights
