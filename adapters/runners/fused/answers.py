@@ -22,8 +22,8 @@ from adapters.runners.fused.weights import pack
 
 # Of the logits' bytes. They are also the arithmetic's version, in fingerprints and in the cache.
 ANSWERS = {
-    "int8": "9cf179f46d86748a9ab212767a6373d2",
-    "int4": "03e018d8f977d4f32ecd76c0aeec1e2c",
+    "int8": "4d500133eb3c7f90e1f1011e177905f7",
+    "int4": "a085a8e87c9d28aa6ff9152da863d6ac",
 }
 BFLOAT16_TOLERANCE = 0.1  # its bits differ between builds, so it is held against int8
 

@@ -46,12 +46,10 @@ INLINE int32_t total_of(Ints x) {
 }
 
 static void put_narrow(const Matrix *matrix, float *x, NarrowGroup *to, int r) {
-    int n_groups = count_groups(matrix), width = n_groups * GROUP;
-    for (int start = 0; start < width; start += GROUP) {
-        UNROLL for (int k = start; k < start + GROUP; k += LANES)
-            store(x + k, load(x + k) * load(matrix->factors + k));
-        hadamard(x + start);
-    }
+    int n_groups = count_groups(matrix), width = grouped_width(matrix);
+    for (int k = 0; k < width; k += LANES) store(x + k, load(x + k) * load(matrix->factors + k));
+    for (int start = 0; start < width; start += run_length(width - start))
+        rotate(x + start, run_length(width - start));
     float peak = peak_of(x, width), inverse = TOP_LEVEL / peak;
     if (!isfinite(peak)) { /* NaN has no level, so the scale alone carries it on */
         memset(x, 0, width * sizeof *x);

@@ -12,7 +12,7 @@
  *
  * INT8 and INT4 meet 8-bit inputs, with one scale for a whole row of them. A few large inputs would
  * leave the others no precision. So each input is multiplied by its factor, which evens them out,
- * and each group by the Hadamard matrix. The weights are stored with both of those undone. */
+ * and the row is rotated (hadamard.h). The weights are stored with both of those undone. */
 #pragma once
 #include "vector.h"
 
@@ -24,6 +24,7 @@ INLINE size_t group_bytes(Format format) {
                             : GROUP * PANEL / 2 + 2 * sizeof(Ints);
 }
 INLINE int count_groups(const Matrix *matrix) { return ceil_div(matrix->n_in, GROUP); }
+INLINE int grouped_width(const Matrix *matrix) { return count_groups(matrix) * GROUP; }
 INLINE int count_panels(const Matrix *matrix) { return ceil_div(matrix->n_out, PANEL); }
 INLINE size_t panel_bytes(const Matrix *matrix) {
     size_t scale_bytes = matrix->format == INT8 ? PANEL * sizeof(float) : 0;

@@ -34,14 +34,19 @@ static void gather(const Packing *packing, int column, int group, Ints pairs[HAL
             memcpy((int32_t *)&pairs[p] + lane, rows[lane] + 2 * p, sizeof(int32_t));
 }
 
-/* The same group, as it must be to meet inputs that were evened out and rotated. */
-static void gather_rotated(const Packing *packing, int column, int group, Floats weights[GROUP]) {
-    Ints pairs[HALF_GROUP];
-    gather(packing, column, group, pairs);
-    float inverses[GROUP];
-    for (int k = 0; k < GROUP; k++) inverses[k] = 1 / (GROUP * packing->matrix->factors[group * GROUP + k]);
-    for (int k = 0; k < GROUP; k++) weights[k] = widen(pairs[k / 2], k % 2) * inverses[k];
-    hadamard_across(weights, GROUP);
+/* One run of those columns, as it must be to meet inputs that were evened out and rotated. Returns
+ * its length. */
+static int gather_run(const Packing *packing, int column, int start, Floats weights[LONGEST_RUN]) {
+    int length = run_length(grouped_width(packing->matrix) - start);
+    const float *factors = packing->matrix->factors + start, scale = run_scale(length);
+    for (int first = 0; first < length; first += GROUP) {
+        Ints pairs[HALF_GROUP];
+        gather(packing, column, (start + first) / GROUP, pairs);
+        for (int k = 0; k < GROUP; k++)
+            weights[first + k] = widen(pairs[k / 2], k % 2) * (scale / factors[first + k]);
+    }
+    butterflies((float *)weights, LANES, length * LANES);
+    return length;
 }
 
 static void pack_bf16(const Packing *packing, int column, Bits *to) {
@@ -59,16 +64,16 @@ static Ints level(Floats weight, Floats inverse_scale, float low, float high) {
 }
 
 static void pack_int8(const Packing *packing, int column, Bits *to) {
-    int n_groups = count_groups(packing->matrix);
-    Floats weights[GROUP], peaks = splat(LEAST_PEAK);
-    for (int group = 0; group < n_groups; group++) {
-        gather_rotated(packing, column, group, weights);
-        for (int k = 0; k < GROUP; k++) peaks = raise_peaks(peaks, weights[k]);
+    int width = grouped_width(packing->matrix);
+    Floats weights[LONGEST_RUN], peaks = splat(LEAST_PEAK);
+    for (int start = 0, length; start < width; start += length) {
+        length = gather_run(packing, column, start, weights);
+        for (int k = 0; k < length; k++) peaks = raise_peaks(peaks, weights[k]);
     }
     Floats inverse = (float)TOP_LEVEL / peaks;
-    for (int group = 0; group < n_groups; group++) {
-        gather_rotated(packing, column, group, weights);
-        for (int k = 0; k < GROUP; k += 4, to += 2) {
+    for (int start = 0, length; start < width; start += length) {
+        length = gather_run(packing, column, start, weights);
+        for (int k = 0; k < length; k += 4, to += 2) {
             Bits bytes = {0};
             UNROLL for (int j = 0; j < 4; j++) {
                 Ints byte = level(weights[k + j], inverse, -TOP_LEVEL, TOP_LEVEL) + BYTE_OFFSET;
@@ -90,15 +95,14 @@ static Floats int4_scale(const Floats weights[HALF_GROUP]) {
         peak = choose((Ints)magnitude(weights[k]) > (Ints)magnitude(peak), weights[k], peak);
     Floats inverse_peak = inverse_or_zero(peak), best = peak / -8.0f, best_gain = {0};
     for (float peak_level = -7.0f; peak_level > -8.7f; peak_level -= 0.2f) {
-        Floats cross = {0}, square = {0}, own = {0};
+        Floats cross = {0}, square = {0};
         for (int k = 0; k < HALF_GROUP; k++) {
             Floats q = to_floats(level(weights[k], peak_level * inverse_peak, -8, 7));
             cross = multiply_add(q, weights[k], cross);
             square = multiply_add(q, q, square);
-            own = multiply_add(weights[k], weights[k], own);
         }
         Floats scale = cross * inverse_or_zero(square), gain = scale * cross;
-        best = choose(gain > best_gain, own * inverse_or_zero(cross), best);
+        best = choose(gain > best_gain, scale, best);
         best_gain = choose(gain > best_gain, gain, best_gain);
     }
     return widen(to_bf16(best), 0);
@@ -106,10 +110,10 @@ static Floats int4_scale(const Floats weights[HALF_GROUP]) {
 
 static void pack_int4(const Packing *packing, int column, Bits *to) {
     int side = column / LANES % 2;
-    for (int group = 0; group < count_groups(packing->matrix); group++) {
-        Floats weights[GROUP];
-        gather_rotated(packing, column, group, weights);
-        for (const Floats *half = weights; half < weights + GROUP; half += HALF_GROUP, to++) {
+    for (int start = 0, length; start < grouped_width(packing->matrix); start += length) {
+        Floats weights[LONGEST_RUN];
+        length = gather_run(packing, column, start, weights);
+        for (const Floats *half = weights; half < weights + length; half += HALF_GROUP, to++) {
             Floats scale = int4_scale(half), inverse = inverse_or_zero(scale);
             for (int k = 0; k < HALF_GROUP; k += 8, to += 2) {
                 Bits nibbles = {0};
@@ -155,12 +159,13 @@ void read_column(const Matrix *matrix, int column, float scale, float *to) {
         return;
     }
     scale *= ((const float *)(panel + count_groups(matrix) * group_bytes(INT8)))[column];
-    for (int start = 0; start < matrix->n_in; start += GROUP, panel += group_bytes(INT8)) {
-        float x[GROUP];
-        for (int k = 0; k < GROUP; k++)
-            x[k] = (int8_t)(panel[4 * (k / 4 * PANEL + column) + k % 4] - BYTE_OFFSET);
-        hadamard(x);
-        for (int k = start; k < min(start + GROUP, matrix->n_in); k++)
+    for (int start = 0, length; start < matrix->n_in; start += length) {
+        float x[LONGEST_RUN];
+        length = run_length(grouped_width(matrix) - start);
+        for (int k = start; k < start + length; k++)
+            x[k - start] = (int8_t)(panel[4 * (k / 4 * PANEL + column) + k % 4] - BYTE_OFFSET);
+        rotate(x, length);
+        for (int k = start; k < min(start + length, matrix->n_in); k++)
             to[k] = x[k - start] * matrix->factors[k] * scale;
     }
 }
