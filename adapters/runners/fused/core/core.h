@@ -27,7 +27,7 @@ typedef struct {
     const float *attention_gain, *mlp_gain; /* (width) */
     const float *query_gain, *key_gain;     /* (head_width), or NULL */
     Matrix qkv, out, gate_up, down;         /* each panel of gate_up is half gate, half up */
-    uint8_t *pool;                          /* (kv_heads, blocks, ih_block_bytes()) */
+    uint8_t *pool;                          /* kv_heads * blocks * ih_block_bytes(): see pool.h */
     int32_t window;                         /* a token sees this many, itself included */
 } Layer;
 

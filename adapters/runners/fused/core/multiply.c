@@ -5,7 +5,6 @@
 
 enum { BAND_TILES = 8 };   /* tiles of rows that stay in cache while the panels stream past */
 enum { LOOKAHEAD = 2048 }; /* bytes */
-enum { CACHE_LINE = 64 };
 
 typedef Floats Sums[TILE_ROWS][2];
 

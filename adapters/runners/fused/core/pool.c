@@ -9,7 +9,7 @@ typedef struct {
     const Step *step;
 } Storing;
 
-size_t ih_block_bytes(int head_width) { return block_bytes(head_width); }
+size_t ih_block_bytes(int head_width) { return half_block_bytes(head_width) + half_block_bytes(padded(head_width)); }
 
 /* Rounds x (width) so that `size` would become `level`, and returns the scale. */
 INLINE float round_head(const float *x, int width, float size, float level, int16_t *to) {
@@ -23,12 +23,12 @@ float round_key(const float *x, int width, int16_t to[MAX_HEAD_WIDTH]) {
     return round_head(x, width, sqrtf(sum_of_squares(x, width)) + least_length, KEY_LENGTH, to);
 }
 
-static void put_position(HalfBlock *keys, int slot, const float *key, const float *value, int width) {
+static void put_position(Block block, int slot, const float *key, const float *value, int width) {
+    HalfBlock *keys = block.keys, *values = block.values;
     int16_t levels[MAX_HEAD_WIDTH];
     keys->scales[slot] = round_key(key, width, levels);
     for (int k = 0; k < width; k += 2) memcpy(keys->pairs[k / 2 * BLOCK + slot], levels + k, sizeof *keys->pairs);
 
-    HalfBlock *values = values_beside(keys, width);
     float scale = round_head(value, width, peak_of(value, width), VALUE_PEAK, levels);
     for (int k = 0; k < width; k++) values->pairs[slot / 2 * padded(width) + k][slot % 2] = levels[k];
     /* NaN goes to the key's scale. There a mask can hide it from the block's next owner. */
@@ -50,8 +50,8 @@ static void remember_tokens(const void *argument, int first, int end, int thread
             turn_head(model, head, job->layer->query_gain, rotation);
         for (int h = 0; h < model->n_kv_heads; h++, head += width) {
             turn_head(model, head, job->layer->key_gain, rotation);
-            HalfBlock *keys = keys_at(model, job->layer, table, h, token->position);
-            put_position(keys, token->position % BLOCK, head, head + model->n_kv_heads * width, width);
+            Block block = block_at(model, job->layer, table, h, token->position);
+            put_position(block, token->position % BLOCK, head, head + model->n_kv_heads * width, width);
         }
     }
 }

@@ -28,6 +28,7 @@ INLINE int32_t load_word(const void *from) { int32_t x; memcpy(&x, from, sizeof 
 #include ISA_HEADER
 
 enum { PANEL = 2 * LANES }; /* the columns of a tile */
+enum { CACHE_LINE = 64 };   /* bytes */
 typedef int16_t Shorts __attribute__((vector_size(2 * LANES)));
 
 /* Calls an INLINE function with its row count as a constant, so that its sums stay in registers. */
