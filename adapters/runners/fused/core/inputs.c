@@ -46,6 +46,7 @@ INLINE int32_t total_of(Ints x) {
 }
 
 static void put_narrow(const Matrix *matrix, float *x, NarrowGroup *to, int r) {
+    Format format = matrix->format;
     int n_groups = count_groups(matrix), width = grouped_width(matrix);
     for (int k = 0; k < width; k += LANES) store(x + k, load(x + k) * load(matrix->factors + k));
     for (int start = 0; start < width; start += run_length(width - start))
@@ -62,14 +63,14 @@ static void put_narrow(const Matrix *matrix, float *x, NarrowGroup *to, int r) {
             Ints sums = {0};
             UNROLL for (int k = half * HALF_GROUP; k < (half + 1) * HALF_GROUP; k += LANES) {
                 Ints levels = rounded(load(x + k) * inverse);
-                put_levels(&to[group].levels[r], k, levels);
+                put_levels(&to[group].levels[r], k, levels, format);
                 sums += levels;
             }
-            if (matrix->format == INT4) to[group].offsets[half][r] = NIBBLE_OFFSET * total_of(sums);
+            if (format == INT4) to[group].offsets[half][r] = NIBBLE_OFFSET * total_of(sums);
             row_sums += sums;
         }
     }
-    if (matrix->format == INT8) to->offsets[0][r] = BYTE_OFFSET * total_of(row_sums);
+    if (format == INT8) to->offsets[0][r] = BYTE_OFFSET * total_of(row_sums);
     to->scales[r] = peak / TOP_LEVEL;
 }
 

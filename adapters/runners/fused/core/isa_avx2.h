@@ -22,11 +22,11 @@ INLINE Floats accumulate(Floats a, Floats b, Floats sum) {
     return sum;
 }
 
-INLINE Ints dot_pairs(Ints pairs, int32_t pair, Ints sum) {
-    Ints products;
-    __asm__ volatile("vpmaddwd %2, %3, %1; vpaddd %1, %0, %0"
-                     : "+x"(sum), "=&x"(products) : "x"(pairs), "x"(splat_int(pair)));
-    return sum;
+/* Both products come before both sums. AMD's cores then share them out better among their ports. */
+INLINE void dot_pairs(Ints left, Ints right, int32_t pair, Ints sums[2]) {
+    Ints x = splat_int(pair), products;
+    __asm__ volatile("vpmaddwd %4, %3, %2; vpmaddwd %5, %3, %3; vpaddd %2, %0, %0; vpaddd %3, %1, %1"
+                     : "+x"(sums[0]), "+x"(sums[1]), "=&x"(products), "+&x"(x) : "x"(left), "x"(right));
 }
 
 #define EIGHT_TIMES(x) {x, x, x, x, x, x, x, x}
@@ -51,15 +51,18 @@ INLINE Floats load_widened(const uint8_t *from, int second) {
 /* AVX2 multiplies bytes into 16 bits, and two products of whole bytes would not fit there. So 8-bit
  * weights are widened, and meet `shorts`, in which each four inputs lie in the order 0, 2, 1, 3. */
 #define BYTE_OFFSET 128
-typedef struct {
-    int8_t bytes[GROUP];
-    int16_t shorts[GROUP];
+typedef union {
+    int16_t shorts[GROUP]; /* for INT8 */
+    int8_t bytes[GROUP];   /* for INT4 */
 } Levels;
 
-INLINE void put_levels(Levels *to, int k, Ints x) {
+INLINE void put_levels(Levels *to, int k, Ints x, Format format) {
     __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x),
                                      _mm256_extracti128_si256((__m256i)x, 1));
-    _mm_storeu_si64(to->bytes + k, _mm_packs_epi16(shorts, shorts));
+    if (format == INT4) {
+        _mm_storeu_si64(to->bytes + k, _mm_packs_epi16(shorts, shorts));
+        return;
+    }
     shorts = _mm_shufflelo_epi16(shorts, _MM_SHUFFLE(3, 1, 2, 0));
     shorts = _mm_shufflehi_epi16(shorts, _MM_SHUFFLE(3, 1, 2, 0));
     _mm_storeu_si128((__m128i *)(to->shorts + k), shorts);
@@ -76,11 +79,8 @@ INLINE void add_bytes(int n_rows, const Bits *w, const Levels *in, int k, Ints s
     UNROLL for (int pair = 0; pair < 4; pair++) {
         const Bits *quads = w + pair / 2 * 2;
         Ints left = load_byte_pairs(quads, pair % 2), right = load_byte_pairs(quads + 1, pair % 2);
-        UNROLL for (int r = 0; r < n_rows; r++) {
-            int32_t x = load_word(in[r].shorts + k + 2 * pair);
-            sums[r][0] = dot_pairs(left, x, sums[r][0]);
-            sums[r][1] = dot_pairs(right, x, sums[r][1]);
-        }
+        UNROLL for (int r = 0; r < n_rows; r++)
+            dot_pairs(left, right, load_word(in[r].shorts + k + 2 * pair), sums[r]);
     }
 }
 
@@ -88,11 +88,10 @@ INLINE void settle_bytes(int n_rows, Ints sums[][2]) { (void)n_rows, (void)sums;
 
 /* Products with nibbles do fit. Until it is settled, a lane holds two sums of int16, each of at most
  * 16 products of 15 * 127. */
-INLINE Ints dot_small_quads(Ints nibbles, Ints x, Ints sum) {
-    Ints products;
-    __asm__ volatile("vpmaddubsw %3, %2, %1; vpaddw %1, %0, %0"
-                     : "+x"(sum), "=&x"(products) : "x"(nibbles), "x"(x));
-    return sum;
+INLINE void dot_small_quads(Ints left, Ints right, int32_t quad, Ints sums[2]) {
+    Ints x = splat_int(quad), products;
+    __asm__ volatile("vpmaddubsw %3, %4, %2; vpmaddubsw %3, %5, %3; vpaddw %2, %0, %0; vpaddw %3, %1, %1"
+                     : "+x"(sums[0]), "+x"(sums[1]), "=&x"(products), "+&x"(x) : "x"(left), "x"(right));
 }
 
 INLINE Ints load_nibbles(const Bits *from, int upper) {
@@ -103,11 +102,8 @@ INLINE Ints load_nibbles(const Bits *from, int upper) {
 INLINE void add_nibbles(int n_rows, const Bits *w, const Levels *in, int k, Ints sums[][2]) {
     UNROLL for (int upper = 0; upper < 2; upper++) {
         Ints left = load_nibbles(w, upper), right = load_nibbles(w + 1, upper);
-        UNROLL for (int r = 0; r < n_rows; r++) {
-            Ints x = splat_int(load_word(in[r].bytes + k + 4 * upper));
-            sums[r][0] = dot_small_quads(left, x, sums[r][0]);
-            sums[r][1] = dot_small_quads(right, x, sums[r][1]);
-        }
+        UNROLL for (int r = 0; r < n_rows; r++)
+            dot_small_quads(left, right, load_word(in[r].bytes + k + 4 * upper), sums[r]);
     }
 }
 

@@ -15,8 +15,10 @@ INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Ints rounded(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
 INLINE void hint_spinning(void) { _mm_pause(); }
 
-INLINE Ints dot_pairs(Ints pairs, int32_t pair, Ints sum) {
-    return (Ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)pairs, (__m512i)splat_int(pair));
+INLINE void dot_pairs(Ints left, Ints right, int32_t pair, Ints sums[2]) {
+    __m512i x = (__m512i)splat_int(pair);
+    sums[0] = (Ints)_mm512_dpwssd_epi32((__m512i)sums[0], (__m512i)left, x);
+    sums[1] = (Ints)_mm512_dpwssd_epi32((__m512i)sums[1], (__m512i)right, x);
 }
 
 #ifdef HAS_BF16
@@ -33,7 +35,8 @@ INLINE Floats load_widened(const uint8_t *from, int second) {
 #define BYTE_OFFSET 128 /* VNNI multiplies unsigned bytes by signed ones */
 typedef struct { int8_t bytes[GROUP]; } Levels;
 
-INLINE void put_levels(Levels *to, int k, Ints x) {
+INLINE void put_levels(Levels *to, int k, Ints x, Format format) {
+    (void)format;
     _mm_storeu_si128((__m128i *)(to->bytes + k), _mm512_cvtepi32_epi8((__m512i)x));
 }
 

@@ -15,10 +15,10 @@ INLINE Floats larger(Floats a, Floats b) { return vmaxq_f32(a, b); }
 INLINE Ints rounded(Floats x) { return vcvtnq_s32_f32(x); }
 INLINE void hint_spinning(void) { __asm__ volatile("isb"); } /* most cores take `yield` for a nop */
 
-INLINE Ints dot_pairs(Ints pairs, int32_t pair, Ints sum) {
+INLINE void dot_pairs(Ints left, Ints right, int32_t pair, Ints sums[2]) {
     int16x4_t x = vreinterpret_s16_s32(vdup_n_s32(pair));
-    sum = vmlal_lane_s16(sum, vmovn_s32(pairs), x, 0);
-    return vmlal_lane_s16(sum, vshrn_n_s32(pairs, 16), x, 1);
+    sums[0] = vmlal_lane_s16(vmlal_lane_s16(sums[0], vmovn_s32(left), x, 0), vshrn_n_s32(left, 16), x, 1);
+    sums[1] = vmlal_lane_s16(vmlal_lane_s16(sums[1], vmovn_s32(right), x, 0), vshrn_n_s32(right, 16), x, 1);
 }
 
 #ifdef HAS_BF16
@@ -35,7 +35,8 @@ INLINE Floats load_widened(const uint8_t *from, int second) {
 #define BYTE_OFFSET 0
 typedef struct { int8_t bytes[GROUP]; } Levels;
 
-INLINE void put_levels(Levels *to, int k, Ints x) {
+INLINE void put_levels(Levels *to, int k, Ints x, Format format) {
+    (void)format;
     int16x4_t shorts = vmovn_s32(x);
     int8x8_t bytes = vmovn_s16(vcombine_s16(shorts, shorts));
     memcpy(to->bytes + k, &bytes, LANES);

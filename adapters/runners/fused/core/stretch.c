@@ -41,11 +41,8 @@ INLINE void add_pairs(int n_rows, const int16_t *factors, size_t factor_stride, 
         if (2 * sizeof(Ints) > CACHE_LINE) __builtin_prefetch(left.ahead + k), __builtin_prefetch(right.ahead + k);
         else __builtin_prefetch(left.ahead + 2 * k); /* the right side's piece follows the left's */
         Ints left_pairs = load_ints(left.pairs + k * stride), right_pairs = load_ints(right.pairs + k * stride);
-        UNROLL for (int r = 0; r < n_rows; r++) {
-            int32_t x = load_word(factors + r * factor_stride + 2 * k);
-            sums[r][0] = dot_pairs(left_pairs, x, sums[r][0]);
-            sums[r][1] = dot_pairs(right_pairs, x, sums[r][1]);
-        }
+        UNROLL for (int r = 0; r < n_rows; r++)
+            dot_pairs(left_pairs, right_pairs, load_word(factors + r * factor_stride + 2 * k), sums[r]);
     }
 }
 

@@ -3,9 +3,9 @@
  *   LANES, TILE_ROWS      the lanes of a vector, and the rows whose sums fit the registers
  *   Floats, Ints, Bits    vectors of float, int32_t and uint32_t
  *   splat, splat_int, multiply_add, accumulate, larger, rounded, hint_spinning
- *   dot_pairs             adds to each lane the dot product of its pair of int16 with one given pair
+ *   dot_pairs             on two sides: adds to each lane its pair of int16 times one given pair
  *   load_widened          the first or second of each lane's pair of bfloat16; or, with HAS_BF16,
- *   dot_bf16_pairs        dot_pairs for bfloat16
+ *   dot_bf16_pairs        the same for bfloat16, on one side
  *   Levels, put_levels    one row's group of 8-bit inputs, in whatever form the next two want
  *   add_bytes             adds to a tile's sums the products of 8 inputs with 8-bit weights
  *   add_nibbles           the same with 4-bit weights; matrix.h has the layout of both
