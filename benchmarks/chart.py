@@ -13,7 +13,7 @@ def main() -> None:
     ratios = ROW.findall((DOCS / "performance.md").read_text())[:12]
     bottom = TOP + 6 * PITCH
     parts = ['<rect width="100%" height="100%" fill="#fff"/>']
-    parts.append('<text x="12" y="24" font-weight="600">inhouse ÷ the better peer</text>')
+    parts.append('<text x="12" y="24" font-weight="600">inhouse ÷ ik_llama.cpp</text>')
     for number, (name, colour) in enumerate(SERIES.items()):
         x = LEFT + 90 * number
         parts.append(f'<rect x="{x}" y="36" width="12" height="12" fill="{colour}"/>')

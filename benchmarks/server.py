@@ -15,6 +15,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import httpx
@@ -26,11 +27,18 @@ STOPWATCH = """
 import sys, time
 from adapters.runners.fused.native import Core
 from gateway.cli import main
-log, step = open(sys.argv.pop(1), "w", buffering=1), Core.step
+log, step, sizes = open(sys.argv.pop(1), "w", buffering=1), Core.step, {}
+def bytes_read(core, model):  # by a step: of weights, and for each token of context
+    layers = model.layers[: model.n_layers]
+    matrices = [m for each in layers for m in (each.qkv, each.out, each.gate_up, each.down)]
+    per_block = len(layers) * model.n_kv_heads * core.block_bytes(model.head_width)
+    return sum(map(core.matrix_bytes, [*matrices, model.head])), per_block // 16
 def timed(core, model, arguments):
+    if core not in sizes:
+        sizes[core] = bytes_read(core, model)
     tokens, start = arguments.n_tokens, time.time()
     step(core, model, arguments)
-    print([tokens, start, time.time(), time.clock_gettime(loop_clock)], file=log)
+    print([tokens, start, time.time(), time.clock_gettime(loop_clock), *sizes[core]], file=log)
 Core.step = timed
 loop_clock = time.pthread_getcpuclockid(__import__("threading").get_ident())
 main()
@@ -45,7 +53,12 @@ def arrivals(url: str, prompt: Any, max_tokens: int, **options: Any) -> list[flo
         return [time.time() for line in reply.iter_lines() if line.startswith("data: {")]
 
 
-def measure(url: str, steps_file: Path) -> None:
+def machine_limits(program: Path) -> list[float]:
+    """GB/s and GFLOP/s, just now."""
+    return [float(figure) for figure in subprocess.check_output(program).split()]
+
+
+def measure(url: str, steps_file: Path, limits: Path) -> None:
     rng = random.Random(1)
     text = [rng.randrange(1000, 20000) for _ in range(8000)]
 
@@ -72,10 +85,18 @@ def measure(url: str, steps_file: Path) -> None:
     print(f"Longest pause of a stream while 4,000 tokens are read: {pause:.2f} s")
 
     for length in (500, 4000, 8000):
-        start = time.time()
-        arrivals(url, text[:length], 64, temperature=2, seed=1)
-        steps = steps_since(start)[-48:]
-        print(f"Decoding at {length:,} tokens: {47 / (steps[-1][2] - steps[0][2]):.1f} tok/s")
+        rates, shares, core_shares = [], [], []
+        for seed in range(5):  # each beside its own figure of the bandwidth, which drifts
+            start = time.time()
+            arrivals(url, text[:length], 64, temperature=2, seed=seed)
+            steps = steps_since(start)[-48:]
+            *_, weight_bytes, kv_bytes = steps[-1]
+            rates.append(47 / (steps[-1][2] - steps[0][2]))
+            least_s = (weight_bytes + length * kv_bytes) / 1e9 / machine_limits(limits)[0]
+            shares.append(least_s * rates[-1])
+            core_shares.append(least_s / median(step[2] - step[1] for step in steps))
+        print(f"Decoding at {length:,} tokens: {median(rates):.1f} tok/s,", end=" ")
+        print(f"{median(shares):.0%} of the bandwidth; {median(core_shares):.0%} within the core")
 
 
 def main() -> None:
@@ -85,9 +106,7 @@ def main() -> None:
         subprocess.run(
             ["cc", "-O2", "-march=native", "-fopenmp", source, "-o", compiled], check=True
         )
-        print(
-            "This machine: {} GB/s, {} GFLOP/s".format(*subprocess.getoutput(str(compiled)).split())
-        )
+        print("This machine: {} GB/s, {} GFLOP/s".format(*machine_limits(compiled)))
 
         steps_file, start = Path(scratch, "steps"), time.time()
         command = [sys.executable, "-c", STOPWATCH, steps_file, "serve", "--port=0", *sys.argv[1:]]
@@ -103,7 +122,7 @@ def main() -> None:
                 peak = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
                 print(f"Ready in {seconds:.1f} s; {resident / 1e6:.0f} MB resident,", end=" ")
                 print(f"{int(peak[0]) * 1024 / 1e6:.0f} MB at the peak")
-                measure(ready[0], steps_file)
+                measure(ready[0], steps_file, compiled)
             finally:
                 server.kill()
 

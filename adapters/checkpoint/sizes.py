@@ -8,7 +8,7 @@ from adapters.checkpoint.header import read_tensors
 from adapters.options import LoadOptions
 
 FLOATS = {"F64", "F32", "BF16", "F16"}
-BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1.03, "int4": 0.62}
+BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1.01, "int4": 0.62}
 BYTES_A_WEIGHT |= {"bnb-8bit": 1.1, "bnb-4bit": 0.7}
 
 # Each family has its own names for the same sizes.
@@ -22,14 +22,16 @@ def weight_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
     """Once loaded. On a CPU, 16-bit weights stay so even where the arithmetic is float32."""
     forced = BYTES_A_WEIGHT.get(options.quantize) or BYTES_A_WEIGHT.get(options.dtype)
     method = (checkpoint.config.get("quantization_config") or {}).get("quant_method")
-    total = 0
+    total, vocab_size = 0, checkpoint.text_config.get("vocab_size")
     for path in checkpoint.weight_files:
         if path.suffix != ".safetensors":
             total += path.stat().st_size
             continue
         for tensor in read_tensors(path)[1].values():
             if forced is not None and tensor.dtype in FLOATS:
-                total += int(forced * math.prod(tensor.shape))
+                keeps_8_bits = options.quantize == "int4" and vocab_size in tensor.shape
+                each = BYTES_A_WEIGHT["int8"] if keeps_8_bits else forced
+                total += int(each * math.prod(tensor.shape))
             elif method == "compressed-tensors" and tensor.dtype not in FLOATS:
                 # transformers unpacks these to 16 bits, from 4 in an int32 or from 8.
                 total += (16 if tensor.dtype == "I32" else 2) * math.prod(tensor.shape)

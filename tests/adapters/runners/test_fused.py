@@ -17,6 +17,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.sizes import weight_bytes
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runner import Span
@@ -200,6 +201,8 @@ def test_int4_takes_at_most_five_bits_a_weight_outside_the_vocabulary():
     assert {place.format for place in layers} == {"int4", "int8", "float32"}
     num_bytes = weights.memory.nbytes - core.matrix_bytes(weights.matrix("head"))
     assert 4.5 < 8 * num_bytes / sum(place.num_out * place.num_in for place in layers) <= 5
+    foreseen = weight_bytes(Checkpoint.read(folder_of(SMOL)), LoadOptions(2, quantize="int4"))
+    assert foreseen == pytest.approx(weights.memory.nbytes, rel=0.02)
 
 
 def test_a_build_that_fails_the_known_answers_is_not_used(folders, tmp_path, monkeypatch, caplog):
