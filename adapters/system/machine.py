@@ -2,12 +2,14 @@
 
 import ctypes
 import math
+import mmap
 import os
 import platform
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakSet
 
 ROOT = Path("/")
 BFLOAT16_FLAGS = frozenset({"avx512_bf16", "amx_bf16", "bf16"})
@@ -25,6 +27,9 @@ MACOS_FEATURES = {
     "avx2": "hw.optional.avx2_0",
     "fma": "hw.optional.fma",
 }
+
+# Files that this process needs in memory. The system counts their pages as free.
+mapped_in_use: WeakSet[mmap.mmap] = WeakSet()
 
 
 def cpu_count(root: Path = ROOT) -> int:
@@ -57,7 +62,7 @@ def available_memory(root: Path = ROOT) -> int:
             counts = dict(zip(stat[::2], stat[1::2], strict=False))
             cached = sum(int(counts.get(key, 0)) for key in ("active_file", "inactive_file"))
             limits.append(max(0, limit[0] - used[0] + cached))
-    return int(min(limits))
+    return max(0, int(min(limits)) - sum(map(len, mapped_in_use.copy())))
 
 
 def trim_heap() -> None:

@@ -183,7 +183,8 @@ def check_core(settings: Settings) -> Iterator[Finding]:
         cure = (
             "On Linux or macOS, install a C compiler and then inhouse again, or use a built wheel."
         )
-        message = f"The slower packed runner serves instead, since {reason}. {cure}"
+        message = f"The slower packed runner serves instead, with no int8 or int4, since {reason}."
+        message += f" {FAULT_CURE if runnable_libraries() else cure}"
         yield Finding("fused runner", "warning", message)
 
 

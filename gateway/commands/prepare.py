@@ -24,9 +24,11 @@ def prepare_all(settings: Settings) -> Iterator[str]:
     """Yields a line for each model that the server would quantise."""
     cache, entries = Cache(cache_folder(settings), settings.cache_size), []
     for model in (model for model in settings.models if not model.upstream):
+        if model.quantize not in ("int8", "int4"):
+            continue
         checkpoint = Checkpoint.read(find_model(settings, model))
         options = load_options(settings, model, checkpoint)
-        if not options.is_calibrated:
+        if not options.is_calibrated:  # an embedder
             continue
         try:
             key, outcome = _prepare(model, checkpoint, options, cache)

@@ -1,5 +1,6 @@
 """`inhouse prepare`, and the cache of quantised weights."""
 
+import gc
 import json
 import os
 import random
@@ -8,10 +9,13 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
+from adapters.runners.fused.cache import Cache
 from adapters.runners.fused.libraries import runnable_libraries
+from adapters.system import machine
 from tests.support.server import Server
 from tests.support.tiny import save_model
 
@@ -131,6 +135,25 @@ def test_the_least_recently_used_goes_first_and_others_files_stay(prepare, cache
     Path("model/chat_template.jinja").write_text("{{ messages[0].content }}")
     _, third = prepare()
     assert set(cache.glob("*.weights*")) == {first, third, foreign}
+
+
+def test_a_server_with_a_smaller_bound_still_uses_an_entry(prepare, monkeypatch):
+    _, entry = prepare()
+    shutil.copytree("model", "copy")
+    monkeypatch.setenv("INHOUSE_CACHE_SIZE", "1KB")
+    assert prepare(model="./copy") == (False, entry)
+
+
+def test_mapped_weights_are_not_free_memory(prepare, cache, monkeypatch):
+    _, entry = prepare()
+    steady = psutil.virtual_memory()._replace(available=10**10)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: steady)
+    gc.collect()
+    before = machine.available_memory(root=cache)  # which has no cgroups
+    weights = Cache(cache, 0).open(entry.stem)
+    assert machine.available_memory(root=cache) == before - entry.stat().st_size
+    del weights
+    assert machine.available_memory(root=cache) == before
 
 
 def test_processes_that_prepare_at_once_leave_one_sound_entry(spawn, prepare, cache):

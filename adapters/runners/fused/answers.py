@@ -1,6 +1,7 @@
 """Known answers: what a sound build makes of one small model, from calibration to logits.
 
-The model is made of hashes, so it is the same everywhere. Its sizes fill no vector evenly.
+The model is made of hashes, so it is the same everywhere. Its sizes fill no vector evenly, and its
+widest row is rotated in runs of every length.
 """
 
 import hashlib
@@ -22,8 +23,8 @@ from adapters.runners.fused.weights import pack
 
 # Of the logits' bytes. They are also the arithmetic's version, in fingerprints and in the cache.
 ANSWERS = {
-    "int8": "4d500133eb3c7f90e1f1011e177905f7",
-    "int4": "a085a8e87c9d28aa6ff9152da863d6ac",
+    "int8": "f02dcc963a273546e41467e7f76dc118",
+    "int4": "577a00d43468b45dca605199a6fa65aa",
 }
 BFLOAT16_TOLERANCE = 0.1  # its bits differ between builds, so it is held against int8
 
@@ -31,7 +32,7 @@ CONFIG = {
     "model_type": "qwen3",
     "vocab_size": 250,
     "hidden_size": 70,
-    "intermediate_size": 133,
+    "intermediate_size": 901,
     "num_hidden_layers": 2,
     "num_attention_heads": 3,
     "num_key_value_heads": 1,
@@ -52,9 +53,9 @@ LAYER_SHAPES = {
     "self_attn.v_proj.weight": (22, 70),
     "self_attn.o_proj.weight": (70, 66),
     "self_attn.o_proj.bias": (70,),
-    "mlp.gate_proj.weight": (133, 70),
-    "mlp.up_proj.weight": (133, 70),
-    "mlp.down_proj.weight": (70, 133),
+    "mlp.gate_proj.weight": (901, 70),
+    "mlp.up_proj.weight": (901, 70),
+    "mlp.down_proj.weight": (70, 901),
 }
 # Steps of each size that has code of its own, and then one token that sees two stretches.
 STEP_SIZES = (*range(1, 13), 200, 1)

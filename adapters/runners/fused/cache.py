@@ -20,7 +20,7 @@ import numpy as np
 
 from adapters.runners.fused import native
 from adapters.runners.fused.weights import Placement, Weights
-from adapters.system.machine import format_size
+from adapters.system.machine import format_size, mapped_in_use
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +51,7 @@ class Cache:
         except (OSError, ValueError, struct.error) as error:
             log.warning("Cannot use %s (%s), so the weights are quantised again.", path, error)
             return None
+        mapped_in_use.add(mapped)
         with suppress(OSError):  # what was used last is dropped last
             os.utime(path)
         return weights
@@ -60,7 +61,13 @@ class Cache:
         index = msgspec.json.encode(weights.places)
         checksum = _checksum(key, weights.memory.data, index)
         trailer = TRAILER.pack(len(index), checksum, VERSION, MAGIC)
-        self._write(self.path(key), [weights.memory.data, index, trailer])
+        size = weights.memory.nbytes + len(index) + len(trailer)
+        if size > self._max_bytes:
+            limit = format_size(self._max_bytes)
+            raise OSError(f"they take {format_size(size)}, and cache_size is {limit}")
+        self.check_writable()
+        self._drop_oldest(self._max_bytes - size)
+        _write(self.path(key), [weights.memory.data, index, trailer])
 
     def check_writable(self) -> None:
         """Raises OSError if nothing can be kept."""
@@ -79,26 +86,9 @@ class Cache:
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256")
         with suppress(OSError):
-            self._write(note, [digest.digest()])
+            self.check_writable()
+            _write(note, [digest.digest()])
         return digest.hexdigest()
-
-    def _write(self, path: Path, pieces: Sequence[bytes | memoryview]) -> None:
-        """The file is there whole, or not at all."""
-        size = sum(map(len, pieces))
-        if size > self._max_bytes:
-            limit = format_size(self._max_bytes)
-            raise OSError(f"they take {format_size(size)}, and cache_size is {limit}")
-        self.check_writable()
-        self._drop_oldest(self._max_bytes - size)
-        partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
-        try:
-            with partial.open("xb") as file:
-                file.writelines(pieces)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
     def _drop_oldest(self, bytes_to_keep: int) -> None:
         """A server that has a dropped file mapped goes on with it. Others' files are left alone."""
@@ -115,6 +105,19 @@ class Cache:
 
 def make_key(*parts: object) -> str:
     return hashlib.sha256(ascii([VERSION, *parts]).encode()).hexdigest()
+
+
+def _write(path: Path, pieces: Sequence[bytes | memoryview]) -> None:
+    """The file is there whole, or not at all."""
+    partial = path.with_name(f"{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.writelines(pieces)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _checksum(key: str, *pieces: bytes | memoryview) -> int:

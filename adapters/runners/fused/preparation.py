@@ -4,6 +4,7 @@ import hashlib
 import logging
 import math
 import time
+from pathlib import Path
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
@@ -49,10 +50,11 @@ class Preparation:
         return 2 * sum(math.prod(shape) for shape in shapes if len(shape) == 2)
 
     def key(self, cache: Cache) -> str:
-        """Each build lays its panels out in its own way, so the build is a part of it."""
+        """The code is a part of it: this package, and the build, which lays out the panels."""
+        code = [self._core.library, *sorted(Path(__file__).parent.glob("*.py"))]
         try:
             files = [cache.digest_of(file) for file in self._checkpoint.weight_files]
-            build = hashlib.sha256(self._core.library.read_bytes()).hexdigest()
+            build = hashlib.sha256(b"".join(map(Path.read_bytes, code))).hexdigest()
         except OSError as error:
             raise LoadError(f"Cannot read {error.filename}: {error.strerror}.") from error
         return make_key(files, self._checkpoint.config, self._precision, self.arithmetic, build)
@@ -70,11 +72,10 @@ class Preparation:
         """16-bit weights are packed about as fast as they are read, and are not kept."""
         if cache is None or self._precision == "bfloat16":
             return self.make()
-        key = self.key(cache)
+        started, key = time.monotonic(), self.key(cache)
         if kept := cache.open(key):
             return kept
         log.info("Quantising to %s. `inhouse prepare` does this ahead of time.", self._precision)
-        started = time.monotonic()
         weights = self.make()
         seconds = time.monotonic() - started
         try:
