@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+CALIBRATED = ("int8", "int4")  # the values of `quantize` that the C core serves
+
 
 @dataclass(frozen=True)
 class LoadOptions:
@@ -27,7 +29,7 @@ class LoadOptions:
 
     @property
     def is_calibrated(self) -> bool:
-        return self.quantize in ("int8", "int4")
+        return self.quantize in CALIBRATED
 
     @property
     def spreads(self) -> bool:

@@ -11,6 +11,7 @@ from typing import Literal
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import is_embedder
 from adapters.errors import InhouseError, UnsuitedRunner
+from adapters.options import CALIBRATED
 from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
@@ -192,7 +193,7 @@ def check_quantising(settings: Settings) -> Iterator[Finding]:
     def read(file: str) -> str:
         return f"{len(read_site_text(file)):,} characters in {file}"
 
-    models = [m for m in settings.models if m.quantize in ("int8", "int4") and not m.upstream]
+    models = [m for m in settings.models if m.quantize in CALIBRATED and not m.upstream]
     for model in models:
         if model.calibration_text:
             yield attempt(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
-from adapters.options import LoadOptions
+from adapters.options import CALIBRATED, LoadOptions
 from adapters.runners.fused.cache import Cache
 from adapters.runners.fused.native import Core
 from adapters.runners.fused.preparation import CACHE_CURE, Preparation
@@ -24,7 +24,7 @@ def prepare_all(settings: Settings) -> Iterator[str]:
     """Yields a line for each model that the server would quantise."""
     cache, entries = Cache(cache_folder(settings), settings.cache_size), []
     for model in (model for model in settings.models if not model.upstream):
-        if model.quantize not in ("int8", "int4"):
+        if model.quantize not in CALIBRATED:
             continue
         checkpoint = Checkpoint.read(find_model(settings, model))
         options = load_options(settings, model, checkpoint)

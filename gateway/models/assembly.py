@@ -8,7 +8,7 @@ from functools import partial
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import Recipe
 from adapters.checkpoint.sizes import weight_bytes
-from adapters.options import LoadOptions
+from adapters.options import CALIBRATED, LoadOptions
 from adapters.runner import BLOCK_SIZE, Runner, Sampling
 from adapters.runners.loading import load_runner
 from adapters.sampling.options import overlay
@@ -39,7 +39,7 @@ def check_fit(name: str, need: Need, checkpoint: Checkpoint, options: LoadOption
     device, weights = need.footprint.device, need.resident_weights
     free = devices.free_memory(device)
     if weights > free:
-        formats = ("int8", "int4") if device == "cpu" else ("bnb-8bit", "bnb-4bit")
+        formats = CALIBRATED if device == "cpu" else ("bnb-8bit", "bnb-4bit")
         sizes = {
             each: weight_bytes(checkpoint, replace(options, quantize=each)) for each in formats
         }
