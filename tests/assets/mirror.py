@@ -1,6 +1,7 @@
 """A Hub and a tiktoken mirror in one, on loopback."""
 
 import json
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
@@ -19,13 +20,15 @@ class Mirror(ThreadingHTTPServer):
         self.token: str | None = None
         self.cut_at: int | None = None  # no byte of a file past this one is sent
         self.honours_range = True
+        self.before_listing: Callable[[], object] = lambda: None
 
     def publish(self, files: Files, name: str = NAME, ref: str = "main") -> str:
         commit = commit_of(files)
         info = json.dumps({"sha": commit, "cardData": {"license": "mit"}}).encode()
+        tree: list[dict[str, object]] = []
         for revision in (ref, commit):
             self.routes[f"/api/models/{name}/revision/{revision}"] = info
-        tree = self.trees[f"/api/models/{name}/tree/{commit}"] = []
+            self.trees[f"/api/models/{name}/tree/{revision}"] = tree
         for path, data in files.items():
             self.routes[f"/{name}/resolve/{commit}/{path}"] = data
             entry = {"type": "file", "path": path, "size": len(data), "oid": hub_id("", data)}
@@ -45,6 +48,7 @@ class Handler(BaseHTTPRequestHandler):
         if mirror.token and self.headers["Authorization"] != f"Bearer {mirror.token}":
             self.answer(401, b"")
         elif url.path in mirror.trees:
+            mirror.before_listing()
             tree, start = mirror.trees[url.path], int(url.query.partition("cursor=")[2] or 0)
             link = f'<{mirror.url}{url.path}?cursor={start + PAGE}>; rel="next"'
             page = json.dumps(tree[start : start + PAGE]).encode()

@@ -64,6 +64,23 @@ def test_an_update_fetches_what_changed_and_both_revisions_serve(mirror, spawn, 
         find(f"{NAME}@v2")
 
 
+def test_a_mirror_that_lists_branches_only_is_enough(mirror, spawn, find):
+    commit = mirror.publish(tiny_model())
+    del mirror.trees[f"/api/models/{NAME}/tree/{commit}"]
+    del mirror.routes[f"/api/models/{NAME}/revision/{commit}"]
+    spawn("pull", NAME)
+    assert contents(find(f"{NAME}@{commit}")) == tiny_model()
+
+
+def test_a_branch_that_moves_while_it_is_listed_is_not_mixed(mirror, spawn, find):
+    mirror.publish(tiny_model(b"old"))
+    mirror.before_listing = lambda: mirror.publish(tiny_model(b"new"))
+    assert "was updated while" in spawn("pull", NAME, status=1).err
+    assert mirror.downloads() == set()
+    spawn("pull", NAME)
+    assert contents(find()) == tiny_model(b"new")
+
+
 def test_missing_makes_no_connection_when_all_is_here(mirror, spawn, hub_cache, cl100k):
     write_hub_cache(hub_cache, tiny_model(), "ibm-granite/granite-4.0-350m")
     write_hub_cache(hub_cache, tiny_model(), "sentence-transformers/all-MiniLM-L6-v2")

@@ -63,17 +63,23 @@ class HubModel:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = name
         self._label = name if revision is None else f"{name}@{revision}"
-        api = f"{constants.ENDPOINT}/api/models/{name}"
-        info, _ = self._json(f"{api}/revision/{quote(revision or 'main', safe='')}", _Info)
+        api, ref = f"{constants.ENDPOINT}/api/models/{name}", quote(revision or "main", safe="")
+        info, _ = self._json(f"{api}/revision/{ref}", _Info)
         self.commit = info.sha
         licence = (info.card_data or {}).get("license")
         self.licence = ", ".join(map(str, licence)) if isinstance(licence, list) else licence
 
+        # Some mirrors list a branch by its name only. So it must be seen not to have moved.
         self.files: dict[str, HubFile] = {}
-        url: str | None = f"{api}/tree/{self.commit}?recursive=true"
+        url: str | None = f"{api}/tree/{ref}?recursive=true"
         while url is not None:
             page, url = self._json(url, list[HubFile])
             self.files |= {file.path: file for file in page if file.type == "file"}
+        info, _ = self._json(f"{api}/revision/{ref}", _Info)
+        if info.sha != self.commit:
+            raise AssetError(
+                f"{self._label} was updated while its files were listed. Run the command again."
+            )
 
     def read(self, path: str) -> bytes:
         """A small file, in memory."""
