@@ -18,7 +18,11 @@ FAULT_CURE = "Install inhouse again, with another compiler in CC if the fault st
 def runnable_libraries() -> dict[str, Path]:
     """The builds that are installed and that this CPU can run, best first."""
     flags = machine.cpu_flags()
-    return {name: path for name, path in _built().items() if flags.issuperset(_features(name))}
+    builds = {name: path for name, path in _built().items() if flags.issuperset(_features(name))}
+    # The CPUs with AMX are Intel's, whose AVX-512 multiplies bfloat16 more slowly than floats.
+    if "amx_bf16" in flags and "avx512_bf16" in builds:
+        builds["avx512_bf16"] = builds.pop("avx512_bf16")  # now the last
+    return builds
 
 
 def find_library(wanted: str = "auto") -> Path:

@@ -228,6 +228,14 @@ def test_a_build_that_fails_the_known_answers_is_not_used(folders, tmp_path, mon
     assert find_library() == ranked / sound.name
 
 
+@pytest.mark.parametrize(("more", "best"), [((), "avx512_bf16"), (("amx_bf16",), "avx512")])
+def test_the_bfloat16_build_comes_first_only_where_it_is_faster(more, best, monkeypatch):
+    flags = frozenset([*build.INSTRUCTION_SETS["avx512_bf16"].features, *more])
+    monkeypatch.setattr(machine, "cpu_flags", lambda: flags)
+    ranked = list(libraries.runnable_libraries())
+    assert (ranked[0], sorted(ranked)) == (best, sorted(BUILDS))
+
+
 def load(folder, **options):
     return load_runner("model", Checkpoint.read(folder), LoadOptions(threads=1, **options))
 
