@@ -6,7 +6,7 @@ from pathlib import Path
 DOCS = Path(__file__).parents[1] / "docs"
 ROW = re.compile(r"^\| (solo|crowd|cold|rag|edit|extract) \|.*\*\*([\d.]+)\*\*", re.MULTILINE)
 SERIES = {"16 bits": "#1f7a63", "int8 against Q8_0": "#7fc9b4"}
-LEFT, TOP, UNIT, PITCH = 80, 62, 95, 44
+LEFT, TOP, UNIT, PITCH = 80, 62, 78, 44
 
 
 def main() -> None:
