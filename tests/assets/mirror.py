@@ -20,15 +20,15 @@ class Mirror(ThreadingHTTPServer):
         self.token: str | None = None
         self.cut_at: int | None = None  # no byte of a file past this one is sent
         self.honours_range = True
+        self.lists_commits = True  # if not, it lists branches by their names
         self.before_listing: Callable[[], object] = lambda: None
 
     def publish(self, files: Files, name: str = NAME, ref: str = "main") -> str:
         commit = commit_of(files)
         info = json.dumps({"sha": commit, "cardData": {"license": "mit"}}).encode()
-        tree: list[dict[str, object]] = []
         for revision in (ref, commit):
             self.routes[f"/api/models/{name}/revision/{revision}"] = info
-            self.trees[f"/api/models/{name}/tree/{revision}"] = tree
+        tree = self.trees[f"/api/models/{name}/tree/{commit if self.lists_commits else ref}"] = []
         for path, data in files.items():
             self.routes[f"/{name}/resolve/{commit}/{path}"] = data
             entry = {"type": "file", "path": path, "size": len(data), "oid": hub_id("", data)}

@@ -65,14 +65,14 @@ def test_an_update_fetches_what_changed_and_both_revisions_serve(mirror, spawn, 
 
 
 def test_a_mirror_that_lists_branches_only_is_enough(mirror, spawn, find):
+    mirror.lists_commits = False
     commit = mirror.publish(tiny_model())
-    del mirror.trees[f"/api/models/{NAME}/tree/{commit}"]
-    del mirror.routes[f"/api/models/{NAME}/revision/{commit}"]
     spawn("pull", NAME)
     assert contents(find(f"{NAME}@{commit}")) == tiny_model()
 
 
 def test_a_branch_that_moves_while_it_is_listed_is_not_mixed(mirror, spawn, find):
+    mirror.lists_commits = False
     mirror.publish(tiny_model(b"old"))
     mirror.before_listing = lambda: mirror.publish(tiny_model(b"new"))
     assert "was updated while" in spawn("pull", NAME, status=1).err

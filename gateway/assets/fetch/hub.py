@@ -27,6 +27,10 @@ T = TypeVar("T")
 MAX_STALLS = 3  # tries in a row that bring no new byte
 
 
+class _NotFound(AssetError):
+    """The Hub answered 404."""
+
+
 class _Info(Struct, rename="camel"):
     sha: str
     card_data: dict[str, Any] | None = None
@@ -63,23 +67,21 @@ class HubModel:
     def __init__(self, name: str, revision: str | None = None) -> None:
         self.name = name
         self._label = name if revision is None else f"{name}@{revision}"
-        api, ref = f"{constants.ENDPOINT}/api/models/{name}", quote(revision or "main", safe="")
-        info, _ = self._json(f"{api}/revision/{ref}", _Info)
+        self._api = f"{constants.ENDPOINT}/api/models/{name}"
+        ref = quote(revision or "main", safe="")
+        info = self._info(ref)
         self.commit = info.sha
         licence = (info.card_data or {}).get("license")
         self.licence = ", ".join(map(str, licence)) if isinstance(licence, list) else licence
 
-        # Some mirrors list a branch by its name only. So it must be seen not to have moved.
-        self.files: dict[str, HubFile] = {}
-        url: str | None = f"{api}/tree/{ref}?recursive=true"
-        while url is not None:
-            page, url = self._json(url, list[HubFile])
-            self.files |= {file.path: file for file in page if file.type == "file"}
-        info, _ = self._json(f"{api}/revision/{ref}", _Info)
-        if info.sha != self.commit:
-            raise AssetError(
-                f"{self._label} was updated while its files were listed. Run the command again."
-            )
+        try:
+            self.files = self._list_files(self.commit)
+        except _NotFound:  # some mirrors list a branch by its name only
+            self.files = self._list_files(ref)
+            if self._info(ref).sha != self.commit:
+                raise AssetError(
+                    f"{self._label} was updated while its files were listed. Run the command again."
+                ) from None
 
     def read(self, path: str) -> bytes:
         """A small file, in memory."""
@@ -125,6 +127,17 @@ class HubModel:
             output.flush()
             os.fsync(output.fileno())
 
+    def _info(self, ref: str) -> _Info:
+        return self._json(f"{self._api}/revision/{ref}", _Info)[0]
+
+    def _list_files(self, ref: str) -> dict[str, HubFile]:
+        files: dict[str, HubFile] = {}
+        url: str | None = f"{self._api}/tree/{ref}?recursive=true"
+        while url is not None:
+            page, url = self._json(url, list[HubFile])
+            files |= {file.path: file for file in page if file.type == "file"}
+        return files
+
     def _json(self, url: str, kind: type[T]) -> tuple[T, str | None]:
         """The document, and the URL of its next page."""
         with self._get(url) as response:
@@ -147,7 +160,8 @@ class HubModel:
             if status == 429 or status >= 500:
                 raise network.Interrupted(f"{network.shown(url)} answered {status}; it may pass.")
             if status >= 400:
-                raise AssetError(
+                kind = _NotFound if status == 404 else AssetError
+                raise kind(
                     f"{network.shown(constants.ENDPOINT)} answered {status} for {self._label}. "
                     "Check the name and the revision. For a gated or private model, accept its "
                     "terms on its page and set HF_TOKEN."
