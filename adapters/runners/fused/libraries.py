@@ -20,8 +20,8 @@ def runnable_libraries() -> dict[str, Path]:
     flags = machine.cpu_flags()
     builds = {name: path for name, path in _built().items() if flags.issuperset(_features(name))}
     # The CPUs with AMX are Intel's, whose AVX-512 multiplies bfloat16 more slowly than floats.
-    if "amx_bf16" in flags and "avx512_bf16" in builds:
-        builds["avx512_bf16"] = builds.pop("avx512_bf16")  # now the last
+    if "amx_bf16" in flags and "avx512" in builds:
+        return {"avx512": builds["avx512"]} | builds
     return builds
 
 

@@ -228,12 +228,12 @@ def test_a_build_that_fails_the_known_answers_is_not_used(folders, tmp_path, mon
     assert find_library() == ranked / sound.name
 
 
-@pytest.mark.parametrize(("more", "best"), [((), "avx512_bf16"), (("amx_bf16",), "avx512")])
-def test_the_bfloat16_build_comes_first_only_where_it_is_faster(more, best, monkeypatch):
-    flags = frozenset([*build.INSTRUCTION_SETS["avx512_bf16"].features, *more])
+def test_the_bfloat16_build_comes_first_only_where_it_is_faster(monkeypatch):
+    flags = {*build.INSTRUCTION_SETS["avx512_bf16"].features}
     monkeypatch.setattr(machine, "cpu_flags", lambda: flags)
-    ranked = list(libraries.runnable_libraries())
-    assert (ranked[0], sorted(ranked)) == (best, sorted(BUILDS))
+    assert list(libraries.runnable_libraries()) == ["avx512_bf16", "avx512", "avx2"]
+    flags.add("amx_bf16")
+    assert list(libraries.runnable_libraries()) == ["avx512", "avx512_bf16", "avx2"]
 
 
 def load(folder, **options):
