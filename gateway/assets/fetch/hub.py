@@ -27,7 +27,7 @@ T = TypeVar("T")
 MAX_STALLS = 3  # tries in a row that bring no new byte
 
 
-class _NotFound(AssetError):
+class _NotOnHub(AssetError):
     """The Hub answered 404."""
 
 
@@ -76,7 +76,7 @@ class HubModel:
 
         try:
             self.files = self._list_files(self.commit)
-        except _NotFound:  # some mirrors list a branch by its name only
+        except _NotOnHub:  # some mirrors list a branch by its name only
             self.files = self._list_files(ref)
             if self._info(ref).sha != self.commit:
                 raise AssetError(
@@ -160,7 +160,7 @@ class HubModel:
             if status == 429 or status >= 500:
                 raise network.Interrupted(f"{network.shown(url)} answered {status}; it may pass.")
             if status >= 400:
-                kind = _NotFound if status == 404 else AssetError
+                kind = _NotOnHub if status == 404 else AssetError
                 raise kind(
                     f"{network.shown(constants.ENDPOINT)} answered {status} for {self._label}. "
                     "Check the name and the revision. For a gated or private model, accept its "
