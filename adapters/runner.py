@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 BLOCK_SIZE = 16  # tokens whose keys and values lie together in the pool
 LOGPROB_FLOOR = -9999.0  # JSON has no infinity
+GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 
 # (rows, vocabulary). The engine carries it from the runner to the sampler unopened.
 Logits: TypeAlias = Any
@@ -58,6 +59,9 @@ class Runner(Protocol):
         The caller may overwrite them, and is done with them before the next step.
         """
 
+    def sample(self, logits: Logits, draws: "Sequence[Draw]") -> "list[Token | None]":
+        """The `Sampler` for its logits."""
+
     def release(self, sequence_id: int) -> None:
         """Forget a sequence that ended or was preempted. It may be one that never ran."""
 
@@ -75,6 +79,10 @@ class Sampling:
     top_logprobs: int | None = None  # None asks for no logprobs at all
 
     @property
+    def is_greedy(self) -> bool:
+        return self.temperature < GREEDY_BELOW or self.top_k == 1
+
+    @property
     def penalizes(self) -> bool:
         return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
 
@@ -90,6 +98,11 @@ class Draw:
     mask: bytes | None = None  # a bit a token, least significant first; 1 allows it
     given: int | None = None  # score this token and sample none
 
+    @property
+    def key(self) -> int:
+        """32 bits, from which each token gets a random number of its own."""
+        return int(self.uniform * 2**32)
+
 
 @dataclass(frozen=True, slots=True)
 class Token:
@@ -101,7 +114,11 @@ class Token:
 
 class Sampler(Protocol):
     def __call__(self, logits: Logits, draws: Sequence[Draw]) -> list[Token | None]:
-        """One token a row, or None where the logits are not numbers."""
+        """One token a row, or None where the logits are not numbers.
+
+        Logprobs are the model's own. The draw is after the repetition penalty, the other penalties,
+        bias, mask, temperature, top_k, top_p and min_p. Of equal tokens, the lower id ranks first.
+        """
 
 
 class Constraint(Protocol):

@@ -61,7 +61,9 @@ def by_runner(checkpoint: Checkpoint, quantize: str, texts: list[list[int]]) -> 
     blocks = list(range(blocks_for(max(map(len, texts)))))
     runner.allocate(len(blocks))
     for number, tokens in enumerate(texts):
-        yield runner.run([Span(number, tokens, 0, blocks, len(tokens), len(tokens))])
+        yield torch.as_tensor(
+            runner.run([Span(number, tokens, 0, blocks, len(tokens), len(tokens))])
+        )
 
 
 def divergence(truth: Tensor, logits: Tensor) -> float:

@@ -8,7 +8,7 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runners.fused.runner import FusedRunner
-from adapters.system import devices
+from adapters.system import placement
 
 # A step's working memory is a rough figure, in float32: about 1,024 tokens with 32 vectors of the
 # model's width alive for each, and 128 rows of logits, of which the sampler holds three copies.
@@ -27,21 +27,29 @@ class Footprint:
 
 
 def foresee(checkpoint: Checkpoint, options: LoadOptions, generates: bool) -> Footprint:
-    device = devices.pick_device(options.device)
+    device = placement.choose_device(options.device)
     scratch = 4 * STEP_VECTORS * sizes.hidden_width(checkpoint)
     kv_bytes, is_fused = 0, False
     if generates:
         scratch += 4 * STEP_LOGIT_ROWS * checkpoint.text_config.get("vocab_size", 0)
-        dtype = devices.pick_dtype(options.dtype, devices.dtype_named(checkpoint.dtype), device)
-        kv_bytes = sizes.kv_numbers_per_token(checkpoint) * dtype.itemsize
     if generates and options.runner in ("auto", "fused"):
         with suppress(UnsuitedRunner):
             kv_bytes, is_fused = FusedRunner.foresee_kv_bytes(checkpoint, options), True
+    if generates and not is_fused:
+        kv_bytes = _torch_kv_bytes(checkpoint, options)
     return Footprint(
-        device=f"cuda:{device.index or 0}" if device.type == "cuda" else device.type,
+        device=device,
         weights=sizes.weight_bytes(checkpoint, options),
         scratch=scratch,
         kv_bytes_per_token=kv_bytes,
         is_spread=options.spreads,
         has_own_team=is_fused,
     )
+
+
+def _torch_kv_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
+    from adapters.system import devices
+
+    device, stored = devices.pick_device(options.device), devices.dtype_named(checkpoint.dtype)
+    dtype = devices.pick_dtype(options.dtype, stored, device)
+    return sizes.kv_numbers_per_token(checkpoint) * dtype.itemsize

@@ -8,7 +8,7 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runner import Runner
-from adapters.system import devices
+from adapters.system import placement
 
 log = logging.getLogger(__name__)
 
@@ -64,5 +64,5 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
                 raise LoadError(f"{message} Leave --runner at auto.") from reason
             log.info(message)
         finally:
-            devices.return_memory()
+            placement.return_memory()
     raise LoadError(f"No runner can serve {name}.")

@@ -1,4 +1,4 @@
-"""The sampler that all runners share.
+"""The sampler of the runners that use torch. The C core has its own, which draws the same tokens.
 
 A row's result depends on that row alone. Its random number comes with it, and the only sums are
 torch's softmax and cumsum, which add up each row on one thread in one order.
@@ -14,8 +14,6 @@ import torch
 from torch import Tensor
 
 from adapters.runner import LOGPROB_FLOOR, Draw, Token, allows
-
-GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 
 
 @torch.inference_mode()
@@ -103,7 +101,7 @@ def _choose(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
         sampling = draw.sampling
         if draw.given is not None:
             continue
-        if sampling.temperature < GREEDY_BELOW or sampling.top_k == 1:
+        if sampling.is_greedy:
             greedy.append(row)
         elif sampling.top_p < 1 or sampling.top_k > 0 or sampling.min_p > 0:
             filtered.append(row)
@@ -124,7 +122,8 @@ def _pick_greedy(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
 
 
 def _pick_plain(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    return _invert(_probabilities(logits, draws), draws)
+    ids = torch.arange(logits.shape[-1], device=logits.device)
+    return _race(_probabilities(logits, draws), ids, draws)
 
 
 def _pick_filtered(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
@@ -136,14 +135,16 @@ def _pick_filtered(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     min_p = _tensor([draw.sampling.min_p for draw in draws], probs)[:, None]
 
     # A shortlist's length would be a question to the device, so a GPU sorts whole rows.
-    best, ids = _shortlists(probs, draws) if probs.is_cpu else probs.sort(descending=True)
+    best, ids = (
+        _shortlists(probs, draws) if probs.is_cpu else probs.sort(descending=True, stable=True)
+    )
     keep = torch.arange(best.shape[-1], device=probs.device) < top_k
     running = (best * keep).cumsum(dim=-1)
     mass = torch.where(top_k < width, running[:, -1:], 1.0)
     keep &= (running - best < top_p * mass) | (top_p == 1)
     keep &= best >= min_p * best[:, :1]
     keep[:, 0] = True
-    return ids.gather(1, _invert(best * keep, draws)[:, None])[:, 0]
+    return ids.gather(1, _race(best * keep, ids, draws)[:, None])[:, 0]
 
 
 def _shortlists(probs: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Tensor]:
@@ -156,7 +157,7 @@ def _shortlists(probs: Tensor, draws: Sequence[Draw]) -> tuple[Tensor, Tensor]:
         else:  # all the tokens below the first of these weigh less than top_p leaves out
             floor = min(peak, max((1 - sampling.top_p) / len(row), sampling.min_p * peak / 2))
         listed = np.flatnonzero(row >= floor)
-        lists.append(listed[np.argsort(-row[listed])])
+        lists.append(listed[np.argsort(-row[listed], kind="stable")])
     shape = len(rows), max(1, *map(len, lists))  # a row of NaN lists nothing
     best, ids = np.zeros(shape, np.float32), np.zeros(shape, np.int64)
     for index, listed in enumerate(lists):
@@ -169,13 +170,16 @@ def _probabilities(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     return logits.div_(temperatures[:, None]).softmax(dim=-1)
 
 
-def _invert(weights: Tensor, draws: Sequence[Draw]) -> Tensor:
-    """For each row, the index at which the running sum passes its random share of the total."""
-    running = weights.cumsum(dim=-1)
-    # A share in (0, 1] can land on no index of weight 0, whatever the rounding.
-    shares = _tensor([1 - draw.uniform for draw in draws], weights)[:, None]
-    found = torch.searchsorted(running, shares * running[:, -1:])[:, 0]
-    return found.clamp_(max=weights.shape[-1] - 1)  # a row of NaN finds nothing
+def _race(weights: Tensor, ids: Tensor, draws: Sequence[Draw]) -> Tensor:
+    """The index of each row's winner. `race.c`, in the C core, explains it."""
+    word = 2**32 - 1
+    keys = _tensor([draw.key for draw in draws], weights, torch.long)[:, None]
+    hashes = (ids * 0x61C88647 & word) ^ keys
+    hashes = (hashes ^ hashes >> 16) * 0x21F0AAAD & word
+    hashes = (hashes ^ hashes >> 15) * 0x735A2D97 & word
+    hashes ^= hashes >> 15
+    uniforms = (hashes >> 1 | 1).float() * (2**-31 - 2**-55)
+    return _pick_greedy(weights / -torch.log1p(-uniforms), draws)
 
 
 def _rows(tensor: Tensor, rows: list[int]) -> Tensor:

@@ -1,6 +1,5 @@
-"""Which device and number format to compute in, and their memory."""
+"""Which device and number format torch computes in."""
 
-import gc
 from importlib.metadata import version
 
 import torch
@@ -54,23 +53,3 @@ def describe_arithmetic(device: torch.device, dtype: torch.dtype) -> str:
     on_gpu = device.type == "cuda"
     chip = torch.cuda.get_device_name(device) if on_gpu else torch.backends.cpu.get_cpu_capability()
     return f"torch {torch.__version__}, transformers {version('transformers')}, {chip}, {dtype}"
-
-
-def free_memory(device: str) -> int:
-    if device.startswith("cuda"):
-        return int(torch.cuda.mem_get_info(device)[0])
-    return machine.available_memory()
-
-
-def gpu_memory(device: str) -> int | None:
-    """What torch holds there."""
-    return torch.cuda.memory_reserved(device) if device.startswith("cuda") else None
-
-
-def return_memory() -> None:
-    """Hand freed memory back to the system; the allocators would keep it."""
-    gc.unfreeze()  # a server freezes what it has at its start, models included
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-    machine.trim_heap()

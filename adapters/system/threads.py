@@ -1,5 +1,7 @@
 """The one owner of the CPU's threads. Nothing else sets torch's count; `make check` sees to it."""
 
+import sys
+
 from adapters.system import machine
 
 
@@ -14,7 +16,9 @@ class Threads:
         The C core brings its own team of threads. torch then gets one, since two pools of
         spinning threads would fight.
         """
-        import torch  # some servers never need it
+        if has_own_team and "torch" not in sys.modules:
+            return
+        import torch
 
         wanted = 1 if has_own_team else self.count
         if torch.get_num_threads() != wanted:

@@ -121,4 +121,4 @@ class Sequence:
     def uniform(self, output_index: int) -> float:
         """A function of the seed, the choice and the position: no neighbour can change it."""
         message = struct.pack("<QQQ", self.seed % 2**64, self.choice, output_index)
-        return int.from_bytes(hashlib.blake2b(message, digest_size=3).digest(), "little") / 2**24
+        return int.from_bytes(hashlib.blake2b(message, digest_size=4).digest(), "little") / 2**32

@@ -1,4 +1,4 @@
-"""Puts a local model's backend together from its card and weights. Importing this imports torch."""
+"""Puts a local model's backend together from its card and weights."""
 
 import hashlib
 import logging
@@ -12,8 +12,7 @@ from adapters.options import CALIBRATED, LoadOptions
 from adapters.runner import BLOCK_SIZE, Runner, Sampling
 from adapters.runners.loading import load_runner
 from adapters.sampling.options import overlay
-from adapters.sampling.sampler import sample
-from adapters.system import devices
+from adapters.system import placement
 from adapters.system.machine import format_size
 from adapters.text.grammar import Grammars
 from adapters.text.tokenizers import Tokenizer
@@ -37,7 +36,7 @@ log = logging.getLogger(__name__)
 def check_fit(name: str, need: Need, checkpoint: Checkpoint, options: LoadOptions) -> None:
     """Before the load, which would end with the process killed and no word of why."""
     device, weights = need.footprint.device, need.resident_weights
-    free = devices.free_memory(device)
+    free = placement.free_memory(device)
     if weights > free:
         formats = CALIBRATED if device == "cpu" else ("bnb-8bit", "bnb-4bit")
         sizes = {
@@ -90,9 +89,9 @@ def assemble_generator(
         grammars=Grammars(tokenizer, runner.vocab_size, prompter.eos_ids, hidden_ids),
         defaults=defaults,
         vocab_size=runner.vocab_size,
-        engine=Engine(runner, sample, num_blocks, max_running, card.settings.drafts),
+        engine=Engine(runner, runner.sample, num_blocks, max_running, card.settings.drafts),
         worker=worker,
-        gpu_memory=partial(devices.gpu_memory, runner.device),
+        gpu_memory=partial(placement.gpu_memory, runner.device),
     )
 
 

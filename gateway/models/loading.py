@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.system import placement
 from adapters.system.machine import format_size
 from adapters.system.threads import Threads
 from gateway.assets.find.encodings import Encodings, Watch
@@ -82,7 +83,7 @@ class Loader:
         if card.need is None:
             return Weightless()
 
-        from gateway.models import assembly  # torch, which some servers never need
+        from gateway.models import assembly  # a server that only counts never needs it
 
         checkpoint, footprint = self._checkpoints[card.name], card.need.footprint
         options = load_options(self._settings, card.settings, checkpoint)
@@ -103,9 +104,7 @@ class Loader:
             )
 
     def return_memory(self) -> None:
-        from adapters.system import devices
-
-        devices.return_memory()
+        placement.return_memory()
 
     def _find_assets(self) -> None:
         """A later load uses the version that is found now, so the store is told to keep it."""

@@ -7,6 +7,7 @@ from dataclasses import fields, replace
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import is_embedder
 from adapters.options import LoadOptions
+from adapters.system.placement import free_memory
 from adapters.system.threads import Threads
 from gateway.models.ledger import Ledger, Need
 from gateway.models.quantising import cache_folder
@@ -26,14 +27,11 @@ def plan_memory(ledger: Ledger, settings: Settings, checkpoints: Mapping[str, Ch
         for model in settings.models
         if model.name in checkpoints and not (model.upstream or settings.count_only)
     }
-    if needs:
-        from adapters.system.devices import free_memory
-
-        ledger.plan(needs, free_memory)
+    ledger.plan(needs, free_memory)
 
 
 def need_of(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) -> Need:
-    from adapters.runners.footprint import foresee  # torch, to see which devices there are
+    from adapters.runners.footprint import foresee  # and numpy, which counting does without
 
     options = load_options(settings, model, checkpoint)
     footprint = foresee(checkpoint, options, generates=not is_embedder(checkpoint))

@@ -1,4 +1,4 @@
-"""Known answers: what a sound build makes of one small model, from calibration to logits.
+"""Known answers: what a sound build makes of one small model, from calibration to tokens.
 
 The model is made of hashes, so it is the same everywhere. Its sizes fill no vector evenly, and its
 widest row is rotated in runs of every length.
@@ -7,24 +7,27 @@ widest row is rotated in runs of every length.
 import hashlib
 import math
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adapters.errors import UnsuitedRunner
-from adapters.runner import Span
+from adapters.runner import Draw, Sampling, Span
 from adapters.runners.fused import native
 from adapters.runners.fused.calibration import calibrate
 from adapters.runners.fused.decoder import Decoder
 from adapters.runners.fused.geometry import read_geometry
+from adapters.runners.fused.sampler import CoreSampler
 from adapters.runners.fused.source import Source
 from adapters.runners.fused.weights import pack
 
-# Of the logits' bytes. They are also the arithmetic's version, in fingerprints and in the cache.
+# Of the results' bytes. They are also the arithmetic's version, in fingerprints and in the cache.
 ANSWERS = {
     "int8": "f02dcc963a273546e41467e7f76dc118",
     "int4": "577a00d43468b45dca605199a6fa65aa",
+    "sampler": "6430d8c2f8b4ca04ebc67b3e8855f36e",
 }
 BFLOAT16_TOLERANCE = 0.1  # its bits differ between builds, so it is held against int8
 
@@ -59,6 +62,11 @@ LAYER_SHAPES = {
 }
 # Steps of each size that has code of its own, and then one token that sees two stretches.
 STEP_SIZES = (*range(1, 13), 200, 1)
+SAMPLINGS = (
+    Sampling(temperature=0, repetition_penalty=1.3, frequency_penalty=0.4, top_logprobs=3),
+    Sampling(temperature=1.5, presence_penalty=-2, logit_bias={249: 5}, top_logprobs=0),
+    Sampling(temperature=0.8, top_k=30, top_p=0.7, min_p=0.1, top_logprobs=0),
+)
 
 
 class HashedTensors:
@@ -84,7 +92,8 @@ def find_fault(library: Path) -> str | None:
     except UnsuitedRunner as error:
         return f"does not load ({error.__cause__})"
     logits = {precision: compute_logits(core, precision) for precision in native.FORMATS}
-    wrong = [precision for precision in ANSWERS if digest(logits[precision]) != ANSWERS[precision]]
+    results = logits | {"sampler": compute_draws(core)}
+    wrong = [name for name in ANSWERS if digest(results[name]) != ANSWERS[name]]
     distance = np.linalg.norm(logits["bfloat16"] - logits["int8"])
     if not (wrong or distance < BFLOAT16_TOLERANCE * np.linalg.norm(logits["int8"])):
         wrong = ["bfloat16"]
@@ -107,8 +116,22 @@ def compute_logits(core: native.Core, precision: str) -> NDArray[np.float32]:
     return np.concatenate(logits)
 
 
-def digest(logits: NDArray[np.float32]) -> str:
-    return hashlib.sha256(logits.tobytes()).hexdigest()[:32]
+def compute_draws(core: native.Core) -> NDArray[np.float32]:
+    """The ids and logprobs of some draws with each of SAMPLINGS."""
+    draws = [
+        Draw(sampling, index / 16, range(50), [7, 7, 60], _noise(f"mask {index}", 32).tobytes())
+        for sampling in SAMPLINGS
+        for index in range(16)
+    ]
+    logits = (_noise("logits", len(draws) * 250) / 32).astype(np.float32).reshape(-1, 250)
+    numbers: list[float | None] = []
+    for token in filter(None, CoreSampler(core, 250)(logits, draws)):
+        numbers += [token.id, token.logprob, token.is_overruled, *chain(*token.top)]
+    return np.array(numbers, np.float32)
+
+
+def digest(result: NDArray[np.float32]) -> str:
+    return hashlib.sha256(result.tobytes()).hexdigest()[:32]
 
 
 def _noise(seed: str, count: int) -> NDArray[np.uint8]:

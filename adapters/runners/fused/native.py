@@ -54,13 +54,19 @@ class CStep(Structure):
     )
 
 
+class CSampling(Structure):
+    _fields_ = _fields(
+        (c_void_p, "logits draws picks scratch"), (c_int32, "n_rows n_tokens stride")
+    )
+
+
 class Core:
     """One build of the core, and a team of threads for it. Its calls release the GIL."""
 
     def __init__(self, library: Path, num_threads: int) -> None:
         try:
             self._c = ctypes.CDLL(str(library))
-            for name in ("team", "matrix", "block", "input", "part"):
+            for name in ("team", "matrix", "block", "input", "part", "sampling"):
                 getattr(self._c, f"ih_{name}_bytes").restype = c_size_t
         except (OSError, AttributeError) as error:
             raise UnsuitedRunner(f"its C core does not load: {error}") from error
@@ -91,6 +97,9 @@ class Core:
     def part_bytes(self, num_query_rows: int, num_positions: int) -> int:
         return int(self._c.ih_part_bytes(self._team, num_query_rows, num_positions))
 
+    def sampling_bytes(self, vocab_size: int) -> int:
+        return int(self._c.ih_sampling_bytes(self._team, vocab_size))
+
     def column_squares(self, weights: NDArray[np.uint16]) -> NDArray[np.float64]:
         squares = np.zeros(weights.shape[1])
         self._c.ih_add_squares(weights.ctypes, *weights.shape, squares.ctypes)
@@ -102,6 +111,9 @@ class Core:
 
     def step(self, model: CModel, step: CStep) -> None:
         self._c.ih_step(self._team, byref(model), byref(step))
+
+    def sample(self, sampling: CSampling) -> None:
+        self._c.ih_sample(self._team, byref(sampling))
 
     def run_layer(self, model: CModel, layer: CLayer, step: CStep) -> None:
         self._c.ih_layer(self._team, byref(model), byref(layer), byref(step))

@@ -1,15 +1,17 @@
-"""The `Runner` around the core. It is the only module here that imports torch."""
+"""The `Runner` around the core."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
-from adapters.runner import BLOCK_SIZE, Step, Traits
+from adapters.runner import BLOCK_SIZE, Draw, Step, Token, Traits
 from adapters.runners.fused import native
+from adapters.runners.fused.answers import ANSWERS
 from adapters.runners.fused.cache import Cache
 from adapters.runners.fused.calibration import Passages
 from adapters.runners.fused.decoder import Decoder
@@ -17,7 +19,8 @@ from adapters.runners.fused.geometry import Geometry, read_geometry
 from adapters.runners.fused.libraries import find_library
 from adapters.runners.fused.passages import read_passages
 from adapters.runners.fused.preparation import Preparation
-from adapters.system import devices
+from adapters.runners.fused.sampler import CoreSampler
+from adapters.system import placement
 from adapters.text.tokenizers import Tokenizer
 
 
@@ -42,9 +45,9 @@ class FusedRunner:
         preparation = Preparation(checkpoint, core, precision, passages)
         self._decoder = Decoder(core, preparation.geometry, preparation.load(cache))
         self.precision = precision
-        sampler = devices.describe_arithmetic(torch.device("cpu"), torch.float32)
-        self.arithmetic = f"{preparation.arithmetic}; {sampler}"
+        self.arithmetic = f"{preparation.arithmetic}; sampler {ANSWERS['sampler']}"
         self.vocab_size = preparation.geometry.vocab_size
+        self._sampler = CoreSampler(core, self.vocab_size)
         self.kv_bytes_per_token = _kv_bytes_per_token(preparation.geometry, core)
 
     @classmethod
@@ -63,8 +66,11 @@ class FusedRunner:
     def allocate(self, num_blocks: int) -> None:
         self._decoder.allocate(num_blocks)
 
-    def run(self, step: Step) -> Tensor:
-        return torch.from_numpy(self._decoder.run(step))
+    def run(self, step: Step) -> NDArray[np.float32]:
+        return self._decoder.run(step)
+
+    def sample(self, logits: NDArray[np.float32], draws: Sequence[Draw]) -> list[Token | None]:
+        return self._sampler(logits, draws)
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks."""
@@ -72,7 +78,7 @@ class FusedRunner:
 
 def library_for(checkpoint: Checkpoint, options: LoadOptions) -> Path:
     """The build of the core that can serve this model. Raises UnsuitedRunner if none can."""
-    if devices.pick_device(options.device).type != "cpu":
+    if placement.choose_device(options.device) != "cpu":
         raise UnsuitedRunner("it runs only with --device cpu")
     if options.dtype not in ("auto", "bfloat16"):
         raise UnsuitedRunner(f"it needs --dtype auto or bfloat16, and not {options.dtype}")

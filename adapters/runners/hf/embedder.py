@@ -15,7 +15,7 @@ from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.runners.hf.packed.linear import pack_weights
 from adapters.runners.hf.pretrained import load_model
-from adapters.system import devices
+from adapters.system import devices, placement
 from adapters.system.devices import dtype_name
 
 Transform = Callable[[Tensor], Tensor]
@@ -51,7 +51,7 @@ class Embedder:
             self.size = len(self.embed([[self._pad_id] * 4], [0])[0]) // 4
         except Exception as error:
             raise LoadError(f"Cannot embed with {checkpoint.folder}: {error}") from error
-        devices.return_memory()
+        placement.return_memory()
 
     @torch.inference_mode()
     def embed(self, rows: Sequence[Sequence[int]], num_unpooled: Sequence[int]) -> list[bytes]:

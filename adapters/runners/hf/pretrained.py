@@ -10,6 +10,7 @@ from adapters.checkpoint import quantized
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
+from adapters.runners.hf import quantizers
 
 
 def load_config(checkpoint: Checkpoint, options: LoadOptions) -> Any:
@@ -45,7 +46,7 @@ def load_model(
             use_safetensors=None if options.allow_pickle else True,
             output_loading_info=True,
             **_placement(checkpoint, options, device),
-            **quantized.load_arguments(checkpoint, options, dtype),
+            **quantizers.load_arguments(checkpoint, options, dtype),
         )
     except Exception as error:
         raise LoadError(f"Cannot load the model in {checkpoint.folder}: {error}") from error

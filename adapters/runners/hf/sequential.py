@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adapters.checkpoint import quantized
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.runner import Span, Step, Traits
+from adapters.runners.hf import quantizers
 from adapters.runners.hf.pretrained import load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
+from adapters.sampling.sampler import sample
 from adapters.system import devices
 from adapters.system.devices import dtype_name
 
@@ -31,6 +32,7 @@ class State:
 
 class SequentialRunner:
     name = "sequential"
+    sample = staticmethod(sample)
 
     def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
         self._model = model
@@ -66,7 +68,7 @@ class SequentialRunner:
         if options.compile:
             raise LoadError("Only the packed runner has `compile`. Leave --runner at auto.")
         runner = cls(load_model(checkpoint, options, device, dtype), device, dtype)
-        runner.precision = quantized.precision_of(checkpoint, options, dtype)
+        runner.precision = quantizers.precision_of(checkpoint, options, dtype)
         return runner
 
     def allocate(self, num_blocks: int) -> None:

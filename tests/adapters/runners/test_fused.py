@@ -95,8 +95,12 @@ def open_runner(folder, library, precision="bfloat16", threads=2, passages=PASSA
     return runner
 
 
+def run(runner, *spans):
+    return torch.tensor(runner.run(spans))
+
+
 def whole(runner, tokens=TOKENS):
-    return runner.run([Span(0, tokens, 0, list(range(64)), len(tokens), 0)]).clone()
+    return run(runner, Span(0, tokens, 0, list(range(64)), len(tokens), 0))
 
 
 @torch.inference_mode()
@@ -141,7 +145,7 @@ def test_logits_depend_on_nothing_but_the_tokens(library, folders, family, preci
             )
             own = Span(0, tokens + drafts, start, blocks[:20], num_logits + len(drafts), 0)
             start += len(tokens)
-            logits = runner.run([neighbour, own])[1 : 1 + num_logits]
+            logits = run(runner, neighbour, own)[1 : 1 + num_logits]
             assert torch.equal(logits, expected[start - num_logits : start])
 
 
@@ -172,11 +176,11 @@ def test_nan_comes_through_and_stays_in_its_sequence(library, tmp_path, precisio
     tensors["model.embed_tokens.weight"][7] = torch.nan
     save_file(tensors, file)
     runner = open_runner(tmp_path, library, precision)
-    spoiled, sound = runner.run(
-        [Span(0, [1, 7, 2] * 5, 0, [0], 1, 0), Span(1, [1, 2], 0, [1], 1, 0)]
-    ).clone()
+    spoiled, sound = run(
+        runner, Span(0, [1, 7, 2] * 5, 0, [0], 1, 0), Span(1, [1, 2], 0, [1], 1, 0)
+    )
     assert spoiled.isnan().all()
-    assert torch.equal(runner.run([Span(2, [1, 2], 0, [0], 1, 0)])[0], sound)
+    assert torch.equal(run(runner, Span(2, [1, 2], 0, [0], 1, 0))[0], sound)
 
 
 @pytest.mark.parametrize("model", [SMOL, GRANITE])
@@ -212,7 +216,7 @@ def test_a_build_that_fails_the_known_answers_is_not_used(folders, tmp_path, mon
     sound = find_library("avx2")
     monkeypatch.setattr(libraries, "FOLDER", tmp_path)
     assert load(folders["llama"]).name == "packed"
-    assert "avx2 build gives wrong answers in int8 and int4, and is not used" in caplog.text
+    assert "avx2 build gives wrong answers in int8 and int4" in caplog.text
     with pytest.raises(LoadError, match="no build of its C core gives the known answers"):
         load(folders["llama"], quantize="int8")
     with pytest.raises(LoadError, match="wrong answers"):

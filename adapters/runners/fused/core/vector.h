@@ -139,6 +139,15 @@ INLINE Floats exp2_negative(Floats x) {
     return choose(x < -64.0f, splat(0), series * (Floats)((Bits)shifted << 23));
 }
 
+/* The natural logarithm of a positive x that is no denormal, to 2e-7 of itself. */
+INLINE Floats logarithm(Floats x) {
+    Ints exponent = ((Ints)x - load_word(&(float){0.70710678f})) >> 23;
+    Floats mantissa = (Floats)((Bits)x - ((Bits)exponent << 23)); /* from 0.71 to 1.41 */
+    Floats s = (mantissa - 1.0f) / (mantissa + 1.0f), series = splat(2.0f / 9); /* of 2 atanh(s) */
+    UNROLL for (int n = 7; n > 0; n -= 2) series = multiply_add(series, s * s, splat(2.0f / (float)n));
+    return multiply_add(series, s, to_floats(exponent) * 0.69314718f);
+}
+
 /* x * sigmoid(x), with no overflow on either side. */
 INLINE Floats silu(Floats x) {
     Floats small = exp2_negative(magnitude(x) * -LOG2_E);

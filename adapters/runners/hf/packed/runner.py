@@ -11,11 +11,13 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runner import Span, Step, Traits
+from adapters.runners.hf import quantizers
 from adapters.runners.hf.packed import attention
 from adapters.runners.hf.packed.compiling import CompiledLayers, check_compiler
 from adapters.runners.hf.packed.linear import pack_weights
 from adapters.runners.hf.pretrained import load_config, load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
+from adapters.sampling.sampler import sample
 from adapters.system import devices
 from adapters.system.devices import dtype_name
 
@@ -24,6 +26,7 @@ PLAIN_LAYERS = {"attention", "full_attention", "sliding_attention"}
 
 class PackedRunner:
     name = "packed"
+    sample = staticmethod(sample)
 
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self._compiled: CompiledLayers | None = None
@@ -58,7 +61,7 @@ class PackedRunner:
         if packs:
             pack_weights(model, dtype)
         runner = cls(model, dtype)
-        runner.precision = quantized.precision_of(checkpoint, options, dtype)
+        runner.precision = quantizers.precision_of(checkpoint, options, dtype)
         if options.compile:
             runner.compile()
         return runner
