@@ -52,6 +52,7 @@ stress: models
 test-core: models
 	TEST_CFLAGS="-Wall -Wextra -Wshadow -Werror -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s tests/adapters/runners/test_fused.py -k avx
+	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s -k avx \
+		$(addprefix tests/adapters/runners/test_,fused.py encoders.py sampling.py)
 
 include tests/clients/clients.mk tests/support/arm.mk config/wheelhouse.mk

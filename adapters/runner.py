@@ -66,6 +66,20 @@ class Runner(Protocol):
         """Forget a sequence that ended or was preempted. It may be one that never ran."""
 
 
+class Embedder(Protocol):
+    """What a `Runner` is to a model that makes vectors."""
+
+    name: str
+    device: str
+    precision: str
+    has_own_team: bool  # as in `Traits`
+    pads: bool  # each row of a batch costs as much as the longest
+    max_batch_tokens: int  # padding included; a single row may have more
+
+    def embed(self, rows: Sequence[Sequence[int]], num_unpooled: Sequence[int]) -> list[bytes]:
+        """A little-endian float32 vector a row. The pooling skips its first `num_unpooled` ids."""
+
+
 @dataclass(frozen=True, slots=True)
 class Sampling:
     temperature: float = 1.0

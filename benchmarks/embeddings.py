@@ -1,8 +1,9 @@
-"""Embeds the same passages with inhouse, over HTTP, and with sentence-transformers, in process.
+"""Embeds the same passages with inhouse, over HTTP, and with its peers, each in a process.
 
-python benchmarks/embeddings.py PEER_PYTHON [--model MODEL] [--passages 1000]
+python benchmarks/embeddings.py PEER_PYTHON [--model MODEL] [--onnx FILE] [--passages 1000]
 
-PEER_PYTHON is the Python of an environment that has sentence-transformers.
+PEER_PYTHON is the Python of an environment that has sentence-transformers. With `--onnx`, which
+names the same model in float32, it needs onnxruntime and onnx too.
 """
 
 import argparse
@@ -17,7 +18,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -33,20 +35,53 @@ from gateway.settings import load_settings
 
 Run = Callable[[], tuple[float, np.ndarray]]  # seconds, and the vectors
 
-# It embeds the passages once for each line that it reads, and times only `encode`.
-PEER = """
-import json, sys, time, numpy, torch
-from sentence_transformers import SentenceTransformer
-folder, threads, passages, output = sys.argv[1:]
-torch.set_num_threads(int(threads))
-model, texts = SentenceTransformer(folder, device="cpu"), json.load(open(passages))
+# A peer embeds the passages once for each line that it reads, and times only `encode`.
+TIMER = """
 for _ in sys.stdin:
     started = time.perf_counter()
-    vectors = model.encode(texts)
+    vectors = encode(texts)
     elapsed_s = time.perf_counter() - started
     numpy.save(output, vectors)
     print(elapsed_s, flush=True)
 """
+OPENING = """
+import json, sys, time, numpy
+folder, onnx, threads, batch_size, passages, output = sys.argv[1:]
+threads, batch_size, texts = int(threads), int(batch_size), json.load(open(passages))
+"""
+SENTENCE_TRANSFORMERS = """
+import torch, sentence_transformers
+torch.set_num_threads(threads)
+model = sentence_transformers.SentenceTransformer(folder, device="cpu")
+def encode(texts):
+    return model.encode(texts, batch_size=batch_size)
+"""
+# At its best: with its own fusions for BERT, and batches of like length. It pools by the mean.
+ONNX_RUNTIME = """
+import onnxruntime, tokenizers
+from onnxruntime.transformers import optimizer
+graph = optimizer.optimize_model(onnx, "bert").model.SerializeToString()
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads = threads
+session = onnxruntime.InferenceSession(graph, options)
+tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+tokenizer.no_padding(), tokenizer.no_truncation()
+def encode(texts):
+    rows, vectors = [each.ids for each in tokenizer.encode_batch_fast(texts)], [None] * len(texts)
+    order = sorted(range(len(rows)), key=lambda index: -len(rows[index]))
+    for start in range(0, len(rows), batch_size):
+        batch = order[start : start + batch_size]
+        lengths = numpy.array([len(rows[index]) for index in batch])
+        mask = numpy.arange(lengths[0]) < lengths[:, None]
+        ids = numpy.zeros(mask.shape, numpy.int64)
+        ids[mask] = numpy.concatenate([rows[index] for index in batch])
+        known = {"input_ids": ids, "attention_mask": mask * 1, "token_type_ids": ids * 0}
+        states = session.run(None, {each.name: known[each.name] for each in session.get_inputs()})
+        for index, row, length in zip(batch, states[0], lengths):
+            vectors[index] = row[:length].mean(0)
+    return numpy.stack(vectors)
+"""
+BATCH_SIZES = (8, 32)
 
 
 def make_passages(count: int, tokenizer: Tokenizer, window: int) -> list[str]:
@@ -89,12 +124,14 @@ def ours(folder: Path, threads: int, passages: list[str]) -> Iterator[Run]:
 
 
 @contextmanager
-def theirs(python: str, folder: Path, threads: int, passages: list[str]) -> Iterator[Run]:
+def theirs(
+    python: str, program: str, arguments: list[object], passages: list[str]
+) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as scratch:
         texts, output = Path(scratch, "passages.json"), Path(scratch, "vectors.npy")
         texts.write_text(json.dumps(passages))
         with subprocess.Popen(
-            [python, "-c", PEER, str(folder), str(threads), str(texts), str(output)],
+            [python, "-c", OPENING + program + TIMER, *map(str, [*arguments, texts, output])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -105,16 +142,22 @@ def theirs(python: str, folder: Path, threads: int, passages: list[str]) -> Iter
                 assert peer.stdout is not None
                 print(file=peer.stdin, flush=True)
                 if not (line := peer.stdout.readline()):
-                    sys.exit(f"sentence-transformers did not run in {python}.")
+                    sys.exit(f"A peer did not run in {python}.")
                 return float(line), np.load(output)
 
             yield run
+
+
+def lowest_cosine(a: np.ndarray, b: np.ndarray) -> float:
+    a, b = a.astype(float), b.astype(float)
+    return float(((a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)).min())
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer_python")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
+    parser.add_argument("--onnx", metavar="FILE")
     parser.add_argument("--passages", type=int, default=1000)
     parser.add_argument("--threads", type=int, default=machine.cpu_count())
     parser.add_argument("--repeats", type=int, default=3)
@@ -124,21 +167,26 @@ def main() -> None:
     folder = find_model(settings, settings.models[0])
     window = Recipe.read(Checkpoint.read(folder)).window
     passages = make_passages(args.passages, Tokenizer(folder), window)
-    with (
-        ours(folder, args.threads, passages) as run_ours,
-        theirs(args.peer_python, folder, args.threads, passages) as run_theirs,
-    ):
-        (_, a), (_, b) = run_ours(), run_theirs()  # the warm-up
-        rounds = [(run_ours()[0], run_theirs()[0]) for _ in range(args.repeats)]
+    programs = {"sentence-transformers": SENTENCE_TRANSFORMERS}
+    programs |= {"ONNX Runtime": ONNX_RUNTIME} if args.onnx else {}
+    with ExitStack() as stack:
+        runs = {"inhouse": stack.enter_context(ours(folder, args.threads, passages))}
+        for (name, program), size in product(programs.items(), BATCH_SIZES):
+            peer = theirs(
+                args.peer_python, program, [folder, args.onnx, args.threads, size], passages
+            )
+            runs[f"{name}, batches of {size}"] = stack.enter_context(peer)
+        vectors = {name: run()[1] for name, run in runs.items()}  # and the warm-up
+        rounds = [{name: run()[0] for name, run in runs.items()} for _ in range(args.repeats)]
 
     print(f"{args.model}: {len(passages)} passages, {args.threads} threads")
-    times = dict(zip(("inhouse", "sentence-transformers"), zip(*rounds, strict=True), strict=True))
-    for name, seconds in times.items():
-        median, spread = statistics.median(seconds), f"{min(seconds):.2f} to {max(seconds):.2f}"
-        print(f"{name:22} {len(passages) / median:7.1f} passages/s  {median:.2f} s ({spread})")
-    a, b = a.astype(float), b.astype(float)
-    cosines = (a * b).sum(1) / np.linalg.norm(a, axis=1) / np.linalg.norm(b, axis=1)
-    print(f"lowest cosine          {cosines.min():.8f}")
+    print(f"{'':38} passages/s  inhouse ÷ it (range)  lowest cosine")
+    for name in runs:
+        rate = len(passages) / statistics.median(each[name] for each in rounds)
+        ratios = [each[name] / each["inhouse"] for each in rounds]
+        ratio = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+        cosine = lowest_cosine(vectors["inhouse"], vectors[name])
+        print(f"{name:38} {rate:10.1f}  {ratio:20}  {cosine:.8f}")
 
 
 if __name__ == "__main__":

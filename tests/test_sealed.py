@@ -8,8 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
+from adapters.system.placement import may_have_gpu
+from tests.support.marks import needs_core
 from tests.support.server import CHAT, SMOL, Server, run, text_of, user
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -102,6 +105,23 @@ def test_the_server_connects_nowhere_and_looks_up_no_name(tmp_path):
     events = set(record.read_text().split())
     assert "socket.bind" in events  # so the hook was listening
     assert events <= LOCAL_EVENTS
+
+
+@needs_core
+def test_the_default_config_serves_without_torch(granite):
+    use_everything(granite)
+    granite.chat("Grüße aus 東京", temperature=0.8, top_p=0.9, logprobs=True)
+    libraries = psutil.Process(granite.process.pid).memory_maps()
+    assert any("core-" in each.path for each in libraries)
+    assert may_have_gpu() or not any("libtorch" in each.path for each in libraries)
+
+
+def test_torch_is_asked_for_a_gpu_only_where_there_may_be_one(tmp_path, monkeypatch):
+    monkeypatch.setattr("adapters.system.placement.version", lambda _: "2.13.0")
+    monkeypatch.setattr(sys, "platform", "linux")
+    assert not may_have_gpu(tmp_path)
+    (tmp_path / "nvidiactl").touch()
+    assert may_have_gpu(tmp_path)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ ENCODERS = frozenset(
     {"albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"}
     | {"modernbert", "mpnet", "nomic_bert", "roberta", "xlm-roberta"}
 )
+# Their first positions are never used.
+COUNT_FROM_PADDING = ("camembert", "mpnet", "roberta", "xlm-roberta")
 
 
 @dataclass(frozen=True)
@@ -129,9 +131,13 @@ def _poolings(config: dict[str, Any], folder: Path) -> tuple[str, ...]:
 
 
 def _window(checkpoint: Checkpoint, stated: int | None) -> int:
+    positions = checkpoint.window
+    if positions and checkpoint.config.get("model_type") in COUNT_FROM_PADDING:
+        positions -= 1 + (checkpoint.config.get("pad_token_id") or 1)
+        stated = stated and min(stated, positions)
     if stated:
         return stated
     # Newer files keep it with the tokenizer, where a huge number means that there is none.
     tokenizer = read_json(checkpoint.folder / "tokenizer_config.json").get("model_max_length")
-    limits = [int(limit) for limit in (tokenizer, checkpoint.window) if limit and 0 < limit < 1e9]
+    limits = [int(limit) for limit in (tokenizer, positions) if limit and 0 < limit < 1e9]
     return min(limits, default=UNSTATED_WINDOW)

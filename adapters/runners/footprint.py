@@ -1,12 +1,13 @@
 """What a model will take once it is loaded, foreseen with no weight read."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from adapters.checkpoint import sizes
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
+from adapters.runners.fused.encoders.embedder import FusedEmbedder
 from adapters.runners.fused.runner import FusedRunner
 from adapters.system import placement
 
@@ -35,6 +36,11 @@ def foresee(checkpoint: Checkpoint, options: LoadOptions, generates: bool) -> Fo
     if generates and options.runner in ("auto", "fused"):
         with suppress(UnsuitedRunner):
             kv_bytes, is_fused = FusedRunner.foresee_kv_bytes(checkpoint, options), True
+    if not generates:
+        with suppress(UnsuitedRunner):
+            is_fused = bool(FusedEmbedder.library(checkpoint, options))
+        # The most that it takes: its table of words is never quantised, and is often most of it.
+        options = replace(options, quantize="none")
     if generates and not is_fused:
         kv_bytes = _torch_kv_bytes(checkpoint, options)
     return Footprint(

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from adapters.checkpoint import quantized
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.recipe import Recipe
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
-from adapters.runner import Runner
+from adapters.runner import Embedder, Runner
 from adapters.system import placement
 
 log = logging.getLogger(__name__)
@@ -66,3 +68,32 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
         finally:
             placement.return_memory()
     raise LoadError(f"No runner can serve {name}.")
+
+
+def load_embedder(
+    name: str, checkpoint: Checkpoint, recipe: Recipe, options: LoadOptions
+) -> tuple[Embedder, int]:
+    """With the size of its vectors, which a first one shows."""
+    try:
+        embedder = _best_embedder(name, checkpoint, recipe, options)
+        return embedder, len(embedder.embed([[0] * 4], [0])[0]) // 4
+    except Exception as error:
+        raise LoadError(f"Cannot embed with {name}: {error}") from error
+    finally:
+        placement.return_memory()
+
+
+def _best_embedder(
+    name: str, checkpoint: Checkpoint, recipe: Recipe, options: LoadOptions
+) -> Embedder:
+    from adapters.runners.fused.encoders.embedder import FusedEmbedder
+
+    try:
+        return FusedEmbedder(checkpoint, recipe, options)
+    except UnsuitedRunner as reason:
+        log.info("The fused runner cannot serve %s: %s.", name, reason)
+    if options.is_calibrated:
+        log.warning("%s is not quantised: only the fused runner has %s.", name, options.quantize)
+    from adapters.runners.hf.embedder import TorchEmbedder
+
+    return TorchEmbedder(checkpoint, recipe, replace(options, quantize="none"))

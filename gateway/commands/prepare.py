@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.recipe import is_embedder
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.runners.fused.cache import Cache
 from adapters.runners.fused.native import Core
 from adapters.runners.fused.preparation import CACHE_CURE, Preparation
-from adapters.runners.fused.runner import library_for
+from adapters.runners.fused.runner import decoder_library
 from adapters.system.machine import format_size
 from gateway.assets.find.models import find_model
 from gateway.assets.store.streams import progress
@@ -28,7 +29,7 @@ def prepare_all(settings: Settings) -> Iterator[str]:
             continue
         checkpoint = Checkpoint.read(find_model(settings, model))
         options = load_options(settings, model, checkpoint)
-        if not options.is_calibrated:  # an embedder
+        if is_embedder(checkpoint):  # it is quantised in a moment, and not kept
             continue
         try:
             key, outcome = _prepare(model, checkpoint, options, cache)
@@ -56,7 +57,7 @@ def _prepare(
     model: ModelSettings, checkpoint: Checkpoint, options: LoadOptions, cache: Cache
 ) -> tuple[str, str]:
     """The model's key in the cache, and what became of it."""
-    core = Core(library_for(checkpoint, options), options.threads)
+    core = Core(decoder_library(checkpoint, options), options.threads)
     passages = passages_for(model, read_tokenizer(model, checkpoint))
     preparation = Preparation(checkpoint, core, options.quantize, passages)
     key = preparation.key(cache)

@@ -1,4 +1,4 @@
-"""An embedding model's loop: batch pieces of like length, from whichever requests have them."""
+"""An embedding model's loop: batch pieces from whichever requests have them."""
 
 import time
 from bisect import bisect_left, bisect_right
@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
+from adapters.runner import Embedder
 from gateway.contract.errors import GatewayError
 from gateway.engine.worker import Report
 
@@ -20,13 +21,6 @@ MAX_PADDING = 0.1  # of a row
 FREE_PADDING = 4  # tokens, which cost less than a batch of their own
 
 Outcome: TypeAlias = list[bytes] | GatewayError
-
-
-class Encoder(Protocol):
-    max_batch_tokens: int  # padding included
-
-    def embed(self, rows: Sequence[Sequence[int]], num_unpooled: Sequence[int]) -> list[bytes]:
-        """A vector a row."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +56,9 @@ class Job:
 class EmbeddingEngine:
     """Tenants take turns, and so do the jobs of each. Only the worker's thread calls it."""
 
-    has_own_team = False
-
-    def __init__(self, encoder: Encoder, clock: Callable[[], float] = time.perf_counter) -> None:
-        self._encoder, self._clock = encoder, clock
+    def __init__(self, embedder: Embedder, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._embedder, self._clock = embedder, clock
+        self.has_own_team = embedder.has_own_team
         self._tenants: dict[str, deque[Job]] = {}  # in the order of their next turns
         self._tokens_per_s = 0.0
 
@@ -109,11 +102,24 @@ class EmbeddingEngine:
         return jobs[-1]
 
     def _plan(self, leader: Job, turn_s: float) -> list[tuple[Job, int]]:
-        """The leader's longest piece sets the width; its own pieces fill the batch first."""
+        """The leader's longest piece comes first, and its others before those of other jobs."""
         budget = max(MIN_BATCH_TOKENS, int(self._tokens_per_s * turn_s))
+        budget = min(budget, self._embedder.max_batch_tokens)
         width = leader.length(leader.pending[-1])
+        if self._embedder.pads:
+            return self._of_like_length(leader, width, num_rows=max(1, budget // width))
+        return self._packed(leader, room=max(budget, width))
+
+    def _packed(self, leader: Job, room: int) -> list[tuple[Job, int]]:
+        batch = []
+        for job in (leader, *self._jobs()):
+            while taken := job.take(0, room, count=1):
+                batch.append((job, taken[0]))
+                room -= job.length(taken[0])
+        return batch
+
+    def _of_like_length(self, leader: Job, width: int, num_rows: int) -> list[tuple[Job, int]]:
         shortest = width - max(FREE_PADDING, width * MAX_PADDING)
-        num_rows = max(1, min(budget, self._encoder.max_batch_tokens) // width)
         batch: list[tuple[Job, int]] = []
         for job in (leader, *self._jobs()):
             batch += [(job, index) for index in job.take(shortest, width, num_rows - len(batch))]
@@ -125,7 +131,7 @@ class EmbeddingEngine:
         pieces = [job.pieces[index] for job, index in batch]
         rows = [piece.ids for piece in pieces]
         started = self._clock()
-        vectors = self._encoder.embed(rows, [piece.num_unpooled for piece in pieces])
+        vectors = self._embedder.embed(rows, [piece.num_unpooled for piece in pieces])
         self._tokens_per_s = sum(map(len, rows)) / max(self._clock() - started, 1e-6)
         for (job, index), vector in zip(batch, vectors, strict=True):
             job.vectors[index] = vector

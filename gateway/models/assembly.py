@@ -10,7 +10,7 @@ from adapters.checkpoint.recipe import Recipe
 from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.runner import BLOCK_SIZE, Runner, Sampling
-from adapters.runners.loading import load_runner
+from adapters.runners.loading import load_embedder, load_runner
 from adapters.sampling.options import overlay
 from adapters.system import placement
 from adapters.system.machine import format_size
@@ -117,25 +117,29 @@ def _allocate_pool(card: Card, runner: Runner, ledger: Ledger) -> int:
 def assemble_embedder(
     card: Card, checkpoint: Checkpoint, options: LoadOptions, worker: Worker
 ) -> LocalEmbedder:
-    from adapters.runners.hf.embedder import Embedder  # transformers' models take seconds
-
     assert isinstance(card.tokenizer, Tokenizer) and card.window is not None
     if not (checkpoint.folder / "modules.json").is_file():
         log.warning("%s has no modules.json, so its vectors are its tokens' mean.", card.name)
-    if card.settings.quantize != "none":
-        log.warning("%s: quantize does not apply to embedding models.", card.name)
+    if card.settings.quantize != options.quantize:
+        log.warning(
+            "%s: quantize = %s does not apply, since stored vectors would no longer match. An "
+            "embedding model takes int8 or int4, and only in its own [[models]] entry.",
+            *(card.name, card.settings.quantize),
+        )
+    if options.is_calibrated:
+        options = replace(options, passages=passages_for(card.settings, card.tokenizer))
     recipe = Recipe.read(checkpoint)
     cutter = Cutter(card.settings, recipe, card.tokenizer, card.window)
-    embedder = Embedder(checkpoint, recipe, options)
+    embedder, size = load_embedder(card.name, checkpoint, recipe, options)
     return LocalEmbedder(
         name=card.name,
         details=(
-            f"{embedder.precision} on {embedder.device}, {embedder.size} dimensions, "
+            f"{embedder.precision} on {embedder.device}, {size} dimensions, "
             f"{' + '.join(recipe.poolings)} pooling"
         ),
         recipe=recipe,
         cutter=cutter,
-        size=embedder.size,
+        size=size,
         engine=EmbeddingEngine(embedder),
         worker=worker,
     )

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import is_embedder
-from adapters.options import LoadOptions
+from adapters.options import CALIBRATED, LoadOptions
 from adapters.system.placement import free_memory
 from adapters.system.threads import Threads
 from gateway.models.ledger import Ledger, Need
@@ -53,7 +53,10 @@ def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoin
         cache_size=settings.cache_size,
         **{name: getattr(model, name) for name in names},
     )
-    return replace(options, quantize="none") if is_embedder(checkpoint) else options
+    if not is_embedder(checkpoint):
+        return options
+    own = model.entry_quantize
+    return replace(options, quantize=own if own in CALIBRATED else "none")
 
 
 def full_window(model: ModelSettings, checkpoint: Checkpoint) -> int:

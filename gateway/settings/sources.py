@@ -16,6 +16,7 @@ from msgspec import Struct
 from gateway.settings.errors import SettingsError
 from gateway.settings.schema import (
     CONFIG_VERSION,
+    DERIVED,
     ENCODINGS,
     Limits,
     ModelOptions,
@@ -72,7 +73,10 @@ def load_settings(
 
     file_options, forced_options = _take(table, ModelOptions), _take(given, ModelOptions)
     _convert(file_options | forced_options, ModelOptions)  # checked even where no model uses them
-    table["models"] = [file_options | entry | forced_options for entry in entries]
+    table["models"] = [
+        file_options | entry | forced_options | {"entry_quantize": entry.get("quantize", "none")}
+        for entry in entries
+    ]
     table["limits"] = table.get("limits", {}) | _take(given, Limits)
     settings = _convert(table | given, Settings)
     _check_names(settings.models)
@@ -243,7 +247,8 @@ def _take(table: Table, struct: type[Struct]) -> Table:
 
 
 def _field_types(struct: type[Struct]) -> dict[str, Any]:
-    return {field.name: field.type for field in msgspec.structs.fields(struct)}
+    fields = msgspec.structs.fields(struct)
+    return {field.name: field.type for field in fields if field.name not in DERIVED}
 
 
 def _struct_in(kind: Any) -> type[Struct] | None:

@@ -10,15 +10,18 @@ TOKENS_PER_S = 2000
 
 
 class Rig:
-    max_batch_tokens = 1024
+    max_batch_tokens, has_own_team = 1024, False
 
-    def __init__(self):
+    def __init__(self, pads=True):
+        self.pads = pads
         self.now, self.batches, self.outcomes = 0.0, [], {}
         self.engine = EmbeddingEngine(self, lambda: self.now)
 
     def embed(self, rows, num_unpooled):
         self.batches.append(rows)
-        self.now += len(rows) * max(map(len, rows)) / TOKENS_PER_S
+        num_tokens = len(rows) * max(map(len, rows)) if self.pads else sum(map(len, rows))
+        assert num_tokens <= self.max_batch_tokens
+        self.now += num_tokens / TOKENS_PER_S
         return [bytes(row) for row in rows]
 
     def add(self, mark, lengths, tenant=""):
@@ -32,9 +35,12 @@ class Rig:
             report(outcome)
 
 
-@given(st.lists(st.lists(st.integers(1, 256), min_size=1, max_size=40), min_size=1, max_size=6))
-def test_each_job_gets_its_vectors_in_order_in_short_steps_with_little_padding(jobs):
-    rig = Rig()
+@given(
+    st.lists(st.lists(st.integers(1, 256), min_size=1, max_size=40), min_size=1, max_size=6),
+    st.booleans(),
+)
+def test_each_job_gets_its_vectors_in_order_in_short_steps_with_little_padding(jobs, pads):
+    rig = Rig(pads)
     for mark, lengths in enumerate(jobs):
         rig.add(mark, lengths, tenant=str(mark % 2))
     while not rig.engine.is_idle:
@@ -43,7 +49,7 @@ def test_each_job_gets_its_vectors_in_order_in_short_steps_with_little_padding(j
         assert rig.now - started <= 0.5
     assert rig.outcomes == {m: [bytes([m] * n) for n in ns] for m, ns in enumerate(jobs)}
     for lengths in ([len(row) for row in rows] for rows in rig.batches):
-        assert max(lengths) - min(lengths) <= max(4, max(lengths) / 10)
+        assert not pads or max(lengths) - min(lengths) <= max(4, max(lengths) / 10)
 
 
 def test_requests_share_a_batch():
@@ -53,6 +59,14 @@ def test_requests_share_a_batch():
     while not rig.engine.is_idle:
         rig.step()
     assert len(rig.batches) == 2
+
+
+def test_pieces_of_any_length_share_a_batch_where_nothing_is_padded():
+    rig = Rig(pads=False)
+    rig.add(1, [40, 3])
+    rig.add(2, [1, 17])
+    rig.step()
+    assert [sorted(map(len, rows)) for rows in rig.batches] == [[1, 3, 17, 40]]
 
 
 def test_a_tenant_with_many_jobs_gets_no_more_turns():

@@ -8,7 +8,7 @@ from tests.support.server import Server
 REPORTER = """
 import sys, torch
 from adapters.runners.fused.runner import FusedRunner
-from adapters.runners.hf.embedder import Embedder
+from adapters.runners.hf.embedder import TorchEmbedder
 from gateway.cli import main
 
 def report(kind, name):
@@ -19,14 +19,20 @@ def report(kind, name):
     setattr(kind, name, reporting)
 
 report(FusedRunner, "run")
-report(Embedder, "embed")
+report(TorchEmbedder, "embed")
 sys.exit(main())
 """
 
 
 def test_embeddings_keep_their_threads_after_a_chat_in_the_core(quick_model):
-    models = quick_model, "sentence-transformers/all-MiniLM-L6-v2"
-    with Server(*models, "--threads", 3, command=[sys.executable, "-c", REPORTER]) as server:
+    config = f"""
+        [[models]]
+        path = '{quick_model}'
+        [[models]]
+        name = "sentence-transformers/all-MiniLM-L6-v2"
+        dtype = "float32"
+    """
+    with Server("--threads", 3, config=config, command=[sys.executable, "-c", REPORTER]) as server:
         for _ in range(2):
             server.chat(max_tokens=1)
             server.post("/v1/embeddings", input="Grüße")

@@ -19,6 +19,7 @@ from adapters.runners.fused.native import Core
 from adapters.runners.fused.preparation import Preparation
 from adapters.system import machine
 
+BUILDS = build.own_instruction_sets()
 TOKENS = random.Random(0).choices(range(256), k=300)  # more than one stretch of attention
 PASSAGES = [random.Random(seed).choices(range(256), k=20) for seed in (1, 2, 3)]
 WARNINGS = ["-Wall", "-Wextra", "-Wshadow", "-Werror"]

@@ -1,6 +1,6 @@
-"""Known answers: what a sound build makes of one small model, from calibration to tokens.
+"""Known answers: what a sound build makes of a small decoder, an encoder and some draws.
 
-The model is made of hashes, so it is the same everywhere. Its sizes fill no vector evenly, and its
+All are made of hashes, so they are the same everywhere. No size fills a vector evenly, and the
 widest row is rotated in runs of every length.
 """
 
@@ -18,15 +18,18 @@ from adapters.runner import Draw, Sampling, Span
 from adapters.runners.fused import native
 from adapters.runners.fused.calibration import calibrate
 from adapters.runners.fused.decoder import Decoder
+from adapters.runners.fused.encoders.encoder import Encoder
+from adapters.runners.fused.encoders.families import list_stacks, read_blueprint
 from adapters.runners.fused.geometry import read_geometry
+from adapters.runners.fused.llama import llama_source
 from adapters.runners.fused.sampler import CoreSampler
-from adapters.runners.fused.source import Source
 from adapters.runners.fused.weights import pack
 
 # Of the results' bytes. They are also the arithmetic's version, in fingerprints and in the cache.
 ANSWERS = {
     "int8": "f02dcc963a273546e41467e7f76dc118",
     "int4": "577a00d43468b45dca605199a6fa65aa",
+    "encoder": "b07d8509b9a71269de85cfdd58926713",
     "sampler": "6430d8c2f8b4ca04ebc67b3e8855f36e",
 }
 BFLOAT16_TOLERANCE = 0.1  # its bits differ between builds, so it is held against int8
@@ -62,6 +65,15 @@ LAYER_SHAPES = {
 }
 # Steps of each size that has code of its own, and then one token that sees two stretches.
 STEP_SIZES = (*range(1, 13), 200, 1)
+ENCODER_CONFIG = {
+    "model_type": "mpnet",
+    "vocab_size": 250,
+    "hidden_size": 70,
+    "intermediate_size": 101,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 5,
+    "max_position_embeddings": 270,
+}
 SAMPLINGS = (
     Sampling(temperature=0, repetition_penalty=1.3, frequency_penalty=0.4, top_logprobs=3),
     Sampling(temperature=1.5, presence_penalty=-2, logit_bias={249: 5}, top_logprobs=0),
@@ -70,13 +82,8 @@ SAMPLINGS = (
 
 
 class HashedTensors:
-    def __init__(self) -> None:
-        self.shapes: dict[str, tuple[int, ...]] = {
-            f"model.layers.{index}.{name}": shape
-            for index in range(2)
-            for name, shape in LAYER_SHAPES.items()
-        }
-        self.shapes |= {"model.embed_tokens.weight": (250, 70), "model.norm.weight": (70,)}
+    def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        self.shapes = shapes
 
     def read(self, name: str) -> NDArray[np.float32]:
         shape = self.shapes[name]
@@ -91,8 +98,8 @@ def find_fault(library: Path) -> str | None:
         core = native.Core(library, num_threads=1)
     except UnsuitedRunner as error:
         return f"does not load ({error.__cause__})"
-    logits = {precision: compute_logits(core, precision) for precision in native.FORMATS}
-    results = logits | {"sampler": compute_draws(core)}
+    logits = {precision: compute_logits(core, precision) for precision in native.PRECISIONS}
+    results = logits | {"encoder": compute_states(core), "sampler": compute_draws(core)}
     wrong = [name for name in ANSWERS if digest(results[name]) != ANSWERS[name]]
     distance = np.linalg.norm(logits["bfloat16"] - logits["int8"])
     if not (wrong or distance < BFLOAT16_TOLERANCE * np.linalg.norm(logits["int8"])):
@@ -101,7 +108,13 @@ def find_fault(library: Path) -> str | None:
 
 
 def compute_logits(core: native.Core, precision: str) -> NDArray[np.float32]:
-    source = Source(HashedTensors(), read_geometry(CONFIG))
+    shapes: dict[str, tuple[int, ...]] = {
+        f"model.layers.{index}.{name}": shape
+        for index in range(2)
+        for name, shape in LAYER_SHAPES.items()
+    }
+    shapes |= {"model.embed_tokens.weight": (250, 70), "model.norm.weight": (70,)}
+    source = llama_source(HashedTensors(shapes), read_geometry(CONFIG))
     tokens = (_noise("tokens", sum(STEP_SIZES)) % 250).tolist()
     treatments = {}
     if precision != "bfloat16":
@@ -114,6 +127,14 @@ def compute_logits(core: native.Core, precision: str) -> NDArray[np.float32]:
         logits.append(decoder.run([span]).copy())
         start += size
     return np.concatenate(logits)
+
+
+def compute_states(core: native.Core) -> NDArray[np.float32]:
+    blueprint = read_blueprint(ENCODER_CONFIG)
+    shapes = {part: shape for _, stack in list_stacks(blueprint) for part, shape in stack.items()}
+    encoder = Encoder(core, blueprint, HashedTensors(shapes))
+    tokens = (_noise("tokens", 260) % 250).tolist()
+    return np.concatenate([encoder.run([tokens[:size]])[0].copy() for size in (*range(1, 13), 260)])
 
 
 def compute_draws(core: native.Core) -> NDArray[np.float32]:

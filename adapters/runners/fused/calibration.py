@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from adapters.checkpoint.tensors import to_float32
 from adapters.runner import BLOCK_SIZE, Span
 from adapters.runners.fused import native
 from adapters.runners.fused.source import LAYER_MATRICES, Source
-from adapters.runners.fused.tensors import to_float32
 from adapters.runners.fused.weights import Advance, Treatment, pack
 from adapters.runners.fused.workspace import Workspace
 
@@ -100,7 +100,7 @@ class Calibration:
 
     def measure_tables(self) -> dict[str, Treatment]:
         """Once the batches are through every layer."""
-        width, gain = self._geometry.width, self._source.vector("final_gain").astype(np.float64)
+        width, gain = self._geometry.width, self._source.floats("final_gain").astype(np.float64)
         squares = np.zeros(width)
         for batch in self.batches:
             mean_squares = _row_squares(batch.stream) / width + self._geometry.epsilon
@@ -120,10 +120,16 @@ class Calibration:
         return self._workspace.residual(len(stream)).copy()
 
     def _even_out(self, name: str, input_squares: NDArray[np.float64]) -> Treatment:
-        """Gives each input the same size as its column of weights, at which the two lose least."""
-        column_squares = self._core.column_squares(self._source.matrix(name))
-        factors = np.sqrt(np.sqrt(_relative(column_squares) / _relative(input_squares)))
-        return Treatment("int8", factors.astype(np.float32) * _signs(len(factors)))
+        return Treatment("int8", even_out(self._core, self._source, name, input_squares))
+
+
+def even_out(
+    core: native.Core, source: Source, name: str, input_squares: NDArray[np.float64]
+) -> NDArray[np.float32]:
+    """Factors that give each input the size of its column of weights, at which both lose least."""
+    column_squares = core.column_squares(source.matrix(name))
+    factors = np.sqrt(np.sqrt(_relative(column_squares) / _relative(input_squares)))
+    return factors.astype(np.float32) * _signs(len(factors))
 
 
 def _batches(passages: Passages) -> Iterator[list[Span]]:

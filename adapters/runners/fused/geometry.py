@@ -27,14 +27,15 @@ class Geometry:
     num_kv_heads: int
     head_width: int
     windows: list[int]  # one a layer
-    frequencies: NDArray[np.float32]
-    ties_head: bool
     epsilon: float
-    embedding_scale: float
     attention_scale: float
-    residual_scale: float
-    logit_scale: float
-    rope_scale: float
+    is_causal: bool = True  # if not, each token sees the whole of its span
+    frequencies: NDArray[np.float32] | None = None  # of RoPE
+    ties_head: bool = False
+    embedding_scale: float = 1
+    residual_scale: float = 1
+    logit_scale: float = 1
+    rope_scale: float = 1
 
     @property
     def query_width(self) -> int:

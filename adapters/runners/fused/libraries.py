@@ -4,10 +4,12 @@ import logging
 from functools import cache
 from pathlib import Path
 
+from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
+from adapters.options import LoadOptions
 from adapters.runners.fused.answers import find_fault
 from adapters.runners.fused.build import FAILURE_NOTE, INSTRUCTION_SETS, library_path
-from adapters.system import machine
+from adapters.system import machine, placement
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +25,17 @@ def runnable_libraries() -> dict[str, Path]:
     if "amx_bf16" in flags and "avx512" in builds:
         return {"avx512": builds["avx512"]} | builds
     return builds
+
+
+def library_for(checkpoint: Checkpoint, options: LoadOptions) -> Path:
+    """As `find_library`, after what rules out the core for a model of any shape."""
+    if placement.choose_device(options.device) != "cpu":
+        raise UnsuitedRunner("it runs only with --device cpu")
+    if options.quantize.startswith("bnb") or options.spreads or options.compile:
+        raise UnsuitedRunner("bitsandbytes, device_map and compile work through transformers")
+    if not any(file.suffix == ".safetensors" for file in checkpoint.weight_files):
+        raise UnsuitedRunner("it reads safetensors only")
+    return find_library(options.instruction_set)
 
 
 def find_library(wanted: str = "auto") -> Path:

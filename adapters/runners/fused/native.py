@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from adapters.errors import UnsuitedRunner
 
-FORMATS = {"bfloat16": 0, "int8": 1, "int4": 2}
+FORMATS = {"bfloat16": 0, "int8": 1, "int4": 2, "int16": 3}
+PRECISIONS = ("bfloat16", "int8", "int4")  # of a decoder
 GROUP = 64
 MAX_HEAD_WIDTH = 256
 MAX_INPUTS = 2**31 // 127**2 // GROUP * GROUP  # so that an 8-bit dot product fits 32 bits
@@ -41,10 +42,15 @@ class CModel(Structure):
     _fields_ = _fields(
         (c_int32, "n_layers width n_heads n_kv_heads head_width n_blocks"),
         (c_float, "epsilon embedding_scale attention_scale residual_scale logit_scale rope_scale"),
-        (c_void_p, "frequencies final_gain"),
+        (c_int32, "reach"),
+        (c_void_p, "distance_biases frequencies final_gain"),
         (POINTER(CLayer), "layers"),
         (CMatrix, "embedding head"),
     )
+
+
+class CNorm(Structure):
+    _fields_ = _fields((c_void_p, "gain shift"))
 
 
 class CStep(Structure):
@@ -105,12 +111,16 @@ class Core:
         self._c.ih_add_squares(weights.ctypes, *weights.shape, squares.ctypes)
         return squares
 
-    def pack(self, matrix: CMatrix, weights: NDArray[np.uint16]) -> None:
+    def pack(self, matrix: CMatrix, weights: NDArray[Any]) -> None:
+        assert weights.dtype == (np.float32 if matrix.format == FORMATS["int16"] else np.uint16)
         assert weights.shape == (matrix.n_out, matrix.n_in) and weights.flags.c_contiguous
         self._c.ih_pack(self._team, byref(matrix), weights.ctypes)
 
     def step(self, model: CModel, step: CStep) -> None:
         self._c.ih_step(self._team, byref(model), byref(step))
+
+    def encode(self, model: CModel, norms: ctypes.Array[CNorm], step: CStep) -> None:
+        self._c.ih_encode(self._team, byref(model), norms, byref(step))
 
     def sample(self, sampling: CSampling) -> None:
         self._c.ih_sample(self._team, byref(sampling))

@@ -7,14 +7,14 @@ import time
 from pathlib import Path
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.tensors import TensorFiles
 from adapters.errors import LoadError
 from adapters.runners.fused import native
 from adapters.runners.fused.answers import ANSWERS
 from adapters.runners.fused.cache import Cache, make_key
 from adapters.runners.fused.calibration import Passages, calibrate
 from adapters.runners.fused.geometry import read_geometry
-from adapters.runners.fused.source import Source
-from adapters.runners.fused.tensors import TensorFiles
+from adapters.runners.fused.llama import llama_source
 from adapters.runners.fused.weights import Advance, Weights, pack
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ class Preparation:
     ) -> None:
         self._checkpoint, self._core, self._precision = checkpoint, core, precision
         self.geometry = read_geometry(checkpoint.config)
-        self._source = Source(TensorFiles(checkpoint.weight_files), self.geometry)
+        self._source = llama_source(TensorFiles(checkpoint.weight_files), self.geometry)
         size = self.geometry.vocab_size  # a tokenizer may have tokens that the model lacks
         known = ([token for token in tokens if token < size] for tokens in passages)
         self._passages = [tokens for tokens in known if tokens]

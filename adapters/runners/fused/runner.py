@@ -16,11 +16,10 @@ from adapters.runners.fused.cache import Cache
 from adapters.runners.fused.calibration import Passages
 from adapters.runners.fused.decoder import Decoder
 from adapters.runners.fused.geometry import Geometry, read_geometry
-from adapters.runners.fused.libraries import find_library
+from adapters.runners.fused.libraries import library_for
 from adapters.runners.fused.passages import read_passages
 from adapters.runners.fused.preparation import Preparation
 from adapters.runners.fused.sampler import CoreSampler
-from adapters.system import placement
 from adapters.text.tokenizers import Tokenizer
 
 
@@ -52,7 +51,7 @@ class FusedRunner:
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "FusedRunner":
-        library = library_for(checkpoint, options)
+        library = decoder_library(checkpoint, options)
         precision = "bfloat16" if options.quantize == "none" else options.quantize
         cache = Cache(options.cache_dir, options.cache_size) if options.cache_dir else None
         return cls(checkpoint, library, precision, options.threads, options.passages, cache)
@@ -60,7 +59,7 @@ class FusedRunner:
     @staticmethod
     def foresee_kv_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
         """What `kv_bytes_per_token` will be. Reads no weight, and raises as `load` does."""
-        core = native.Core(library_for(checkpoint, options), num_threads=1)
+        core = native.Core(decoder_library(checkpoint, options), num_threads=1)
         return _kv_bytes_per_token(read_geometry(checkpoint.config), core)
 
     def allocate(self, num_blocks: int) -> None:
@@ -76,21 +75,15 @@ class FusedRunner:
         """All of a sequence's state is in its blocks."""
 
 
-def library_for(checkpoint: Checkpoint, options: LoadOptions) -> Path:
+def decoder_library(checkpoint: Checkpoint, options: LoadOptions) -> Path:
     """The build of the core that can serve this model. Raises UnsuitedRunner if none can."""
-    if placement.choose_device(options.device) != "cpu":
-        raise UnsuitedRunner("it runs only with --device cpu")
     if options.dtype not in ("auto", "bfloat16"):
         raise UnsuitedRunner(f"it needs --dtype auto or bfloat16, and not {options.dtype}")
-    if options.quantize.startswith("bnb") or options.spreads or options.compile:
-        raise UnsuitedRunner("bitsandbytes, device_map and compile work through transformers")
     read_geometry(checkpoint.config)
-    if not any(file.suffix == ".safetensors" for file in checkpoint.weight_files):
-        raise UnsuitedRunner("it reads safetensors only")
     is_asked_for = (options.runner, options.dtype, options.quantize) != ("auto", "auto", "none")
     if checkpoint.dtype == "float32" and not is_asked_for:
         raise UnsuitedRunner("its weights are float32, which only --dtype bfloat16 would round")
-    return find_library(options.instruction_set)
+    return library_for(checkpoint, options)
 
 
 def _kv_bytes_per_token(geometry: Geometry, core: native.Core) -> int:

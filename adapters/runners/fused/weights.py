@@ -71,12 +71,12 @@ def pack(
 
     for name in names:
         if places[name].format == "float32":
-            put(name, arrange(name, source.vector(name)))
+            put(name, arrange(name, source.floats(name)))
             continue
         if (factors := treatments.get(name, Treatment()).factors) is not None:
             filler = np.ones(-len(factors) % native.GROUP, np.float32)
             put(f"{name}.factors", np.concatenate([factors, filler]))
-        matrix = source.matrix(name)
+        matrix = source.floats(name) if places[name].format == "int16" else source.matrix(name)
         core.pack(weights.matrix(name), arrange(name, matrix))
         advance(matrix.size)
     return weights

@@ -25,8 +25,9 @@ class Workspace:
             residual_scale=geometry.residual_scale,
             logit_scale=geometry.logit_scale,
             rope_scale=geometry.rope_scale,
-            frequencies=geometry.frequencies.ctypes.data,
         )
+        if geometry.frequencies is not None:
+            self.model.frequencies = geometry.frequencies.ctypes.data
 
     def pool(self, layer_index: int) -> int:
         """The address of a layer's `model.n_blocks` blocks of keys and values."""
@@ -35,13 +36,20 @@ class Workspace:
 
     def arrange(self, step: Step) -> native.CStep:
         """What the core needs for a step. It holds until the next is arranged."""
-        rows: list[tuple[int, int, int, bool]] = []
+        rows: list[tuple[int, int, int, int, bool]] = []
         tables: list[int] = []
         for span in step:
             assert span.end <= len(span.blocks) * BLOCK_SIZE
             first_wanted = span.end - span.num_logits
+            least_horizon = 0 if self._geometry.is_causal else span.end - 1
             rows += (
-                (token, position, len(tables), position >= first_wanted)
+                (
+                    token,
+                    position,
+                    max(position, least_horizon),
+                    len(tables),
+                    position >= first_wanted,
+                )
                 for position, token in enumerate(span.tokens, span.start)
             )
             tables += span.blocks

@@ -1,16 +1,9 @@
-"""The C core against transformers, and against itself bit for bit.
+"""The C core's decoder against transformers, and against itself bit for bit."""
 
-Each instruction set runs natively where the CPU has it, and otherwise emulated. TEST_CFLAGS adds
-compiler flags, such as sanitizers, and then every build is a fresh one.
-"""
-
-import ctypes
-import os
 import random
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 import transformers
@@ -32,45 +25,13 @@ from adapters.system import machine
 from adapters.text.tokenizers import Tokenizer
 from gateway.commands.doctor import check_core
 from gateway.settings import load_settings
-from tests.support.cores import PASSAGES, TOKENS, WARNINGS, bits_of, own_build
+from tests.support.cores import BUILDS, PASSAGES, TOKENS, WARNINGS, bits_of, own_build
+from tests.support.marks import needs_core
 from tests.support.server import GRANITE, SMOL, folder_of
 from tests.support.shapes import SHAPES, save_shapes
 from tests.support.tiny import save_model
 
-pytestmark = pytest.mark.skipif(
-    "avx2" not in machine.cpu_flags() or not shutil.which("cc"), reason="needs AVX2 and a compiler"
-)
-
-BUILDS = build.own_instruction_sets()
-
-
-@pytest.fixture(scope="module")
-def scratch(tmp_path_factory):
-    return tmp_path_factory.mktemp("cores")
-
-
-@pytest.fixture(params=BUILDS)
-def library(request, scratch):
-    return own_build(request.param, scratch)
-
-
-@pytest.fixture(autouse=True)
-def exact_buffers(monkeypatch):
-    """The address sanitizer sees past the end of malloc's memory, and not of mmap's."""
-    if "sanitize" not in os.environ.get("TEST_CFLAGS", ""):
-        return
-
-    def allocate(num_bytes, huge_pages=False):
-        address = ctypes.c_void_p()
-        assert (
-            ctypes.CDLL(None).posix_memalign(ctypes.byref(address), 64, ctypes.c_size_t(num_bytes))
-            == 0
-        )
-        ctypes.memset(address, 0, num_bytes)
-        return np.frombuffer((ctypes.c_uint8 * num_bytes).from_address(address.value), np.uint8)
-
-    monkeypatch.setattr(native, "allocate", allocate)
-    monkeypatch.setattr("adapters.runners.fused.workspace.GROWTH", 1)
+pytestmark = needs_core
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +83,7 @@ def test_logits_match_transformers(library, folders, family):
         assert error.norm() < tolerance * expected.norm(), precision
 
 
-@pytest.mark.parametrize("precision", native.FORMATS)
+@pytest.mark.parametrize("precision", native.PRECISIONS)
 @pytest.mark.parametrize("family", ["odd", "mistral", "qwen3"])
 def test_logits_depend_on_nothing_but_the_tokens(library, folders, family, precision):
     """Not on chunks, neighbours, threads, where blocks lie, or drafts that were thrown away."""
@@ -169,7 +130,7 @@ def test_a_channel_that_calibration_left_quiet_is_safe(library, tmp_path, precis
     assert errors[0] < 2 * errors[1] < expected.norm()
 
 
-@pytest.mark.parametrize("precision", native.FORMATS)
+@pytest.mark.parametrize("precision", native.PRECISIONS)
 def test_nan_comes_through_and_stays_in_its_sequence(library, tmp_path, precision):
     file = save_model(tmp_path, dtype=torch.bfloat16) / "model.safetensors"
     tensors = load_file(file)

@@ -10,10 +10,14 @@ import pytest
 import torch
 import transformers
 from safetensors.torch import save_file
+from torch import nn
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import Recipe, is_embedder
 from adapters.errors import LoadError
+from adapters.options import LoadOptions
+from adapters.runners.stages import Stages
+from tests.support.marks import needs_core
 from tests.support.server import CHAT, GPT2, T5, Server, folder_of, user, wait_for
 from tests.support.tiny import BOS, SIZES, save_model, save_tokenizer
 
@@ -93,8 +97,13 @@ def served(root, dense_weights):
         [[models]]
         name = "{E5}"
         token_inputs = "model"
+        dtype = "float32"
         [[models]]
         path = '{root / "pooled"}'
+        [[models]]
+        name = "pooled in torch"
+        path = '{root / "pooled"}'
+        dtype = "float32"
         [[models]]
         path = '{root / "dense"}'
         long_inputs = "average"
@@ -120,26 +129,55 @@ def unit(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-@pytest.mark.parametrize("model", [MINILM, E5])
-def test_vectors_equal_a_plain_computation(served, model):
+@pytest.mark.parametrize(("model", "atol"), [(MINILM, 5e-4), (E5, 1e-5)])
+def test_vectors_equal_a_plain_computation(served, model, atol):
     rows = transformers.AutoTokenizer.from_pretrained(folder_of(model))(TEXTS).input_ids
     expected = unit(np.array([each.mean(0) for each in token_states(folder_of(model), rows)]))
     reply = served.post(EMBEDDINGS, model=model, input=TEXTS)
-    np.testing.assert_allclose([each["embedding"] for each in reply["data"]], expected, atol=1e-5)
+    np.testing.assert_allclose([each["embedding"] for each in reply["data"]], expected, atol=atol)
     count = sum(map(len, rows))
     assert reply["usage"] == {"prompt_tokens": count, "total_tokens": count}
     assert [reply["object"], reply["data"][0]["object"]] == ["list", "embedding"]
 
 
-def test_every_pooling_leaves_out_the_prompt_when_told(served, root):
+@needs_core
+def test_a_vector_has_the_same_bits_alone_and_in_a_batch(served):
+    for model in (MINILM, "pooled", "dense"):
+        alone = [embed(served, text, model)[0] for text in TEXTS[:5]]
+        assert np.array_equal(embed(served, TEXTS[:5], model), alone)
+
+
+@needs_core
+def test_only_its_own_entry_quantises_an_embedder(served):
+    config = f"""
+        quantize = "int8"
+        [[models]]
+        name = "{MINILM}"
+        [[models]]
+        name = "quantised"
+        path = "{MINILM}"
+        quantize = "int8"
+    """
+    expected, results = embed(served, TEXTS), []
+    for flags in ([], ["--quantize", "int4"]):
+        with Server(*flags, config=config) as server:
+            assert np.array_equal(embed(server, TEXTS), expected)
+            assert "only in its own [[models]] entry" in server.log
+            results.append(embed(server, TEXTS, "quantised"))
+    assert np.array_equal(*results)
+    assert 0.998 < (results[0] * expected).sum(1).min() < 0.99999
+
+
+@pytest.mark.parametrize(("model", "atol"), [("pooled", 5e-3), ("pooled in torch", 1e-4)])
+def test_every_pooling_leaves_out_the_prompt_when_told(served, root, model, atol):
     texts = ["one text", "another", "a longer one than those"]
     expected = []
     for states in token_states(root / "pooled", [[BOS, *f"Q: {t}".encode()] for t in texts]):
         kept, weights = states[4:], np.arange(5, len(states) + 1)
         means = kept.mean(0), kept.sum(0) / len(kept) ** 0.5, np.average(kept, 0, weights)
         expected.append(np.concatenate([kept[0], kept.max(0), *means, kept[-1]]))
-    actual = embed(served, texts, "pooled", prompt_name="query")
-    np.testing.assert_allclose(actual, expected, atol=1e-4)
+    actual = embed(served, texts, model, prompt_name="query")
+    np.testing.assert_allclose(actual, expected, atol=atol)
 
 
 def test_long_inputs_average_their_windows_after_the_dense_layer(served, root, dense_weights):
@@ -149,7 +187,25 @@ def test_long_inputs_average_their_windows_after_the_dense_layer(served, root, d
     weight, bias = (each.numpy() for each in dense_weights.values())
     windows = unit(np.tanh(np.array([each[0] for each in states]) @ weight.T + bias))
     expected = [unit(np.average(windows, 0, [26, 10])), windows[0]]
-    np.testing.assert_allclose(embed(served, [text, text[:26]], "dense"), expected, atol=1e-5)
+    np.testing.assert_allclose(embed(served, [text, text[:26]], "dense"), expected, atol=5e-4)
+
+
+def test_the_layers_after_the_pooling_are_torchs(tmp_path):
+    folder = save_embedder(tmp_path, ["Dense", "LayerNorm"], {"pooling_mode": "mean"})
+    linear, residual, norm = nn.Linear(64, 9), nn.Linear(64, 9, bias=False), nn.LayerNorm(9)
+    nn.init.normal_(norm.weight), nn.init.normal_(norm.bias)
+    config = {"activation_function": "torch.nn.modules.activation.GELU", "use_residual": True}
+    write_json(folder / "2_Dense/config.json", config)
+    write_json(folder / "3_LayerNorm/config.json", {})
+    dense = nn.ModuleDict({"linear": linear, "residual": residual})
+    save_file(dense.state_dict(), folder / "2_Dense/model.safetensors")
+    torch.save(norm.state_dict(prefix="norm."), folder / "3_LayerNorm/pytorch_model.bin")
+
+    stages = Stages(Recipe.read(Checkpoint.read(folder)), LoadOptions(1, allow_pickle=True))
+    x = torch.randn(3, 64)
+    expected = norm(nn.GELU()(linear(x)) + residual(x)).detach()
+    actual = [np.frombuffer(each, "<f4") for each in stages.finish(x.numpy())]
+    np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def test_the_window_may_be_filled_and_not_passed(served):

@@ -29,6 +29,11 @@ static int head_of(const Job *job, int row, int kv_head) {
     return kv_head * job->n_sharing + row % job->n_sharing;
 }
 
+static const float *biases_from(const Model *model, int head, int position) {
+    if (!model->distance_biases) return NULL;
+    return model->distance_biases + (size_t)head * (2 * model->reach + 1) + model->reach - position;
+}
+
 static void read_queries(const Job *job, Tile tile, int kv_head, Queries *queries) {
     const Step *step = job->step;
     int width = job->model->head_width;
@@ -38,8 +43,9 @@ static void read_queries(const Job *job, Tile tile, int kv_head, Queries *querie
     for (int r = 0; r < tile.count; r++) {
         int t = (tile.first + r) / job->n_sharing, head = head_of(job, tile.first + r, kv_head);
         const float *query = step->qkv + t * padded(job->layer->qkv.n_out) + head * width;
-        queries->last[r] = step->tokens[t].position;
-        queries->first[r] = max(0, queries->last[r] - job->layer->window + 1);
+        queries->last[r] = step->tokens[t].horizon;
+        queries->first[r] = max(0, step->tokens[t].position - job->layer->window + 1);
+        queries->biases[r] = biases_from(job->model, head, step->tokens[t].position);
         queries->scales[r] = round_key(query, width, queries->levels[r]) * job->model->attention_scale * LOG2_E;
     }
 }
@@ -117,7 +123,7 @@ static int make_tiles(const Step *step, int n_sharing, int most) {
 void attend(Team *team, const Model *model, const Layer *layer, const Step *step) {
     Job job = {.model = model, .layer = layer, .step = step, .n_sharing = model->n_heads / model->n_kv_heads};
     for (int t = 0; t < step->n_tokens; t++)
-        job.n_stretches = max(job.n_stretches, step->tokens[t].position / STRETCH + 1);
+        job.n_stretches = max(job.n_stretches, step->tokens[t].horizon / STRETCH + 1);
     /* Tiles are made smaller where threads would otherwise have nothing to do. */
     int64_t share = (int64_t)step->n_tokens * model->n_heads * job.n_stretches / team->n_threads;
     job.n_tiles = make_tiles(step, job.n_sharing, share < TILE_ROWS ? max(1, (int)share) : TILE_ROWS);

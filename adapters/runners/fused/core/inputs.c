@@ -1,10 +1,10 @@
-/* From rows of floats to what the tiles read: normalised, and rounded to bfloat16 or to 8 bits. */
+/* From rows of floats to what the tiles read: normalised, and rounded to bfloat16 or to integers. */
 #include "inputs.h"
 
 #include "hadamard.h"
 
 static size_t tile_bytes(int n_rows, int n_groups) {
-    size_t size = sizeof(WideGroup) > sizeof(NarrowGroup) ? sizeof(WideGroup) : sizeof(NarrowGroup);
+    size_t size = sizeof(union { WideGroup wide; ShortGroup middling; NarrowGroup narrow; });
     return (size_t)ceil_div(n_rows, TILE_ROWS) * n_groups * size;
 }
 
@@ -38,6 +38,12 @@ static void put_wide(const float *x, int n_groups, WideGroup *to, int r) {
         memcpy(to[group].x[r], x, sizeof to[group].x[r]);
 #endif
     }
+}
+
+static void put_short(const float *x, int n_groups, ShortGroup *to, int r) {
+    float length = length_of(x, n_groups * GROUP);
+    for (int group = 0; group < n_groups; group++, x += GROUP)
+        to->scales[r] = round_to_shorts(x, GROUP, length, SHORT_LENGTH, to[group].x[r]);
 }
 
 INLINE int32_t total_of(Ints x) {
@@ -80,8 +86,11 @@ static void prepare_rows(const void *job, int first, int end, int thread) {
     for (int row = first; row < end; row++) {
         float *x = read_row(p, row, thread);
         size_t tile = (size_t)(row / TILE_ROWS) * n_groups;
-        if (p->matrix->format == BF16) put_wide(x, n_groups, (WideGroup *)p->inputs + tile, row % TILE_ROWS);
-        else put_narrow(p->matrix, x, (NarrowGroup *)p->inputs + tile, row % TILE_ROWS);
+        switch (p->matrix->format) {
+            case BF16: put_wide(x, n_groups, (WideGroup *)p->inputs + tile, row % TILE_ROWS); break;
+            case INT16: put_short(x, n_groups, (ShortGroup *)p->inputs + tile, row % TILE_ROWS); break;
+            default: put_narrow(p->matrix, x, (NarrowGroup *)p->inputs + tile, row % TILE_ROWS);
+        }
     }
 }
 

@@ -10,6 +10,12 @@ typedef struct { uint16_t x[TILE_ROWS][GROUP]; } WideGroup;
 typedef struct { float x[TILE_ROWS][GROUP]; } WideGroup;
 #endif
 
+/* For INT16 weights. */
+typedef struct {
+    _Alignas(64) int16_t x[TILE_ROWS][GROUP];
+    float scales[TILE_ROWS]; /* of whole rows, in the first group */
+} ShortGroup;
+
 /* For INT8 and INT4 weights. These are stored with an offset, and the sums serve to take it out. */
 typedef struct {
     _Alignas(64) Levels levels[TILE_ROWS];

@@ -46,6 +46,21 @@ INLINE void tile_bf16(int n_rows, const uint8_t *w, const WideGroup *in, int n_g
     UNROLL for (int r = 0; r < n_rows; r++) out[r][0] = sums[r][0], out[r][1] = sums[r][1];
 }
 
+INLINE void tile_int16(int n_rows, const Ints *w, const ShortGroup *in, int n_groups, Ahead ahead,
+                       Sums out) {
+    Ints sums[TILE_ROWS][2];
+    UNROLL for (int r = 0; r < n_rows; r++) sums[r][0] = sums[r][1] = splat_int(0);
+    for (int group = 0; group < n_groups; group++) {
+        _Pragma("GCC unroll 2") for (int k = 0; k < GROUP; k += 2, w += 2) {
+            look_ahead(&ahead, INT16, 1);
+            UNROLL for (int r = 0; r < n_rows; r++) dot_pairs(w[0], w[1], load_word(in[group].x[r] + k), sums[r]);
+        }
+    }
+    UNROLL for (int r = 0; r < n_rows; r++)
+        UNROLL for (int side = 0; side < 2; side++)
+            out[r][side] = to_floats(sums[r][side]) * (Floats)w[side] * in->scales[r];
+}
+
 /* The whole dot product is one integer. With the offset in it, it may wrap around; without, it fits. */
 INLINE void tile_int8(int n_rows, const Bits *w, const NarrowGroup *in, int n_groups, Ahead ahead,
                       Sums out) {
@@ -94,6 +109,7 @@ static void finish(const Product *p, int first_row, int n_rows, int panel, Sums 
             int column = panel * PANEL + side * LANES;
             if (bias) sums[r][side] += load(bias + column);
             if (p->ending == SET) store(out + column, sums[r][side] * p->scale);
+            if (p->ending == GELU) store(out + column, gelu(sums[r][side]));
             if (p->ending == ADD) store(out + column, load(out + column) + sums[r][side] * p->scale);
         }
         if (p->ending == GATE) store(out + panel * LANES, silu(sums[r][0]) * sums[r][1]);
@@ -119,10 +135,12 @@ static void multiply_panels(const void *job, int first, int end, int thread) {
                            (pair_bytes + share - 1) / share};
             int n_rows = min(TILE_ROWS, p->n_rows - tile * TILE_ROWS);
             const WideGroup *wide = (const WideGroup *)p->inputs + (size_t)tile * n_groups;
+            const ShortGroup *shorts = (const ShortGroup *)p->inputs + (size_t)tile * n_groups;
             const NarrowGroup *narrow = (const NarrowGroup *)p->inputs + (size_t)tile * n_groups;
             Sums sums;
             switch (matrix->format) {
                 case BF16: WITH_ROWS(n_rows, tile_bf16, w, wide, n_groups, ahead, sums); break;
+                case INT16: WITH_ROWS(n_rows, tile_int16, w, shorts, n_groups, ahead, sums); break;
                 case INT8: WITH_ROWS(n_rows, tile_int8, w, narrow, n_groups, ahead, sums); break;
                 case INT4: WITH_ROWS(n_rows, tile_int4, w, narrow, n_groups, ahead, sums); break;
             }

@@ -5,6 +5,7 @@ typedef enum {
     SET,  /* out = scale * product */
     ADD,  /* out += scale * product */
     GATE, /* out = silu(gate) * up, and so half as wide */
+    GELU, /* out = gelu(product) */
 } Ending;
 
 typedef struct {

@@ -5,7 +5,7 @@
 
 typedef struct {
     const Matrix *matrix;
-    const uint16_t *weights;
+    const void *weights;
 } Packing;
 
 int ih_panel_width(void) { return PANEL; }
@@ -26,7 +26,7 @@ static void gather(const Packing *packing, int column, int group, Ints pairs[HAL
     int n_in = packing->matrix->n_in, count = min(GROUP, n_in - group * GROUP);
     uint16_t rows[LANES][GROUP] = {{0}};
     for (int lane = 0; lane < min(LANES, packing->matrix->n_out - column); lane++) {
-        const uint16_t *from = packing->weights + (size_t)(column + lane) * n_in + group * GROUP;
+        const uint16_t *from = (const uint16_t *)packing->weights + (size_t)(column + lane) * n_in + group * GROUP;
         memcpy(rows[lane], from, count * sizeof *from);
     }
     for (int lane = 0; lane < LANES; lane++)
@@ -54,6 +54,21 @@ static void pack_bf16(const Packing *packing, int column, Bits *to) {
         Ints pairs[HALF_GROUP];
         gather(packing, column, group, pairs);
         for (int p = 0; p < HALF_GROUP; p++, to += 2) *to = (Bits)pairs[p];
+    }
+}
+
+/* The columns and inputs that lie outside the matrix stay 0. */
+static void pack_int16(const Packing *packing, int column, Bits *to) {
+    int n_in = packing->matrix->n_in;
+    for (int lane = 0; lane < min(LANES, packing->matrix->n_out - column); lane++) {
+        const float *from = (const float *)packing->weights + (size_t)(column + lane) * n_in;
+        float length = length_of(from, n_in), scale = 0;
+        for (int k = 0; k < n_in; k += 2) {
+            int16_t pair[2] = {0};
+            scale = round_to_shorts(from + k, min(2, n_in - k), length, SHORT_LENGTH, pair);
+            to[k][lane] = (uint32_t)load_word(pair);
+        }
+        to[grouped_width(packing->matrix)][lane] = (uint32_t)load_word(&scale);
     }
 }
 
@@ -138,13 +153,14 @@ static void pack_panels(const void *job, int first, int end, int thread) {
         Bits *to = (Bits *)(matrix->panels + column / PANEL * panel_bytes(matrix)) + column / LANES % 2;
         switch (matrix->format) {
             case BF16: pack_bf16(packing, column, to); break;
+            case INT16: pack_int16(packing, column, to); break;
             case INT8: pack_int8(packing, column, to); break;
             case INT4: pack_int4(packing, column, to); break;
         }
     }
 }
 
-void ih_pack(Team *team, const Matrix *matrix, const uint16_t *weights) {
+void ih_pack(Team *team, const Matrix *matrix, const void *weights) {
     team_wake(team);
     team_run(team, pack_panels, &(Packing){matrix, weights}, count_panels(matrix));
     team_rest(team);

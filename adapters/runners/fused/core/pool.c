@@ -11,16 +11,8 @@ typedef struct {
 
 size_t ih_block_bytes(int head_width) { return half_block_bytes(head_width) + half_block_bytes(padded(head_width)); }
 
-/* Rounds x (width) so that `size` would become `level`, and returns the scale. */
-INLINE float round_head(const float *x, int width, float size, float level, int16_t *to) {
-    const float inverse = level / size, shifter = 0x1.8p23f; /* adding it leaves the integer in the low bits */
-    for (int k = 0; k < width; k++) to[k] = (int16_t)load_word(&(float){x[k] * inverse + shifter});
-    return isfinite(size) ? size / level : NAN;
-}
-
 float round_key(const float *x, int width, int16_t to[MAX_HEAD_WIDTH]) {
-    const float least_length = 1e-12f; /* so that a length whose squares vanished is not too short */
-    return round_head(x, width, sqrtf(sum_of_squares(x, width)) + least_length, KEY_LENGTH, to);
+    return round_to_shorts(x, width, length_of(x, width), SHORT_LENGTH, to);
 }
 
 static void put_position(Block block, int slot, const float *key, const float *value, int width) {
@@ -29,7 +21,7 @@ static void put_position(Block block, int slot, const float *key, const float *v
     keys->scales[slot] = round_key(key, width, levels);
     for (int k = 0; k < width; k += 2) memcpy(keys->pairs[k / 2 * BLOCK + slot], levels + k, sizeof *keys->pairs);
 
-    float scale = round_head(value, width, peak_of(value, width), VALUE_PEAK, levels);
+    float scale = round_to_shorts(value, width, peak_of(value, width), VALUE_PEAK, levels);
     for (int k = 0; k < width; k++) values->pairs[slot / 2 * padded(width) + k][slot % 2] = levels[k];
     /* NaN goes to the key's scale. There a mask can hide it from the block's next owner. */
     values->scales[slot] = isnan(scale) ? 0 : scale;

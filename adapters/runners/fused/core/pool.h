@@ -9,8 +9,6 @@
 #pragma once
 #include "vector.h"
 
-/* Queries and keys are scaled to this length, so that their dot product fits 32 bits. */
-enum { KEY_LENGTH = 32700 };
 /* The largest number of a value. Times the sum of a stretch's weights, it must fit 32 bits. */
 enum { VALUE_PEAK = 8191 };
 

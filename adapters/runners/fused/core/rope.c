@@ -42,6 +42,7 @@ void turn_head(const Model *model, float *restrict head, const float *gain, cons
         float norm = inverse_rms(head, model->head_width, model->epsilon);
         for (int k = 0; k < model->head_width; k++) head[k] = head[k] * norm * gain[k];
     }
+    if (!model->frequencies) return;
     for (int k = 0; k < half; k++) {
         float x = head[k], y = head[half + k], cosine = rotation[k], sine = rotation[half + k];
         head[k] = x * cosine - y * sine;

@@ -42,12 +42,7 @@ INLINE int first_ranked(Row row) {
     return winner_of(leaders);
 }
 
-INLINE float sum_of_row(Row row) {
-    Stripes sums = {{0}};
-    for (int id = 0; id < row.width;)
-        UNROLL for (int v = 0; v < STRIPE_VECTORS; v++, id += LANES) sums[v] += load(row.x + id);
-    return sum_of(sums);
-}
+INLINE float sum_of_row(Row row) { return sum_of_floats(row.x, row.width); }
 
 /* Logits become weights: 1 for the logit `peak`, and less for lower ones. */
 INLINE void to_weights(Row row, float peak, float temperature) {

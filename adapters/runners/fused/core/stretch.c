@@ -74,6 +74,11 @@ static void weigh(const Queries *queries, int r, Sheet *sheet, Part *part) {
         return;
     }
     float *scores = sheet->scores[r], scale = queries->scales[r];
+    if (queries->biases[r]) {
+        const float *biases = queries->biases[r] + sheet->origin;
+        for (int p = start; p < min(end, last + 1); p++) scores[p] = scores[p] * scale + biases[p] * LOG2_E;
+        scale = 1;
+    }
     for (int p = start; p < first; p++) scores[p] = -INFINITY;
     for (int p = last + 1; p < end; p++) scores[p] = -INFINITY;
     Floats peaks = splat(-INFINITY);

@@ -14,6 +14,7 @@ typedef struct {
     int kv_head, n_rows;
     int first[TILE_ROWS], last[TILE_ROWS]; /* the positions that a row sees; neither ever falls */
     float scales[TILE_ROWS];               /* from a dot product to an exponent of 2 */
+    const float *biases[TILE_ROWS];        /* by the key's position, or NULL */
     int16_t levels[TILE_ROWS][MAX_HEAD_WIDTH];
 } Queries;
 

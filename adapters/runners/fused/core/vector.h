@@ -97,6 +97,16 @@ INLINE float sum_of(Stripes x) {
     return x[0][0];
 }
 
+INLINE float sum_of_floats(const float *x, int width) {
+    Stripes sums = {{0}};
+    int k = 0;
+    while (k + STRIPES <= width)
+        UNROLL for (int v = 0; v < STRIPE_VECTORS; v++, k += LANES) sums[v] += load(x + k);
+    float sum = sum_of(sums);
+    for (; k < width; k++) sum += x[k];
+    return sum;
+}
+
 INLINE float sum_of_squares(const float *x, int width) {
     Stripes squares = {{0}};
     int k = 0;
@@ -111,6 +121,19 @@ INLINE float sum_of_squares(const float *x, int width) {
 /* What x (width) must be multiplied by to have a root mean square of 1. */
 INLINE float inverse_rms(const float *x, int width, float epsilon) {
     return 1 / sqrtf(sum_of_squares(x, width) / (float)width + epsilon);
+}
+
+/* Two rows of int16 that have this length have a dot product that fits 32 bits. */
+enum { SHORT_LENGTH = 32700 };
+
+/* The length of x (width), and a little more, in case its squares vanished. */
+INLINE float length_of(const float *x, int width) { return sqrtf(sum_of_squares(x, width)) + 1e-12f; }
+
+/* Rounds x (width) so that `size` would become `level`, and returns the scale: NaN if it has none. */
+INLINE float round_to_shorts(const float *x, int width, float size, float level, int16_t *to) {
+    const float inverse = level / size, shifter = 0x1.8p23f; /* adding it leaves the integer in the low bits */
+    for (int k = 0; k < width; k++) to[k] = (int16_t)load_word(&(float){x[k] * inverse + shifter});
+    return isfinite(size) ? size / level : NAN;
 }
 
 /* The larger of `peaks`, which is not negative, and the magnitude of x. NaN counts as largest. */
@@ -146,6 +169,14 @@ INLINE Floats logarithm(Floats x) {
     Floats s = (mantissa - 1.0f) / (mantissa + 1.0f), series = splat(2.0f / 9); /* of 2 atanh(s) */
     UNROLL for (int n = 7; n > 0; n -= 2) series = multiply_add(series, s * s, splat(2.0f / (float)n));
     return multiply_add(series, s, to_floats(exponent) * 0.69314718f);
+}
+
+/* x times the normal distribution's share below x, to 1e-6. */
+INLINE Floats gelu(Floats x) {
+    const float fitted[] = {0.00725777351f, -0.0522840825f, -0.459467524f, -1.15104019f, -1};
+    Floats size = magnitude(x), log_tail = splat(-0.00049682448f); /* of the share above `size` */
+    UNROLL for (int i = 0; i < 5; i++) log_tail = multiply_add(log_tail, size, splat(fitted[i]));
+    return multiply_add(-size, exp2_negative(log_tail), larger(x, splat(0)));
 }
 
 /* x * sigmoid(x), with no overflow on either side. */

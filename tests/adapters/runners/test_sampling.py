@@ -13,6 +13,8 @@ from adapters.runners.fused.libraries import runnable_libraries
 from adapters.runners.fused.native import Core
 from adapters.runners.fused.sampler import CoreSampler
 from adapters.sampling import sampler
+from tests.support.cores import BUILDS, own_build
+from tests.support.marks import needs_core
 
 
 def in_core(library):
@@ -20,11 +22,13 @@ def in_core(library):
     return lambda logits, draws: CoreSampler(core, logits.shape[1])(logits.numpy(), draws)
 
 
-@pytest.fixture(scope="module", params=["torch", *runnable_libraries()])
-def sample(request):
+@pytest.fixture(
+    scope="module", params=["torch", *(each for each in BUILDS if runnable_libraries())]
+)
+def sample(request, scratch):
     if request.param == "torch":
         return sampler.sample
-    return in_core(runnable_libraries()[request.param])
+    return in_core(own_build(request.param, scratch))
 
 
 @pytest.fixture
@@ -91,13 +95,13 @@ def random_draw(rng, width):
 
 
 @pytest.mark.parametrize("width", [3, 37, 1001, 20_000])
-@pytest.mark.parametrize("build", runnable_libraries())
-def test_the_core_draws_what_torch_draws(build, width):
+@needs_core
+def test_the_core_draws_what_torch_draws(library, width):
     rng = random.Random(width)
     logits = torch.randn(400, width, generator=torch.Generator().manual_seed(width)) * 3
     logits[::2] = (logits[::2] * 2).round() / 2  # many ties
     draws = [random_draw(rng, width) for _ in logits]
-    tokens = in_core(runnable_libraries()[build])(logits, draws)
+    tokens = in_core(library)(logits, draws)
     for row, token, expected in zip(
         logits, tokens, sampler.sample(logits.clone(), draws), strict=True
     ):

@@ -1,0 +1,164 @@
+"""The encoders that the core knows: their sizes, and which of their tensors make what."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from adapters.checkpoint.tensors import Tensors
+from adapters.errors import UnsuitedRunner
+from adapters.runners.fused.geometry import NO_WINDOW, Geometry
+from adapters.runners.fused.native import MAX_HEAD_WIDTH, MAX_INPUTS
+from adapters.runners.fused.source import Source, Stack
+
+DISTANCE_BUCKETS = 32
+# A pooler, the heads that predict words, and tables that only count from 0.
+SPARE_PARTS = (
+    "pooler.",
+    "cls.",
+    "lm_head.",
+    "embeddings.position_ids",
+    "embeddings.token_type_ids",
+)
+
+
+@dataclass(frozen=True)
+class EncoderFamily:
+    prefix: str  # of its tensors, where they were saved with a head
+    # These three are within a layer's `attention`.
+    qkv: tuple[str, ...] = ("self.query", "self.key", "self.value")
+    out: str = "output.dense"
+    norm: str = "output.LayerNorm"
+    counts_from_padding: bool = False  # positions start after the padding token's id
+    has_token_types: bool = True
+    has_distance_biases: bool = False
+
+
+ROBERTA = EncoderFamily("roberta.", counts_from_padding=True)
+FAMILIES = {
+    "bert": EncoderFamily("bert."),
+    "roberta": ROBERTA,
+    "xlm-roberta": ROBERTA,
+    "camembert": ROBERTA,
+    "mpnet": EncoderFamily(
+        "mpnet.",
+        qkv=("attn.q", "attn.k", "attn.v"),
+        out="attn.o",
+        norm="LayerNorm",
+        counts_from_padding=True,
+        has_token_types=False,
+        has_distance_biases=True,
+    ),
+}
+# A config that has any of these otherwise asks for arithmetic that the core lacks.
+EXPECTED = {
+    "hidden_act": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+    "relative_attention_num_buckets": DISTANCE_BUCKETS,
+    "auto_map": None,
+    "quantization_config": None,
+}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that a config says of an encoder."""
+
+    family: EncoderFamily
+    geometry: Geometry
+    num_positions: int
+    num_token_types: int
+    padding_id: int | None  # only where positions count from it
+
+
+def read_blueprint(config: dict[str, Any]) -> Blueprint:
+    """Raises UnsuitedRunner for a model that the core cannot run."""
+    if (family := FAMILIES.get(config.get("model_type", ""))) is None:
+        raise UnsuitedRunner(f"its type, {config.get('model_type')}, is not BERT-shaped")
+    for key, value in EXPECTED.items():
+        if config.get(key, value) != value:
+            raise UnsuitedRunner(f"the core lacks its {key}")
+    try:
+        geometry = _read_geometry(config)
+        # MPNet's is 1 whatever its config says.
+        padding_id = 1 if family.has_distance_biases else config.get("pad_token_id", 1)
+        return Blueprint(
+            family=family,
+            geometry=geometry,
+            num_positions=config["max_position_embeddings"],
+            num_token_types=config.get("type_vocab_size", 2),
+            padding_id=int(padding_id) if family.counts_from_padding else None,
+        )
+    except (KeyError, TypeError, ArithmeticError) as error:
+        raise UnsuitedRunner(f"its config lacks a plain value ({error})") from error
+
+
+def _read_geometry(config: dict[str, Any]) -> Geometry:
+    width, num_heads = config["hidden_size"], config["num_attention_heads"]
+    head_width = width // num_heads
+    if width % (2 * num_heads) or head_width > MAX_HEAD_WIDTH:
+        raise UnsuitedRunner(f"it has {num_heads} heads of width {head_width}")
+    if max(width, config["intermediate_size"]) > MAX_INPUTS:
+        raise UnsuitedRunner(f"it has a layer with more than {MAX_INPUTS:,} inputs")
+    return Geometry(
+        vocab_size=config["vocab_size"],
+        width=width,
+        mlp_width=config["intermediate_size"],
+        num_heads=num_heads,
+        num_kv_heads=num_heads,
+        head_width=head_width,
+        windows=[NO_WINDOW] * config["num_hidden_layers"],
+        epsilon=config.get("layer_norm_eps", 1e-12),
+        attention_scale=1 / math.sqrt(head_width),
+        is_causal=False,
+    )
+
+
+def encoder_source(tensors: Tensors, blueprint: Blueprint) -> Source:
+    def as_saved(name: str) -> str:
+        """With the family's prefix, and with the norms' names that older checkpoints have."""
+        older = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+        spellings = (prefix + each for prefix in prefixes for each in (name, older))
+        return next((each for each in spellings if each in tensors.shapes), name)
+
+    prefixes = ("", blueprint.family.prefix)
+    stacks = {
+        name: {as_saved(part): shape for part, shape in stack.items()}
+        for name, stack in list_stacks(blueprint)
+    }
+    spare = tuple(prefix + part for prefix in prefixes for part in SPARE_PARTS)
+    return Source(tensors, blueprint.geometry, stacks, lambda name: name.startswith(spare))
+
+
+def list_stacks(blueprint: Blueprint) -> Iterator[tuple[str, Stack]]:
+    """Norms are numbered in the order in which they are applied."""
+    family, geometry = blueprint.family, blueprint.geometry
+    width, mlp_width = geometry.width, geometry.mlp_width
+
+    def norm(number: int, module: str) -> Iterator[tuple[str, Stack]]:
+        yield f"layers.norm {number}.gain", {f"{module}.weight": (width,)}
+        yield f"layers.norm {number}.shift", {f"{module}.bias": (width,)}
+
+    def linear(name: str, shape: tuple[int, int], *modules: str) -> Iterator[tuple[str, Stack]]:
+        yield f"layers.{name}", {f"{module}.weight": shape for module in modules}
+        yield f"layers.{name}.bias", {f"{module}.bias": shape[:1] for module in modules}
+
+    yield "words", {"embeddings.word_embeddings.weight": (geometry.vocab_size, width)}
+    yield "positions", {"embeddings.position_embeddings.weight": (blueprint.num_positions, width)}
+    if family.has_token_types:
+        shape = (blueprint.num_token_types, width)
+        yield "token_types", {"embeddings.token_type_embeddings.weight": shape}
+    if family.has_distance_biases:
+        shape = (DISTANCE_BUCKETS, geometry.num_heads)
+        yield "distances", {"encoder.relative_attention_bias.weight": shape}
+    yield from norm(0, "embeddings.LayerNorm")
+    for index in range(len(geometry.windows)):
+        layer, attention = f"encoder.layer.{index}", f"encoder.layer.{index}.attention"
+        qkv = (f"{attention}.{module}" for module in family.qkv)
+        yield from linear(f"{index}.qkv", (width, width), *qkv)
+        yield from linear(f"{index}.out", (width, width), f"{attention}.{family.out}")
+        yield from norm(2 * index + 1, f"{attention}.{family.norm}")
+        yield from linear(f"{index}.up", (mlp_width, width), f"{layer}.intermediate.dense")
+        yield from linear(f"{index}.down", (width, mlp_width), f"{layer}.output.dense")
+        yield from norm(2 * index + 2, f"{layer}.output.LayerNorm")
