@@ -26,6 +26,15 @@ class Footprint:
     is_spread: bool = False  # its own settings place its weights, on the disk too
     has_own_team: bool = False  # as in `Traits`
 
+    def with_drafter(self, drafter: "Footprint") -> "Footprint":
+        """It has a block for each of the model's."""
+        return replace(
+            self,
+            weights=self.weights + drafter.weights,
+            scratch=self.scratch + drafter.scratch,
+            kv_bytes_per_token=self.kv_bytes_per_token + drafter.kv_bytes_per_token,
+        )
+
 
 def foresee(checkpoint: Checkpoint, options: LoadOptions, generates: bool) -> Footprint:
     device = placement.choose_device(options.device)

@@ -154,7 +154,7 @@ def _copy_model(
     if name is None and hub_cache.is_snapshot(folder):
         name = hub_cache.repo_name(folder.parent.parent)
     model = ModelSettings(name=name or folder.name, path=str(folder))
-    for entry in settings.models:  # its entry says whether code and pickles are allowed
+    for entry in settings.models_and_drafters:  # it says whether code and pickles are allowed
         stored_as = split_revision(entry)[0]
         if model.name == stored_as or (name is None and Path(entry.path).absolute() == folder):
             model = msgspec.structs.replace(entry, name=stored_as, path=str(folder))

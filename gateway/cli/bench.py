@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--workloads", metavar="A,B", help="of solo, crowd, cold, rag, edit, extract (default: all)"
     )
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="default 3")
+    parser.add_argument("--temperature", type=float, default=0, metavar="T", help="default 0")
     parser.add_argument(
         "--seed", type=int, metavar="N", help="default: a new one, so that no prompt is in a cache"
     )
@@ -34,7 +35,9 @@ def run(args: argparse.Namespace) -> int:
         raise SettingsError(f"No workload '{unknown[0]}'. Choose from {', '.join(WORKLOADS)}.")
     if args.rounds < 1:
         raise SettingsError("--rounds must be 1 or more.")
-    targets = [Target(url, os.environ.get("OPENAI_API_KEY")) for url in args.urls]
+    if not 0 <= args.temperature <= 2:
+        raise SettingsError("--temperature must be from 0 to 2.")
+    targets = [Target(url, os.environ.get("OPENAI_API_KEY"), args.temperature) for url in args.urls]
     for target in targets:
         target.ask("Say hello.", 8)
     seed = random.randrange(10**6) if args.seed is None else args.seed

@@ -5,7 +5,7 @@ import argparse
 from gateway.cli.serve import FLAGS
 from gateway.settings import load_settings
 
-OWN_FLAGS = {name: FLAGS[name] for name in ("device", "threads")}
+OWN_FLAGS = {name: FLAGS[name] for name in ("device", "threads", "draft")}
 OWN_FLAGS["quantize"] = ("FORMAT", "int8 or int4")
 
 

@@ -16,6 +16,7 @@ FLAGS = {
     "threads": ("N", "CPU threads (default: what the container's quota allows)"),
     "runner": ("RUNNER", "auto, fused, packed or sequential"),
     "quantize": ("FORMAT", "int8, int4, bnb-8bit or bnb-4bit: quantise the weights as they load"),
+    "draft": ("MODEL", "a smaller model of the same vocabulary, whose guesses save time"),
     "api_key": ("KEY", "require this key; INHOUSE_API_KEY keeps it out of the process list"),
     "api_key_file": ("FILE", "require the key in this file"),
     "log_format": ("FORMAT", "text or json"),

@@ -16,14 +16,16 @@ from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import NAMES, Encodings
-from gateway.assets.find.models import locate
+from gateway.assets.find.models import Found, locate
 from gateway.assets.store.folders import checked_files
 from gateway.assets.store.manifest import describe_file
 from gateway.assets.store.reading import Store, repair_cure
 from gateway.assets.store.streams import read_chunks
 from gateway.commands.hardware import describe_cache, describe_cpu, describe_memory
 from gateway.contract.errors import AssetError
-from gateway.models.card import read_template
+from gateway.models.card import read_template, read_tokenizer
+from gateway.models.drafter import Drafter
+from gateway.models.needs import drafter_of
 from gateway.models.quantising import read_site_text
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
@@ -106,18 +108,11 @@ def check_encodings(settings: Settings) -> Iterator[Finding]:
 
 def check_models(settings: Settings) -> Iterator[Finding]:
     found: dict[str, Checkpoint] = {}
+    drafters: dict[str, Drafter] = {}
 
     def tokenize(model: ModelSettings) -> str:
         located = locate(settings, model, weights=not model.upstream)
-        store = Store(settings)
-        if (manifest := located.manifest) and manifest.id != store.version_ids(manifest.name)[0]:
-            store.verify(manifest)
-        elif hub_cache.is_snapshot(located.folder):
-            files = checked_files(
-                model, hub_cache.snapshot_files(located.folder), weights=not model.upstream
-            )
-            for name, path in files.items():
-                hub_cache.verify_blob(name, path)
+        _verify(settings, model, located)
         found[model.name] = Checkpoint.read(located.folder)
         from adapters.text.tokenizers import Tokenizer
 
@@ -125,12 +120,33 @@ def check_models(settings: Settings) -> Iterator[Finding]:
         count = len(tokenizer.encode(SAMPLE, add_special_tokens=False))
         return f"in {located.folder}; {SAMPLE!r} is {count} tokens"
 
+    def suit(model: ModelSettings) -> str:
+        if not (drafter := drafter_of(settings, model, found[model.name])):
+            return "none is used"
+        _verify(settings, drafter.settings, drafter.found)
+        drafter.check_vocabulary(read_tokenizer(model, found[model.name]))
+        drafters[model.name] = drafter
+        return f"{drafter.settings.name}, in {drafter.found.folder}"
+
     for model in (model for model in settings.models if model.has_files):
         finding = attempt(f"model {model.name}", partial(tokenize, model))
         yield finding
         if finding.status == "ok" and not model.upstream:
             yield from _dialect_of(model, found[model.name])
-    yield attempt("devices and memory", partial(describe_memory, settings, found))
+            if model.drafter:
+                yield attempt(f"drafter of {model.name}", partial(suit, model))
+    yield attempt("devices and memory", partial(describe_memory, settings, found, drafters))
+
+
+def _verify(settings: Settings, model: ModelSettings, located: Found) -> None:
+    """The hashes that `check_hashes` only warns of, or does not see."""
+    store = Store(settings)
+    if (manifest := located.manifest) and manifest.id != store.version_ids(manifest.name)[0]:
+        store.verify(manifest)
+    elif hub_cache.is_snapshot(located.folder):
+        listed = hub_cache.snapshot_files(located.folder)
+        for name, path in checked_files(model, listed, weights=not model.upstream).items():
+            hub_cache.verify_blob(name, path)
 
 
 def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:
@@ -193,7 +209,7 @@ def check_quantising(settings: Settings) -> Iterator[Finding]:
     def read(file: str) -> str:
         return f"{len(read_site_text(file)):,} characters in {file}"
 
-    models = [m for m in settings.models if m.quantize in CALIBRATED and not m.upstream]
+    models = [m for m in settings.models if _is_quantised(m) and not m.upstream]
     for model in models:
         if model.calibration_text:
             yield attempt(
@@ -201,6 +217,11 @@ def check_quantising(settings: Settings) -> Iterator[Finding]:
             )
     if models:
         yield attempt("cache", partial(describe_cache, settings), "warning")
+
+
+def _is_quantised(model: ModelSettings) -> bool:
+    """It, or its drafter."""
+    return model.quantize in CALIBRATED or bool(model.drafter and model.draft_quantize != "none")
 
 
 CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [

@@ -9,6 +9,7 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.system import machine
 from adapters.system.machine import format_size
 from gateway.contract.errors import AssetError
+from gateway.models.drafter import Drafter
 from gateway.models.ledger import Ledger
 from gateway.models.needs import plan_memory
 from gateway.models.quantising import cache_folder
@@ -45,10 +46,12 @@ def describe_cache(settings: Settings) -> str:
     return f"{folder}, {format_size(shutil.disk_usage(nearest).free)} free"
 
 
-def describe_memory(settings: Settings, checkpoints: Mapping[str, Checkpoint]) -> str:
+def describe_memory(
+    settings: Settings, checkpoints: Mapping[str, Checkpoint], drafters: Mapping[str, Drafter]
+) -> str:
     """What a server that started now would plan, beside its own process."""
     ledger = Ledger(settings.memory_budget)
-    plan_memory(ledger, settings, checkpoints)
+    plan_memory(ledger, settings, checkpoints, drafters)
     summary = "; ".join(_describe_one(ledger, memory) for memory in ledger.free)
     if any(ledger.peak(memory) > free for memory, free in ledger.free.items()):
         raise AssetError(

@@ -1,6 +1,7 @@
 """`inhouse prepare`: the work of a quantised model's first load, with no server."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import is_embedder
@@ -15,32 +16,26 @@ from gateway.assets.find.models import find_model
 from gateway.assets.store.streams import progress
 from gateway.contract.errors import AssetError
 from gateway.models.card import read_tokenizer
-from gateway.models.needs import load_options
+from gateway.models.needs import drafter_of, load_options
 from gateway.models.quantising import cache_folder, passages_for
-from gateway.settings import ModelSettings, Settings
+from gateway.settings import Settings
 from gateway.settings.errors import SettingsError
 
 
 def prepare_all(settings: Settings) -> Iterator[str]:
     """Yields a line for each model that the server would quantise."""
     cache, entries = Cache(cache_folder(settings), settings.cache_size), []
-    for model in (model for model in settings.models if not model.upstream):
-        if model.quantize not in CALIBRATED:
-            continue
-        checkpoint = Checkpoint.read(find_model(settings, model))
-        options = load_options(settings, model, checkpoint)
-        if is_embedder(checkpoint):  # it is quantised in a moment, and not kept
-            continue
+    for name, checkpoint, options in _to_quantise(settings):
         try:
-            key, outcome = _prepare(model, checkpoint, options, cache)
+            key, outcome = _prepare(name, checkpoint, options, cache)
         except UnsuitedRunner as reason:
-            message = f"{model.name} cannot be quantised to {options.quantize}"
+            message = f"{name} cannot be quantised to {options.quantize}"
             raise LoadError(
                 f"{message}: the fused runner cannot serve it, since {reason}."
             ) from reason
         entries.append(path := cache.path(key))
         size = format_size(path.stat().st_size)
-        yield f"{model.name}: {options.quantize} {outcome}, {size} in {path}"
+        yield f"{name}: {options.quantize} {outcome}, {size} in {path}"
     if not entries:
         raise SettingsError(
             "There is nothing to prepare, since no chat model is set to int8 or int4. "
@@ -53,19 +48,36 @@ def prepare_all(settings: Settings) -> Iterator[str]:
         )
 
 
+def _to_quantise(settings: Settings) -> Iterator[tuple[str, Checkpoint, LoadOptions]]:
+    """Chat models and their drafters. An embedder is quantised in a moment, and is not kept."""
+    for model in settings.models:
+        if model.upstream or not (model.quantize in CALIBRATED or model.drafter):
+            continue
+        checkpoint = Checkpoint.read(find_model(settings, model))
+        if is_embedder(checkpoint):
+            continue
+        tokenizer = read_tokenizer(model, checkpoint)
+        wanted = [(model.name, checkpoint, load_options(settings, model, checkpoint))]
+        if drafter := drafter_of(settings, model, checkpoint):
+            drafter.check_vocabulary(tokenizer)
+            wanted.append((drafter.settings.name, drafter.checkpoint, drafter.options))
+        for name, files, options in wanted:
+            if options.is_calibrated:
+                yield name, files, replace(options, passages=passages_for(model, tokenizer))
+
+
 def _prepare(
-    model: ModelSettings, checkpoint: Checkpoint, options: LoadOptions, cache: Cache
+    name: str, checkpoint: Checkpoint, options: LoadOptions, cache: Cache
 ) -> tuple[str, str]:
     """The model's key in the cache, and what became of it."""
     core = Core(decoder_library(checkpoint, options), options.threads)
-    passages = passages_for(model, read_tokenizer(model, checkpoint))
-    preparation = Preparation(checkpoint, core, options.quantize, passages)
+    preparation = Preparation(checkpoint, core, options.quantize, options.passages)
     key = preparation.key(cache)
     if cache.open(key):
         return key, "was ready"
     try:
         cache.check_writable()  # before the work, and not after it
-        with progress(model.name, preparation.work, unit=" weights") as bar:
+        with progress(name, preparation.work, unit=" weights") as bar:
             weights = preparation.make(bar.update)
         cache.keep(key, weights)
     except OSError as error:

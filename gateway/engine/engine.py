@@ -2,13 +2,16 @@
 
 import logging
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from adapters.errors import GrammarError
-from adapters.runner import Draw, Runner, Sampler, Span, Token, allows
+from adapters.runner import Draw, Runner, Sampler, Span, Token
 from gateway.contract.errors import GatewayError, GenerationFailed, InvalidRequest, describe
 from gateway.engine.budget import StepBudget
-from gateway.engine.drafts import Drafter, as_text
+from gateway.engine.drafts.chain import Chain
+from gateway.engine.drafts.model import DraftModel
+from gateway.engine.drafts.sources import DraftSources
 from gateway.engine.pool import BlockPool
 from gateway.engine.scheduler import Scheduler
 from gateway.engine.sequence import Progress, Sequence
@@ -16,9 +19,6 @@ from gateway.engine.worker import Report
 
 log = logging.getLogger(__name__)
 
-# Reading the weights costs a step about as much as the arithmetic for this many tokens. So the
-# more tokens a step has, the less a kept draft saves, and the surer one has to be.
-FREE_TOKENS = 5
 MAX_STEP_DRAFTS = 96  # each takes a row of logits as wide as the vocabulary
 NOT_NUMBERS = (
     "The model's logits are not numbers (NaN). Some models overflow in 16 bits: "
@@ -52,15 +52,25 @@ class Engine:
     """Only the worker's thread calls it."""
 
     def __init__(
-        self, runner: Runner, sample: Sampler, num_blocks: int, max_running: int, drafts: bool
+        self,
+        runner: Runner,
+        sample: Sampler,
+        num_blocks: int,
+        max_running: int,
+        drafts: bool,
+        draft_model: DraftModel | None = None,
+        clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._runner, self._sample = runner, sample
+        self._runner, self._sample, self._clock = runner, sample, clock
         self.traits = runner.traits
         self.has_own_team = runner.traits.has_own_team
         self.scheduler = Scheduler(BlockPool(num_blocks), runner.traits, max_running)
         self.tally = Tally()
         self._budget = StepBudget(runner.traits.max_step_tokens)
-        self._guesses = drafts and runner.traits.rewinds
+        self.draft_model = draft_model
+        self._sources = DraftSources(
+            self.traits.chunks, drafts and self.traits.rewinds, draft_model
+        )
 
     @property
     def is_idle(self) -> bool:
@@ -74,7 +84,7 @@ class Engine:
         """Free whatever they hold. They may have ended already."""
         for sequence in sequences:
             self.scheduler.remove(sequence)
-            self._runner.release(sequence.id)
+            self._release(sequence)
         pool = self.scheduler.pool
         assert self.scheduler.running or pool.num_free == pool.num_blocks, "a block has leaked"
 
@@ -95,26 +105,32 @@ class Engine:
         self.remove(sequences)
         return [(sequence.report, Progress(sequence, error=error)) for sequence in sequences]
 
+    def _release(self, sequence: Sequence) -> None:
+        self._runner.release(sequence.id)
+        if self.draft_model:
+            self.draft_model.release(sequence)
+
     def _plan(self, is_alone: bool) -> tuple[list[Lane], list[Progress]]:
         """The lanes, and the ends of the sequences whose grammar gave up."""
         budget = self._budget.tokens(is_alone)
         plan = self.scheduler.plan(budget)
         while self.scheduler.preempted:
-            self._runner.release(self.scheduler.preempted.pop().id)
+            self._release(self.scheduler.preempted.pop())
             self.tally.preemptions += 1
         num_tokens = sum(plan.values())
-        min_chance = num_tokens / (num_tokens + FREE_TOKENS)
         room = min(MAX_STEP_DRAFTS, max(budget - num_tokens, budget // 3))
+        sampled = (sequence for sequence, count in plan.items() if count == sequence.num_pending)
+        chains = {sequence: Chain(sequence, self.scheduler.grow) for sequence in sampled}
+        self._sources.fill(list(chains.values()), num_tokens, room)
         lanes, failures = [], []
         for sequence, count in plan.items():
-            try:
-                lanes.append(self._lane(sequence, count, min_chance, room))
-                room -= len(lanes[-1].drafts)
-            except GrammarError as error:
-                failures.append(Progress(sequence, error=InvalidRequest(str(error))))
+            if (chain := chains.get(sequence)) and chain.error:
+                failures.append(Progress(sequence, error=InvalidRequest(str(chain.error))))
+            else:
+                lanes.append(self._lane(sequence, count, chain))
         return lanes, failures
 
-    def _lane(self, sequence: Sequence, count: int, min_chance: float, room: int) -> Lane:
+    def _lane(self, sequence: Sequence, count: int, chain: Chain | None) -> Lane:
         if sequence.queue_s is None:
             sequence.queue_s = time.monotonic() - sequence.created
         start, end = sequence.num_computed, sequence.num_computed + count
@@ -123,25 +139,11 @@ class Engine:
             for token in sequence.prompt[max(start, sequence.first_wanted) + 1 : end + 1]
             if sequence.scores_prompt
         ]
-        drafts: list[int] = []
-        if end == len(sequence.tokens):
-            drafts, more = _draws_along(sequence, self._propose(sequence, min_chance, room))
-            draws += more
+        drafts = chain.drafts if chain else []
+        draws += chain.draws if chain else []
         tokens = [*sequence.tokens[start:end], *drafts]
         span = Span(sequence.id, tokens, start, sequence.blocks, len(draws), len(sequence.prompt))
         return Lane(sequence, span, drafts, draws)
-
-    def _propose(self, sequence: Sequence, min_chance: float, room: int) -> list[int]:
-        drafts: list[int] = []
-        if sequence.constraint and self.traits.chunks:
-            drafts = sequence.constraint.expected()
-        if self._guesses:
-            if sequence.drafter is None:
-                sequence.drafter = Drafter(as_text(sequence.prompt), as_text(sequence.prediction))
-            drafts = drafts or sequence.drafter.propose(min_chance)
-        drafts = drafts[: max(0, min(room, sequence.max_tokens - sequence.num_output - 1))]
-        has_room = drafts and self.scheduler.grow(sequence, len(sequence.tokens) + len(drafts))
-        return drafts if has_room else []
 
     def _run_or_fail(self, lanes: list[Lane]) -> list[Progress]:
         """A step that fails is run again in halves, so that it ends only whom it concerns."""
@@ -152,7 +154,7 @@ class Engine:
                 log.error("A step failed.\n%s", describe(error))
                 return [Progress(lanes[0].sequence, error=GenerationFailed.by(error))]
         else:
-            return [self._record(lane, [next(tokens) for _ in lane.draws]) for lane in lanes]
+            return self._record_all(lanes, tokens)
         if not self.traits.rewinds:  # the runner may have taken the tokens in: start these afresh
             lanes = [self._from_start(lane) for lane in lanes]
         half = len(lanes) // 2
@@ -164,14 +166,28 @@ class Engine:
         return replace(lane, span=replace(lane.span, start=0, tokens=tokens))
 
     def _run(self, lanes: list[Lane]) -> list[Token | None]:
-        started = time.perf_counter()
+        started = self._clock()
         logits = self._runner.run([lane.span for lane in lanes])
         draws = [draw for lane in lanes for draw in lane.draws]
         tokens = self._sample(logits, draws) if draws else []
         num_tokens = sum(len(lane.span.tokens) for lane in lanes)
-        self._budget.record(num_tokens, time.perf_counter() - started)
+        elapsed_s = self._clock() - started
+        self._budget.record(num_tokens, elapsed_s)
+        if self.draft_model:
+            self.draft_model.gain.model.record(num_tokens, elapsed_s)
         self.tally.steps += 1
         return tokens
+
+    def _record_all(self, lanes: list[Lane], tokens: Iterator[Token | None]) -> list[Progress]:
+        kept_before = self.tally.accepted_drafts
+        progress = [self._record(lane, [next(tokens) for _ in lane.draws]) for lane in lanes]
+        if self.draft_model:
+            num_tokens = sum(len(lane.span.tokens) for lane in lanes)
+            num_planned = num_tokens - sum(len(lane.drafts) for lane in lanes)
+            num_kept = self.tally.accepted_drafts - kept_before
+            self.draft_model.observe([lane.sequence for lane in lanes])
+            self.draft_model.record_step(num_planned, num_tokens, num_kept)
+        return progress
 
     def _record(self, lane: Lane, tokens: list[Token | None]) -> Progress:
         sequence, drafts = lane.sequence, iter(lane.drafts)
@@ -196,25 +212,3 @@ class Engine:
         self.tally.accepted_drafts += num_kept
         self.scheduler.advance(sequence, lane.span.end - len(lane.drafts) + num_kept)
         return progress
-
-
-def _draws_along(sequence: Sequence, proposed: list[int]) -> tuple[list[int], list[Draw]]:
-    """The drafts that could be kept, and a draw for each position as if those before it were."""
-    sampling, constraint = sequence.sampling, sequence.constraint
-    drafts: list[int] = []
-    draws: list[Draw] = []
-    for draft in [*proposed, None]:
-        mask = constraint.mask() if constraint else None
-        output = [*sequence.tokens[len(sequence.prompt) :], *drafts] if sampling.penalizes else ()
-        uniform = sequence.uniform(sequence.num_output + len(drafts))
-        draws.append(Draw(sampling, uniform, sequence.prompt, output, mask))
-        if draft is None or draft in sequence.eos_ids:
-            break
-        if mask is not None and not allows(mask, draft):
-            break
-        drafts.append(draft)
-        if constraint:
-            constraint.advance(draft)
-    if constraint and drafts:
-        constraint.rollback(len(drafts))
-    return drafts, draws

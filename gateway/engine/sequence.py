@@ -12,7 +12,7 @@ from typing import Literal
 
 from adapters.runner import BLOCK_SIZE, Constraint, Sampling, Token
 from gateway.contract.errors import GatewayError
-from gateway.engine.drafts import Drafter
+from gateway.engine.drafts.repeats import Repeats
 from gateway.engine.pool import block_key
 
 Finish = Literal["stop", "length"]
@@ -59,7 +59,7 @@ class Sequence:
     num_cached: int | None = field(init=False, default=None)  # found at its first admission
     created: float = field(init=False, default_factory=time.monotonic)
     queue_s: float | None = field(init=False, default=None)
-    drafter: Drafter | None = field(init=False, default=None)
+    repeats: Repeats | None = field(init=False, default=None)
     _keys: list[bytes] = field(init=False, default_factory=list)
 
     def __post_init__(self) -> None:
@@ -96,8 +96,8 @@ class Sequence:
                 return
             if self.constraint:
                 self.constraint.advance(token.id)
-            if self.drafter:
-                self.drafter.observe(token.id)
+            if self.repeats:
+                self.repeats.observe(token.id)
         if self.num_output == self.max_tokens:
             progress.finish = "length"
 

@@ -85,6 +85,8 @@ class LocalGenerator:
         }
         if (gpu_memory := self.gpu_memory()) is not None:
             figures["gpu_memory_bytes"] = gpu_memory
+        if self.engine.draft_model:
+            figures["drafter_tokens_total"] = self.engine.draft_model.num_drafts
         return figures | {f"{name}_total": total for name, total in vars(tally).items()}
 
     def abort(self, error: GatewayError) -> None:

@@ -19,6 +19,7 @@ from adapters.text.tokenizers import Tokenizer
 from gateway import __version__
 from gateway.embedding.local import LocalEmbedder
 from gateway.embedding.pieces import Cutter
+from gateway.engine.drafts.model import DraftModel
 from gateway.engine.embedding import EmbeddingEngine
 from gateway.engine.engine import Engine
 from gateway.engine.scheduler import blocks_for
@@ -26,6 +27,7 @@ from gateway.engine.worker import Worker
 from gateway.generation.local import LocalGenerator
 from gateway.generation.prompt.prompter import Prompter
 from gateway.models.card import Card
+from gateway.models.drafter import Drafter
 from gateway.models.ledger import Ledger, Need
 from gateway.models.quantising import passages_for
 from gateway.settings.errors import SettingsError
@@ -60,16 +62,23 @@ def assemble_generator(
     card: Card,
     checkpoint: Checkpoint,
     options: LoadOptions,
+    drafter: Drafter | None,
     worker: Worker,
     ledger: Ledger,
     max_running: int,
 ) -> LocalGenerator:
     tokenizer, prompter = card.tokenizer, card.counter
     assert isinstance(tokenizer, Tokenizer) and isinstance(prompter, Prompter)
-    if options.is_calibrated:
-        options = replace(options, passages=passages_for(card.settings, tokenizer))
-    runner = load_runner(card.name, checkpoint, options)
-    num_blocks = _allocate_pool(card, runner, ledger)
+    runner = load_runner(card.name, checkpoint, _with_passages(card, options))
+    details = f"{runner.precision} on {runner.device}"
+    runners, draft_model = [runner], None
+    if drafter:
+        guesser = _load_drafter(card, drafter, runner)
+        runners.append(guesser)
+        window = drafter.checkpoint.window or card.window or 0
+        draft_model = DraftModel(guesser, window, runner.vocab_size)
+        details += f", drafts by {drafter.settings.name} ({guesser.precision})"
+    num_blocks = _allocate_pool(card, runners, ledger)
     pool_size = format_size(ledger.allotments[card.name].pool)
     pool = f"KV pool {pool_size} ({num_blocks * BLOCK_SIZE:,} tokens)"
     defaults = overlay(Sampling(**checkpoint.sampling_defaults), card.settings.defaults)
@@ -82,26 +91,47 @@ def assemble_generator(
     return LocalGenerator(
         name=card.name,
         runner=runner.name,
-        details=f"{runner.precision} on {runner.device}, {pool}",
+        details=f"{details}, {pool}",
         fingerprint="fp_" + hashlib.sha256(identity.encode()).hexdigest()[:12],
         tokenizer=tokenizer,
         prompter=prompter,
         grammars=Grammars(tokenizer, runner.vocab_size, prompter.eos_ids, hidden_ids),
         defaults=defaults,
         vocab_size=runner.vocab_size,
-        engine=Engine(runner, runner.sample, num_blocks, max_running, card.settings.drafts),
+        engine=Engine(
+            runner, runner.sample, num_blocks, max_running, card.settings.drafts, draft_model
+        ),
         worker=worker,
         gpu_memory=partial(placement.gpu_memory, runner.device),
     )
 
 
-def _allocate_pool(card: Card, runner: Runner, ledger: Ledger) -> int:
+def _with_passages(card: Card, options: LoadOptions) -> LoadOptions:
+    assert isinstance(card.tokenizer, Tokenizer)
+    if not options.is_calibrated:
+        return options
+    return replace(options, passages=passages_for(card.settings, card.tokenizer))
+
+
+def _load_drafter(card: Card, drafter: Drafter, beside: Runner) -> Runner:
+    """It is calibrated on its model's passages, since it will read that model's prompts."""
+    if not beside.traits.rewinds:
+        raise SettingsError(
+            f"{card.name} is served by the {beside.name} runner, which cannot take a wrong draft "
+            "back. Leave `draft` out."
+        )
+    options = _with_passages(card, drafter.options)
+    runner = load_runner(drafter.settings.name, drafter.checkpoint, options)
+    if not runner.traits.rewinds:
+        raise drafter.unsuited(f"it needs the {runner.name} runner, which cannot take a guess back")
+    return runner
+
+
+def _allocate_pool(card: Card, runners: list[Runner], ledger: Ledger) -> int:
     """The number of blocks. They hold the card's window, even where its need was misjudged."""
     assert card.window is not None
-    allotted, block_bytes = (
-        ledger.allotments[card.name].pool,
-        BLOCK_SIZE * runner.kv_bytes_per_token,
-    )
+    allotted = ledger.allotments[card.name].pool
+    block_bytes = BLOCK_SIZE * sum(runner.kv_bytes_per_token for runner in runners)
     num_blocks = max(allotted // block_bytes, blocks_for(card.window))
     if num_blocks * block_bytes > allotted:
         log.warning(
@@ -110,7 +140,8 @@ def _allocate_pool(card: Card, runner: Runner, ledger: Ledger) -> int:
             *(card.name, format_size(num_blocks * block_bytes), format_size(allotted)),
         )
     ledger.correct(card.name, num_blocks * block_bytes)
-    runner.allocate(num_blocks)
+    for runner in runners:
+        runner.allocate(num_blocks)
     return num_blocks
 
 
@@ -126,11 +157,9 @@ def assemble_embedder(
             "embedding model takes int8 or int4, and only in its own [[models]] entry.",
             *(card.name, card.settings.quantize),
         )
-    if options.is_calibrated:
-        options = replace(options, passages=passages_for(card.settings, card.tokenizer))
     recipe = Recipe.read(checkpoint)
     cutter = Cutter(card.settings, recipe, card.tokenizer, card.window)
-    embedder, size = load_embedder(card.name, checkpoint, recipe, options)
+    embedder, size = load_embedder(card.name, checkpoint, recipe, _with_passages(card, options))
     return LocalEmbedder(
         name=card.name,
         details=(

@@ -7,15 +7,17 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.system import placement
 from adapters.system.machine import format_size
 from adapters.system.threads import Threads
+from adapters.text.tokenizers import Tokenizer
 from gateway.assets.find.encodings import Encodings, Watch
-from gateway.assets.find.models import locate
+from gateway.assets.find.models import Found, locate
 from gateway.assets.store import holds
 from gateway.contract.errors import AssetError, GatewayError
 from gateway.contract.tasks import Backend
 from gateway.engine.worker import Worker
 from gateway.models.card import Card, local_card, upstream_card
+from gateway.models.drafter import Drafter
 from gateway.models.ledger import Ledger
-from gateway.models.needs import load_options, plan_memory
+from gateway.models.needs import drafter_of, load_options, plan_memory
 from gateway.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -49,6 +51,7 @@ class Loader:
         self._loop = asyncio.get_running_loop()
         self._threads = Threads(settings.threads)
         self._checkpoints: dict[str, Checkpoint] = {}
+        self._drafters: dict[str, Drafter] = {}  # by the name of their model
         self._workers: dict[str, Worker] = {}  # by device
 
     @property
@@ -59,7 +62,7 @@ class Loader:
         """All of them, so that a typing mistake in the last does not wait behind a load."""
         self._find_assets()
         models, allotments = self._settings.models, self._ledger.allotments
-        plan_memory(self._ledger, self._settings, self._checkpoints)
+        plan_memory(self._ledger, self._settings, self._checkpoints, self._drafters)
         for memory, free in self._ledger.free.items():
             if (peak := self._ledger.peak(memory)) > free:
                 log.warning(
@@ -67,12 +70,16 @@ class Loader:
                     "set memory_budget so that they take turns.",
                     *(format_size(peak), memory, format_size(free)),
                 )
-        return [
+        cards = [
             upstream_card(model, self._checkpoints.get(model.name), self._encodings)
             if model.upstream
             else local_card(model, self._checkpoints[model.name], allotments.get(model.name))
             for model in models
         ]
+        for card in (card for card in cards if card.name in self._drafters):
+            assert isinstance(card.tokenizer, Tokenizer)
+            self._drafters[card.name].check_vocabulary(card.tokenizer)
+        return cards
 
     def load(self, card: Card) -> Backend:
         if card.settings.upstream:
@@ -87,12 +94,14 @@ class Loader:
 
         checkpoint, footprint = self._checkpoints[card.name], card.need.footprint
         options = load_options(self._settings, card.settings, checkpoint)
+        drafter = self._drafters.get(card.name)
         with self._watch("model", card.name):
-            if not checkpoint.folder.is_dir():
-                raise AssetError(
-                    f"{checkpoint.folder} was there when the server started, and is gone. "
-                    "Put it back, or restart the server to look for the model again."
-                )
+            for needed in [checkpoint, drafter.checkpoint] if drafter else [checkpoint]:
+                if not needed.folder.is_dir():
+                    raise AssetError(
+                        f"{needed.folder} was there when the server started, and is gone. "
+                        "Put it back, or restart the server to look for the model again."
+                    )
             assembly.check_fit(card.name, card.need, checkpoint, options)
             self._threads.lend(footprint.has_own_team)
             worker = self._worker_for(footprint.device)
@@ -100,7 +109,7 @@ class Loader:
                 return assembly.assemble_embedder(card, checkpoint, options, worker)
             max_running = self._settings.limits.max_running
             return assembly.assemble_generator(
-                card, checkpoint, options, worker, self._ledger, max_running
+                card, checkpoint, options, drafter, worker, self._ledger, max_running
             )
 
     def return_memory(self) -> None:
@@ -111,12 +120,21 @@ class Loader:
         for model in (model for model in self._settings.models if model.has_files):
             weights = not (self._settings.count_only or model.upstream)
             found = locate(self._settings, model, weights=weights)
-            if weights and found.manifest:
-                holds.hold(found.folder.parent)
-            self._checkpoints[model.name] = Checkpoint.read(found.folder)
+            checkpoint = self._checkpoints[model.name] = Checkpoint.read(found.folder)
+            if not weights:
+                continue
+            _hold(found)
+            if drafter := drafter_of(self._settings, model, checkpoint):
+                _hold(drafter.found)
+                self._drafters[model.name] = drafter
         self._encodings.load_configured()
 
     def _worker_for(self, device: str) -> Worker:
         if device not in self._workers:
             self._workers[device] = Worker(self._loop, self._threads.lend)
         return self._workers[device]
+
+
+def _hold(found: Found) -> None:
+    if found.manifest:
+        holds.hold(found.folder.parent)

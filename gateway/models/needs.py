@@ -9,6 +9,7 @@ from adapters.checkpoint.recipe import is_embedder
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.system.placement import free_memory
 from adapters.system.threads import Threads
+from gateway.models.drafter import Drafter, find_drafter
 from gateway.models.ledger import Ledger, Need
 from gateway.models.quantising import cache_folder
 from gateway.settings import ModelSettings, Settings
@@ -20,21 +21,30 @@ POOL_WINDOWS = 4  # a pool would like to hold this many, and at least the next m
 POOL_TOKENS = 32_768
 
 
-def plan_memory(ledger: Ledger, settings: Settings, checkpoints: Mapping[str, Checkpoint]) -> None:
+def plan_memory(
+    ledger: Ledger,
+    settings: Settings,
+    checkpoints: Mapping[str, Checkpoint],
+    drafters: Mapping[str, Drafter],
+) -> None:
     """Enter each model of `checkpoints` that will have weights here. The server and `doctor` do."""
     needs = {
-        model.name: need_of(settings, model, checkpoints[model.name])
+        model.name: need_of(settings, model, checkpoints[model.name], drafters.get(model.name))
         for model in settings.models
         if model.name in checkpoints and not (model.upstream or settings.count_only)
     }
     ledger.plan(needs, free_memory)
 
 
-def need_of(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) -> Need:
+def need_of(
+    settings: Settings, model: ModelSettings, checkpoint: Checkpoint, drafter: Drafter | None
+) -> Need:
     from adapters.runners.footprint import foresee  # and numpy, which counting does without
 
     options = load_options(settings, model, checkpoint)
     footprint = foresee(checkpoint, options, generates=not is_embedder(checkpoint))
+    if drafter:
+        footprint = footprint.with_drafter(foresee(drafter.checkpoint, drafter.options, True))
     window = full_window(model, checkpoint)
     wanted_tokens = max(POOL_WINDOWS * window, POOL_TOKENS)
     if footprint.device.startswith("cuda") and settings.memory_budget is None:
@@ -57,6 +67,10 @@ def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoin
         return options
     own = model.entry_quantize
     return replace(options, quantize=own if own in CALIBRATED else "none")
+
+
+def drafter_of(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) -> Drafter | None:
+    return find_drafter(settings, model, checkpoint, load_options(settings, model, checkpoint))
 
 
 def full_window(model: ModelSettings, checkpoint: Checkpoint) -> int:

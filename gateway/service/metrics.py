@@ -24,6 +24,7 @@ MODEL_FIGURES = {
     "steps_total": "Steps of the engine.",
     "preemptions_total": "Times that a sequence gave up its blocks.",
     "drafted_tokens_total": "Draft tokens that were tried.",
+    "drafter_tokens_total": "Of those, the ones that came from the model in `draft`.",
     "accepted_drafts_total": "Draft tokens that were kept.",
     "masked_tokens_total": "Tokens that were drawn under a grammar.",
     "overruled_tokens_total": "Those for which the grammar forbade the model's first choice.",

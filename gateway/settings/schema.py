@@ -11,7 +11,7 @@ from adapters.sampling.options import SamplingOptions
 CONFIG_VERSION = 1
 ENCODINGS = "cl100k_base o200k_base o200k_harmony p50k_base p50k_edit r50k_base gpt2".split()
 KEY_NAME = r"^[A-Za-z0-9._@-]{1,64}\Z"
-DERIVED = ("entry_quantize",)
+DERIVED = ("entry_quantize", "entry_draft", "drafter")
 
 Count = Annotated[int, Meta(ge=1)]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
@@ -53,6 +53,8 @@ class ModelOptions(Struct, kw_only=True):
     instruction_set: Build = "auto"
     calibration_text: str | None = None  # a file of the site's own text, for int8 and int4
     drafts: bool = True
+    draft: str | None = None  # a smaller model that guesses this one's tokens
+    draft_quantize: Literal["auto", "none", "int8", "int4"] = "auto"
     show_schema: bool = True  # put a format's schema into the prompt, if it has descriptions
     load: Literal["at_start", "on_demand"] = "at_start"
     idle_unload: Seconds | None = None
@@ -80,6 +82,8 @@ class ModelSettings(ModelOptions, kw_only=True):
 
     # These are in DERIVED: `load_settings` works them out, and no file may have them.
     entry_quantize: str = "none"  # what its own entry says, whatever a flag or the file's top does
+    entry_draft: str | None = None  # likewise
+    drafter: "ModelSettings | None" = None  # the model that `draft` names
 
     @property
     def template_file(self) -> Path | None:
@@ -91,6 +95,13 @@ class ModelSettings(ModelOptions, kw_only=True):
     def has_files(self) -> bool:
         """Whether `path` is to be found here. For an upstream model, it is its tokenizer's."""
         return not self.upstream or (self.tokenizer is not None and self.tokenizer not in ENCODINGS)
+
+
+def with_drafters(models: list[ModelSettings]) -> list[ModelSettings]:
+    """After the models, each of their drafters that is not one of them."""
+    drafters = {model.drafter.path: model.drafter for model in models if model.drafter}
+    own_paths = {model.path for model in models if not model.upstream}
+    return models + [drafter for path, drafter in drafters.items() if path not in own_paths]
 
 
 class KeySettings(Struct, kw_only=True):
@@ -150,6 +161,10 @@ class Settings(Struct, kw_only=True):
     limits: Limits = field(default_factory=Limits)
     models: list[ModelSettings] = []
     keys: list[KeySettings] = []
+
+    @property
+    def models_and_drafters(self) -> list[ModelSettings]:
+        return with_drafters(self.models)
 
     def own_url(self, host: str, port: int) -> str:
         """Where a client on this machine finds a server that listens there."""

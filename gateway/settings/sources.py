@@ -32,6 +32,7 @@ S = TypeVar("S", bound=Struct)
 PREFIX = "INHOUSE_"
 PATH_KEYS = "home cache_dir tiktoken_dir api_key_file tls_cert tls_key calibration_text".split()
 MODEL_PATH_KEYS = ("chat_template", "offload_folder", "calibration_text")
+DRAFTER_KEYS = ("name", "path", "trust_remote_code", "allow_pickle")
 SIMPLE_KEY = {"api_key", "api_key_file"}
 # Kubernetes describes each Service to every pod, so one named `inhouse` sets INHOUSE_PORT.
 KUBERNETES_NAME = re.compile(r".*_(SERVICE_(HOST|PORT(_.*)?)|PORT_\d+_(TCP|UDP|SCTP).*)")
@@ -65,7 +66,7 @@ def load_settings(
 
     if given.keys() & SIMPLE_KEY:  # either way of giving it beats both in the file
         table = {key: value for key, value in table.items() if key not in SIMPLE_KEY}
-    entries = [_complete(entry) for entry in table.pop("models", [])]
+    entries = listed = [_complete(entry) for entry in table.pop("models", [])]
     if models:
         entries = [_pick(entries, model) for model in models]
     for alias in aliases:
@@ -73,9 +74,9 @@ def load_settings(
 
     file_options, forced_options = _take(table, ModelOptions), _take(given, ModelOptions)
     _convert(file_options | forced_options, ModelOptions)  # checked even where no model uses them
+    merged = (file_options | entry | forced_options for entry in entries)
     table["models"] = [
-        file_options | entry | forced_options | {"entry_quantize": entry.get("quantize", "none")}
-        for entry in entries
+        model | _derive(model, entry, listed) for model, entry in zip(merged, entries, strict=True)
     ]
     table["limits"] = table.get("limits", {}) | _take(given, Limits)
     settings = _convert(table | given, Settings)
@@ -165,14 +166,19 @@ def _anchor_paths(table: Table, folder: Path) -> None:
     for key in PATH_KEYS:
         if isinstance(table.get(key), str):
             table[key] = str(folder / Path(table[key]).expanduser())
+    _anchor_model_paths(table, ["draft"], folder)
     for entry in table.get("models", []):
-        for key in ("path", "tokenizer", *MODEL_PATH_KEYS):
-            value = entry.get(key)
-            if not isinstance(value, str) or "{" in value:  # a template's own text
-                continue
-            target = folder / Path(value).expanduser()
-            if key in MODEL_PATH_KEYS or value.startswith((".", "~")) or target.is_dir():
-                entry[key] = os.path.normpath(target)
+        _anchor_model_paths(entry, ["path", "tokenizer", "draft", *MODEL_PATH_KEYS], folder)
+
+
+def _anchor_model_paths(entry: Table, keys: list[str], folder: Path) -> None:
+    for key in keys:
+        value = entry.get(key)
+        if not value or not isinstance(value, str) or "{" in value:  # a template's own text
+            continue
+        target = folder / Path(value).expanduser()
+        if key in MODEL_PATH_KEYS or value.startswith((".", "~")) or target.is_dir():
+            entry[key] = os.path.normpath(target)
 
 
 def _complete(entry: Table) -> Table:
@@ -182,6 +188,8 @@ def _complete(entry: Table) -> Table:
     if entry.get("upstream"):
         if "path" in entry or not isinstance(entry.get("name"), str):
             raise SettingsError("A model with `upstream` needs a `name`, and has no `path`.")
+        if entry.get("draft"):
+            raise SettingsError("A model with `upstream` takes no `draft`. Set it on that server.")
         urls = [entry["upstream"]] if isinstance(entry["upstream"], str) else entry["upstream"]
         return entry | {"path": entry.get("tokenizer", entry["name"]), "upstream": urls}
     if stray := sorted(key for key in entry if key.startswith(("upstream_", "tokenizer"))):
@@ -203,6 +211,18 @@ def _pick(entries: list[Table], model: str) -> Table:
     return (
         entry | {"aliases": [model]} if Path(model).is_dir() and model != entry["name"] else entry
     )
+
+
+def _derive(model: Table, entry: Table, listed: list[Table]) -> Table:
+    """The fields in DERIVED. `draft` may name one of the file's entries, served or not."""
+    derived = {"entry_quantize": entry.get("quantize", "none"), "entry_draft": entry.get("draft")}
+    draft = model.get("draft")
+    if draft and isinstance(draft, str) and not model.get("upstream"):
+        named = _pick(listed, draft)
+        if named.get("upstream"):
+            raise SettingsError(f"draft: {draft} has `upstream`. Name a model on this machine.")
+        derived["drafter"] = {key: named[key] for key in DRAFTER_KEYS if key in named}
+    return derived
 
 
 def _add_alias(entries: list[Table], flag: str) -> None:

@@ -52,6 +52,20 @@ def write_tar(items):
             tar.addfile(member, io.BytesIO(data))
 
 
+@pytest.mark.parametrize("names", [[], [NAME]])
+def test_a_drafter_is_pulled_and_bundled_with_its_model(
+    mirror, spawn, find, monkeypatch, tmp_path, names
+):
+    mirror.publish(tiny_model(), NAME)
+    mirror.publish(small := tiny_model(b"2" * 300), "acme/small")
+    Path("c.toml").write_text(f'[[models]]\nname = "{NAME}"\ndraft = "acme/small"')
+    assert "acme/small" in spawn("pull", "--config", "c.toml", *names).out
+    spawn("bundle", "--config", "c.toml", "-o", "kit.tar", *names)
+    monkeypatch.setenv("INHOUSE_HOME", str(tmp_path / "sealed"))
+    spawn("import", "kit.tar")
+    assert contents(find("acme/small")) == small
+
+
 def test_what_the_config_names_is_pulled_and_crosses(mirror, spawn, find, cl100k, monkeypatch):
     granite, minilm = "ibm-granite/granite-4.0-350m", "sentence-transformers/all-MiniLM-L6-v2"
     mirror.publish(tiny_model(), granite)

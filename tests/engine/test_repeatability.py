@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from adapters.system import machine
-from tests.support.server import CHAT, COMPLETIONS, SMOL, Server, user
+from tests.support.server import CHAT, COMPLETIONS, EAGER, SMOL, Server, user
 
 pytestmark = pytest.mark.skipif("avx2" not in machine.cpu_flags(), reason="needs the fused runner")
 
@@ -63,6 +63,24 @@ def test_alone_or_in_a_crowd_cached_or_cold_preempted_or_not(server):
         assert plain.metric("preemptions_total") > 0
         assert server.metric("accepted_drafts_total", model=SMOL) > 0
     assert [ask(server, request) for request in REQUESTS] == expected
+
+
+def test_a_drafter_changes_no_bit(server):
+    """The model drafts for itself, in int8."""
+    expected = [ask(server, request) for request in REQUESTS]
+    flags = ("--draft", SMOL, "--kv-memory", 2 * 256 * 30 * 3 * 64 * 4)
+    with Server(SMOL, *flags, command=EAGER) as drafting:
+        assert f"drafts by {SMOL} (int8)" in drafting.log
+        for request, reply in zip(REQUESTS, expected, strict=True):
+            before = drafting.metric("drafter_tokens_total")
+            assert ask(drafting, request) == reply
+            assert drafting.metric("drafter_tokens_total") > before
+        assert (
+            drafting.metric("accepted_drafts_total") > drafting.metric("drafted_tokens_total") / 2
+        )
+        with ThreadPoolExecutor(len(REQUESTS)) as crowd:
+            assert list(crowd.map(ask, [drafting] * len(REQUESTS), REQUESTS)) == expected
+        assert drafting.metric("preemptions_total") > 0
 
 
 def test_the_fingerprint_follows_weights_and_precision(tmp_path):

@@ -19,6 +19,12 @@ GRANITE = "ibm-granite/granite-4.0-350m"
 GPT2 = "distilbert/distilgpt2"
 T5 = "google/flan-t5-small"
 INHOUSE = [sys.executable, "-m", "gateway"]
+# A drafter's guesses count as free, so whether it makes any does not depend on the clock.
+EAGER = [
+    sys.executable,
+    "-c",
+    "from gateway.engine.drafts import gain; gain.MARGIN = 0; import gateway.__main__",
+]
 
 
 def folder_of(model):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gateway.assets.find.encodings import NAMES, base_name
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings, load_settings
+from gateway.settings.schema import with_drafters
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,11 @@ class Wanted:
             required = _bases(settings.encodings)
             if not (settings.models or required or optional):
                 raise AssetError("The config names no model or encoding. Name one.")
-            models = [model for model in settings.models if model.has_files]
+            models = [model for model in settings.models_and_drafters if model.has_files]
             return cls(settings, models, required, [n for n in optional if n not in required])
         encodings = [name for name in names if name in NAMES]
         models = [_model(settings, config, n) for n in dict.fromkeys(names) if n not in NAMES]
-        return cls(settings, models, _bases(encodings), [])
+        return cls(settings, with_drafters(models), _bases(encodings), [])
 
 
 def _bases(names: Sequence[str]) -> list[str]:

@@ -107,7 +107,7 @@ def split_revision(model: ModelSettings) -> tuple[str, str | None]:
 
 def is_pinned_beside_plain(settings: Settings, manifest: Manifest) -> bool:
     """Whether the config pins this version, and also names its model with no revision."""
-    named = [split_revision(model) for model in settings.models]
+    named = [split_revision(model) for model in settings.models_and_drafters]
     revisions = [revision for name, revision in named if name == manifest.name]
     return None in revisions and any(manifest.is_revision(each) for each in revisions if each)
 
@@ -115,7 +115,7 @@ def is_pinned_beside_plain(settings: Settings, manifest: Manifest) -> bool:
 def pinned_versions(settings: Settings, name: str) -> dict[str, str]:
     """The ids of the stored versions of `name` that the config pins, each with a model's name."""
     store, pinned = Store(settings), {}
-    for model in settings.models:
+    for model in settings.models_and_drafters:
         stored_as, revision = split_revision(model)
         if stored_as != name or revision is None:
             continue

@@ -3,6 +3,7 @@
 import http.client
 import json
 import time
+import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -29,9 +30,9 @@ class Reply:
 
 
 class Target:
-    def __init__(self, address: str, api_key: str | None = None) -> None:
+    def __init__(self, address: str, api_key: str | None = None, temperature: float = 0) -> None:
         """`address` is a base URL, and after a # the model; by default the first that it lists."""
-        self._url = urlsplit(address)
+        self._url, self._temperature = urlsplit(address), temperature
         if self._url.scheme not in ("http", "https") or not self._url.netloc:
             raise TargetError(f"'{address}' is not a base URL, such as http://127.0.0.1:8000/v1.")
         self._headers = {"Content-Type": "application/json"}
@@ -45,10 +46,12 @@ class Target:
             "model": self.model,
             "messages": [{"role": "user", "content": prompt}],
             "max_tokens": max_tokens,
-            "temperature": 0,
+            "temperature": self._temperature,
             "stream": True,
             "stream_options": {"include_usage": True},
         } | extra
+        if self._temperature:  # so that servers of one kind write the same text
+            body["seed"] = zlib.crc32(prompt.encode()) >> 1
         start, first, usage = time.perf_counter(), None, None
         pieces: list[str] = []
         with self._send("POST", "/chat/completions", json.dumps(body)) as response:

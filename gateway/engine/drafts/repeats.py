@@ -1,8 +1,4 @@
-"""Guesses a sequence's next tokens from text that it has already seen.
-
-A draft is kept only where it equals the token that is sampled anyway, so guesses change the
-time and never the output.
-"""
+"""Guesses a sequence's next tokens from text that it has already seen."""
 
 from collections.abc import Iterable
 
@@ -16,10 +12,10 @@ def as_text(tokens: Iterable[int]) -> str:
     return "".join(map(chr, tokens))
 
 
-class Drafter:
+class Repeats:
     """Finds the latest tokens earlier in the text, and proposes what followed them there.
 
-    Every guess is checked against the outcome, also one that was not sent. So the drafter learns
+    Every guess is checked against the outcome, also one that was not sent. So it learns
     for free how far its guesses hold, and sends none where they do not.
     """
 
