@@ -12,7 +12,8 @@ GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 Logits: TypeAlias = Any
 
 
-@dataclass(frozen=True, slots=True)
+# A step makes a Span, a Draw and a Token for each user. Frozen, they take thrice as long to make.
+@dataclass(slots=True)
 class Span:
     """One sequence's share of a step: a prompt chunk, or its newest token and any drafts."""
 
@@ -101,7 +102,7 @@ class Sampling:
         return bool(self.presence_penalty or self.frequency_penalty or self.repetition_penalty != 1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Draw:
     """What to do with one row of logits."""
 
@@ -118,7 +119,7 @@ class Draw:
         return int(self.uniform * 2**32)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Token:
     id: int
     logprob: float | None = None

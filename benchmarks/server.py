@@ -24,7 +24,7 @@ import psutil
 from gateway.commands.bench import workloads
 
 STOPWATCH = """
-import sys, time
+import sys, threading, time
 from adapters.runners.fused.native import Core
 from gateway.cli import main
 log, step, sizes = open(sys.argv.pop(1), "w", buffering=1), Core.step, {}
@@ -38,9 +38,20 @@ def timed(core, model, arguments):
         sizes[core] = bytes_read(core, model)
     tokens, start = arguments.n_tokens, time.time()
     step(core, model, arguments)
-    print([tokens, start, time.time(), time.clock_gettime(loop_clock), *sizes[core]], file=log)
-Core.step = timed
-loop_clock = time.pthread_getcpuclockid(__import__("threading").get_ident())
+    clocks = start, time.time(), time.clock_gettime(loop_clock), sampling_s[0]
+    lines.append([tokens, *clocks, *sizes[core]])
+def write_lines():  # not in the engine's thread, whose time is being measured
+    for _ in sys.stdin:
+        log.write("".join(f"{line}\\n" for line in lines))
+        lines.clear()
+        print("written", flush=True)
+def timed_sample(core, sampling, sample=Core.sample):
+    start = time.time()
+    sample(core, sampling)
+    sampling_s[0] += time.time() - start
+Core.step, Core.sample, sampling_s = timed, timed_sample, [0.0]
+loop_clock, lines = time.pthread_getcpuclockid(threading.get_ident()), []
+threading.Thread(target=write_lines, daemon=True).start()
 main()
 """
 
@@ -58,11 +69,14 @@ def machine_limits(program: Path) -> list[float]:
     return [float(figure) for figure in subprocess.check_output(program).split()]
 
 
-def measure(url: str, steps_file: Path, limits: Path) -> None:
+def measure(url: str, server: subprocess.Popen[str], steps_file: Path, limits: Path) -> None:
     rng = random.Random(1)
     text = [rng.randrange(1000, 20000) for _ in range(8000)]
 
     def steps_since(start: float) -> list[list[float]]:
+        assert server.stdout
+        print(file=server.stdin, flush=True)
+        next(line for line in server.stdout if line == "written\n")
         steps = map(json.loads, steps_file.read_text().splitlines())
         return [step for step in steps if step[1] >= start]
 
@@ -71,11 +85,13 @@ def measure(url: str, steps_file: Path, limits: Path) -> None:
         options = {"temperature": 0.8, "top_p": 0.9}
         list(pool.map(lambda _: arrivals(url, workloads.story(rng, 2), 100, **options), range(16)))
     pairs = [(a, b) for a, b in pairwise(steps_since(start)) if 16 <= a[0] < 20 and 16 <= b[0] < 20]
-    between = sum(b[1] - a[2] for a, b in pairs)  # planning and sampling
+    sampling = sum(b[4] - a[4] for a, b in pairs)  # in the core
+    between = sum(b[1] - a[2] for a, b in pairs) - sampling
     event_loop = sum(b[3] - a[3] for a, b in pairs)  # HTTP, which overlaps the next step
     wall = sum(b[2] - a[2] for a, b in pairs)
     print(f"A 16-user step: {1000 * wall / len(pairs):.1f} ms, of which Python", end=" ")
-    print(f"{between / wall:.1%} between steps and {event_loop / wall:.1%} for HTTP")
+    print(f"{between / wall:.1%} between steps and {event_loop / wall:.1%} for HTTP;", end=" ")
+    print(f"the core's sampler {sampling / wall:.1%}")
 
     with ThreadPoolExecutor() as pool:
         stream = pool.submit(arrivals, url, "Once upon a time", 150, temperature=1, seed=1)
@@ -110,7 +126,9 @@ def main() -> None:
 
         steps_file, start = Path(scratch, "steps"), time.time()
         command = [sys.executable, "-c", STOPWATCH, steps_file, "serve", "--port=0", *sys.argv[1:]]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        ) as server:
             try:
                 assert server.stdout
                 ready = re.search(r"http\S+", server.stdout.readline())
@@ -122,7 +140,7 @@ def main() -> None:
                 peak = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{server.pid}/status").read_text())
                 print(f"Ready in {seconds:.1f} s; {resident / 1e6:.0f} MB resident,", end=" ")
                 print(f"{int(peak[0]) * 1024 / 1e6:.0f} MB at the peak")
-                measure(ready[0], steps_file, compiled)
+                measure(ready[0], server, steps_file, compiled)
             finally:
                 server.kill()
 

@@ -51,7 +51,9 @@ class Scheduler:
 
     def grow(self, sequence: Sequence, num_tokens: int) -> bool:
         """Give a running sequence room for that many tokens, if there are free blocks."""
-        blocks = self.pool.take(max(0, blocks_for(num_tokens) - len(sequence.blocks)))
+        if num_tokens <= len(sequence.blocks) * BLOCK_SIZE:
+            return True
+        blocks = self.pool.take(blocks_for(num_tokens) - len(sequence.blocks))
         sequence.blocks += blocks or []
         return blocks is not None
 

@@ -43,6 +43,8 @@ class Scanner:
 
     def push(self, text: str) -> str:
         assert self.found is None
+        if not self._markers:
+            return text
         text = self.held + text
         # The marker that ends first wins, so the way that text is split into tokens cannot matter.
         hits = [(at + len(m), at, m) for m in self._markers if (at := text.find(m)) >= 0]

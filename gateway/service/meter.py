@@ -2,6 +2,9 @@
 
 import time
 from contextlib import aclosing
+from functools import cached_property
+
+from prometheus_client import Histogram
 
 from gateway.contract.errors import GatewayError
 from gateway.contract.events import Accepted, Event, Events, Generated, Usage
@@ -64,11 +67,15 @@ class Meter:
             if event.queue_s is not None:
                 metrics.queue_time.labels(caller.model).observe(event.queue_s)
         if event.choice in self._last_token_at:
-            metrics.token_gap.labels(caller.model).observe(now - self._last_token_at[event.choice])
+            self._token_gap.observe(now - self._last_token_at[event.choice])
         self._last_token_at[event.choice] = now
         caller.completion_tokens += event.num_tokens
         if caller.prompt_tokens + caller.completion_tokens - self._num_charged >= CHARGE_EVERY:
             self._charge()
+
+    @cached_property
+    def _token_gap(self) -> Histogram:
+        return self._metrics.token_gap.labels(self._caller.model)
 
     def _charge(self) -> None:
         used = self._caller.prompt_tokens + self._caller.completion_tokens

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import threading
 import weakref
+from array import array
 from contextlib import suppress
 from ctypes import POINTER, Structure, byref, c_float, c_int32, c_size_t, c_void_p
 from pathlib import Path
@@ -67,20 +68,22 @@ class CSampling(Structure):
 
 
 class Core:
-    """One build of the core, and a team of threads for it. Its calls release the GIL."""
+    """One build of the core, and a team of threads for it. Its work releases the GIL."""
 
     def __init__(self, library: Path, num_threads: int) -> None:
         try:
             self._c = ctypes.CDLL(str(library))
+            # These keep the GIL. To get it back, a step would wait for the event loop's whole turn.
+            self._sizes = ctypes.PyDLL(str(library))
             for name in ("team", "matrix", "block", "input", "part", "sampling"):
-                getattr(self._c, f"ih_{name}_bytes").restype = c_size_t
+                getattr(self._sizes, f"ih_{name}_bytes").restype = c_size_t
         except (OSError, AttributeError) as error:
             raise UnsuitedRunner(f"its C core does not load: {error}") from error
         self.library = library
         self.instruction_set = library.stem.removeprefix("core-")
         self.panel_width: int = self._c.ih_panel_width()
 
-        team_bytes = self._c.ih_team_bytes()
+        team_bytes = self._sizes.ih_team_bytes()
         self._team = (ctypes.c_uint8 * team_bytes).from_buffer(allocate(team_bytes).data)
         self._c.ih_form_team(self._team, num_threads)
         for index in range(1, num_threads):
@@ -92,19 +95,19 @@ class Core:
         return round_up(width, self.panel_width)
 
     def matrix_bytes(self, matrix: CMatrix) -> int:
-        return int(self._c.ih_matrix_bytes(byref(matrix)))
+        return int(self._sizes.ih_matrix_bytes(byref(matrix)))
 
     def block_bytes(self, head_width: int) -> int:
-        return int(self._c.ih_block_bytes(head_width))
+        return int(self._sizes.ih_block_bytes(head_width))
 
     def input_bytes(self, num_rows: int, num_inputs: int) -> int:
-        return int(self._c.ih_input_bytes(self._team, num_rows, num_inputs))
+        return int(self._sizes.ih_input_bytes(self._team, num_rows, num_inputs))
 
     def part_bytes(self, num_query_rows: int, num_positions: int) -> int:
-        return int(self._c.ih_part_bytes(self._team, num_query_rows, num_positions))
+        return int(self._sizes.ih_part_bytes(self._team, num_query_rows, num_positions))
 
     def sampling_bytes(self, vocab_size: int) -> int:
-        return int(self._c.ih_sampling_bytes(self._team, vocab_size))
+        return int(self._sizes.ih_sampling_bytes(self._team, vocab_size))
 
     def column_squares(self, weights: NDArray[np.uint16]) -> NDArray[np.float64]:
         squares = np.zeros(weights.shape[1])
@@ -131,6 +134,10 @@ class Core:
 
 def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
+
+
+def address_of(numbers: "array[int]") -> int:
+    return numbers.buffer_info()[0]
 
 
 def allocate(num_bytes: int, huge_pages: bool = False) -> NDArray[np.uint8]:

@@ -1,26 +1,21 @@
 """The `Sampler` in the C core. `DRAW` and `PICK` mirror the structs in `core/sample.h`."""
 
 import struct
+from array import array
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adapters.runner import LOGPROB_FLOOR, Draw, Token
 from adapters.runners.fused import native
+from adapters.runners.fused.native import address_of
 
 MAX_TOP = 20
 DRAW = struct.Struct("3P 6i I 6f 0P")
 SCORED = np.dtype([("id", np.int32), ("value", np.float32)])
-PICK = np.dtype(
-    [
-        ("is_sound", np.int32),
-        ("is_overruled", np.int32),
-        ("token", SCORED),
-        ("top", SCORED, MAX_TOP),
-    ]
-)
+PICK = struct.Struct("2i i f" + " i f" * MAX_TOP)
 UNSET = -1  # where C has no None
 
 
@@ -28,34 +23,28 @@ class CoreSampler:
     def __init__(self, core: native.Core, vocab_size: int) -> None:
         self._core, self._vocab_size = core, vocab_size
         self._scratch = native.allocate(core.sampling_bytes(vocab_size))
+        self._sampling = native.CSampling(scratch=self._scratch.ctypes.data, n_tokens=vocab_size)
 
     def __call__(self, logits: NDArray[np.float32], draws: Sequence[Draw]) -> list[Token | None]:
         assert logits.shape == (len(draws), self._vocab_size) and logits.dtype == np.float32
         orders = Orders(self._vocab_size, draws)
-        picks = np.empty(len(draws), PICK)
-        self._core.sample(
-            native.CSampling(
-                logits=logits.ctypes.data,
-                draws=orders.structs.ctypes.data,
-                picks=picks.ctypes.data,
-                scratch=self._scratch.ctypes.data,
-                n_rows=len(draws),
-                n_tokens=self._vocab_size,
-                stride=logits.strides[0] // logits.itemsize,
-            )
-        )
-        tokens: list[Token | None] = []
-        for draw, pick in zip(draws, cast(list[Any], picks.tolist()), strict=True):
-            is_sound, is_overruled, (token_id, logprob), listed = pick
-            if not is_sound:
-                tokens.append(None)
-            elif draw.sampling.top_logprobs is None:
-                tokens.append(Token(token_id, is_overruled=bool(is_overruled)))
-            else:
-                listed = listed[: min(draw.sampling.top_logprobs, self._vocab_size)].tolist()
-                top = [(other, max(value, LOGPROB_FLOOR)) for other, value in listed]
-                tokens.append(Token(token_id, max(logprob, LOGPROB_FLOOR), top, bool(is_overruled)))
-        return tokens
+        picks = array("B", bytes(len(draws) * PICK.size))
+        self._sampling.logits, self._sampling.n_rows = logits.ctypes.data, len(draws)
+        self._sampling.stride = logits.strides[0] // logits.itemsize
+        self._sampling.draws, self._sampling.picks = address_of(orders.structs), address_of(picks)
+        self._core.sample(self._sampling)
+        return list(map(self._read, draws, PICK.iter_unpack(picks)))
+
+    def _read(self, draw: Draw, pick: tuple[Any, ...]) -> Token | None:
+        is_sound, is_overruled, token_id, logprob = pick[:4]
+        if not is_sound:
+            return None
+        if draw.sampling.top_logprobs is None:
+            return Token(token_id, is_overruled=bool(is_overruled))
+        listed = pick[4:][: 2 * min(draw.sampling.top_logprobs, self._vocab_size)]
+        logprobs = (max(each, LOGPROB_FLOOR) for each in listed[1::2])
+        top = list(zip(listed[::2], logprobs, strict=True))
+        return Token(token_id, max(logprob, LOGPROB_FLOOR), top, bool(is_overruled))
 
 
 class Orders:
@@ -67,7 +56,7 @@ class Orders:
         # By the `id` of each bias. One may be long, and many rows may share it.
         biases = {id(draw.sampling.logit_bias): draw.sampling.logit_bias for draw in draws}
         self._biases = {key: self._place_bias(bias) for key, bias in biases.items() if bias}
-        self.structs = np.frombuffer(bytearray().join(map(self._pack, draws)), np.uint8)
+        self.structs = array("B", b"".join(map(self._pack, draws)))
 
     def _pack(self, draw: Draw) -> bytes:
         sampling = draw.sampling
@@ -104,6 +93,6 @@ class Orders:
     def _check(self, ids: NDArray[np.int32]) -> None:
         assert 0 <= ids.min(initial=0) <= ids.max(initial=0) < self._vocab_size
 
-    def _place(self, array: NDArray[np.generic]) -> int:
-        self._arrays.append(array)
-        return array.ctypes.data
+    def _place(self, numbers: NDArray[np.generic]) -> int:
+        self._arrays.append(numbers)
+        return numbers.ctypes.data

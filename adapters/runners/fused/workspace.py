@@ -1,5 +1,8 @@
 """The memory that the core works in, apart from the weights. It is kept from step to step."""
 
+from array import array
+from itertools import chain
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,6 +17,7 @@ class Workspace:
     def __init__(self, core: native.Core, geometry: Geometry) -> None:
         self._core, self._geometry = core, geometry
         self._buffers: dict[str, NDArray[np.uint8]] = {}
+        self._addresses: dict[str, int] = {}  # numpy is slow to tell one
         self.model = native.CModel(  # with no weights yet
             width=geometry.width,
             n_heads=geometry.num_heads,
@@ -53,10 +57,10 @@ class Workspace:
                 for position, token in enumerate(span.tokens, span.start)
             )
             tables += span.blocks
-        self._tokens, self._blocks = np.array(rows, np.int32), np.array(tables, np.int32)
         # C trusts its indices.
-        assert 0 <= self._tokens[:, 0].min() <= self._tokens[:, 0].max() < self._geometry.vocab_size
-        assert 0 <= self._blocks.min() <= self._blocks.max() < self.model.n_blocks
+        assert 0 <= min(rows)[0] <= max(rows)[0] < self._geometry.vocab_size
+        assert 0 <= min(tables) <= max(tables) < self.model.n_blocks
+        self._tokens, self._blocks = array("i", chain.from_iterable(rows)), array("i", tables)
 
         core, geometry, num_tokens = self._core, self._geometry, len(rows)
         widest = core.padded(max(geometry.width, geometry.query_width, geometry.mlp_width))
@@ -74,8 +78,8 @@ class Workspace:
         }
         return native.CStep(
             n_tokens=num_tokens,
-            tokens=self._tokens.ctypes.data,
-            blocks=self._blocks.ctypes.data,
+            tokens=native.address_of(self._tokens),
+            blocks=native.address_of(self._blocks),
             **{name: self._buffer(name, size) for name, size in sizes.items()},
         )
 
@@ -86,13 +90,13 @@ class Workspace:
         return self._rows("residual", num_rows, self._geometry.width)
 
     def _rows(self, name: str, num_rows: int, width: int) -> NDArray[np.float32]:
-        stride = self._core.padded(width)
-        floats = self._buffers[name][: 4 * num_rows * stride].view(np.float32)
-        return floats.reshape(num_rows, stride)[:, :width]
+        strides = 4 * self._core.padded(width), 4
+        return np.ndarray((num_rows, width), np.float32, self._buffers[name], strides=strides)
 
     def _buffer(self, name: str, num_bytes: int) -> int:
         """The address of at least that much memory."""
         if len(self._buffers.get(name, ())) < num_bytes:
             growth = GROWTH if name in self._buffers else 1
             self._buffers[name] = native.allocate(num_bytes * growth)
-        return self._buffers[name].ctypes.data
+            self._addresses[name] = self._buffers[name].ctypes.data
+        return self._addresses[name]

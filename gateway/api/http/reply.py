@@ -1,7 +1,7 @@
 """Sends one stream of events as SSE, or folds it into one body. So the two cannot disagree."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import aclosing, nullcontext, suppress
 from typing import Any
 
@@ -68,9 +68,7 @@ async def accept(
     return accepted, events
 
 
-def stream_reply(
-    exchange: Exchange, frames: AsyncIterator[bytes], events: Events | None = None
-) -> ASGIApp:
+def stream_reply(exchange: Exchange, frames: sse.Frames, events: Events | None = None) -> ASGIApp:
     """`events` are closed when the stream ends, which cancels the work if the client left."""
 
     async def send_stream(scope: Any, receive: Any, send: Any) -> None:
@@ -115,7 +113,7 @@ def _next_chunk(text: Iterator[bytes]) -> bytes:
     return bytes(chunk)
 
 
-async def _frames(events: Events, writer: Writer) -> AsyncIterator[bytes]:
+async def _frames(events: Events, writer: Writer) -> sse.Frames:
     try:
         for frame in writer.opening():
             yield frame

@@ -4,15 +4,21 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from functools import partial
 from typing import Any
 
 import msgspec
 from sse_starlette import EventSourceResponse
+from sse_starlette.sse import SendTimeoutError
 
 from gateway.settings import Settings
 
+Frames = AsyncGenerator[bytes, None]
+
 DONE = b"data: [DONE]\n\n"
+PING = {"type": "http.response.body", "body": b": ping\n\n", "more_body": True}
 # JSON may hold these raw, and some clients split lines on them.
 LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\u2028\u2029\x85"}
 
@@ -32,30 +38,73 @@ def text_frame(text: str) -> bytes:
 
 
 async def send_frames(
-    frames: AsyncIterator[bytes], settings: Settings, scope: Any, receive: Any, send: Any
+    frames: Frames, settings: Settings, scope: Any, receive: Any, send: Any
 ) -> None:
     """Returns when the frames end or the client goes away."""
-    last_sent, ping_interval_s = time.monotonic(), settings.ping_interval
-
-    async def send_and_note(message: Any) -> None:
-        nonlocal last_sent
-        last_sent = time.monotonic()
-        await send(message)
-
-    async def ping_when_silent() -> None:
-        # Simple parsers trip on pings, and proxies drop silent streams: so as few as will do.
-        while True:
-            await asyncio.sleep(last_sent + ping_interval_s - time.monotonic())
-            if time.monotonic() - last_sent >= ping_interval_s:
-                ping = {"type": "http.response.body", "body": b": ping\n\n", "more_body": True}
-                await send_and_note(ping)
-
+    line = Line(send)
     response = EventSourceResponse(
-        frames,
+        line.carry(frames),
         sep="\n",
         ping=0,
-        send_timeout=settings.limits.send_timeout,
-        data_sender_callable=ping_when_silent,
+        data_sender_callable=partial(line.ping_when_silent, settings.ping_interval),
         shutdown_grace_period=math.inf,  # the service ends streams itself, with an error event
     )
-    await response(scope, receive, send_and_note)
+    try:
+        async with asyncio.timeout(None) as deadline:
+            with line.watched(deadline, settings.limits.send_timeout):
+                await response(scope, receive, line.send)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise SendTimeoutError from None
+
+
+class Line:
+    """One stream's sends. sse-starlette would give each a cancel scope and a timer of its own,
+    which take a quarter of the event loop's time for a token."""
+
+    def __init__(self, send: Any) -> None:
+        self._send = send
+        self._last_sent = time.monotonic()
+        self._waiting_since: float | None = None  # for the reader to take more
+
+    async def send(self, message: Any) -> None:
+        self._last_sent = time.monotonic()
+        self._waiting_since = self._waiting_since or self._last_sent
+        await self._send(message)
+        self._waiting_since = None
+
+    async def carry(self, frames: Frames) -> Frames:
+        """A body that yields nothing. It sends the frames itself, between head and end."""
+        async with aclosing(frames):
+            async for each in frames:
+                await self.send({"type": "http.response.body", "body": each, "more_body": True})
+        return
+        yield
+
+    async def ping_when_silent(self, interval_s: float) -> None:
+        # Simple parsers trip on pings, and proxies drop silent streams: so as few as will do.
+        while True:
+            await asyncio.sleep(self._last_sent + interval_s - time.monotonic())
+            if time.monotonic() - self._last_sent >= interval_s:
+                await self.send(PING)
+
+    @contextmanager
+    def watched(self, deadline: asyncio.Timeout, timeout_s: float) -> Iterator[None]:
+        """Brings the deadline about, once a send has waited that long."""
+        loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
+
+        def look() -> None:
+            nonlocal timer
+            waited_s = time.monotonic() - self._waiting_since if self._waiting_since else 0
+            if waited_s >= timeout_s:
+                deadline.reschedule(loop.time())
+            else:
+                timer = loop.call_later(timeout_s - waited_s, look)
+
+        timer = loop.call_later(timeout_s, look)
+        try:
+            yield
+        finally:
+            timer.cancel()

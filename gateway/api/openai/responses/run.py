@@ -1,11 +1,12 @@
 """One response being generated. A stream, a whole reply and background work are the same frames."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 
 from gateway.api.http import errors
+from gateway.api.http.sse import Frames
 from gateway.api.openai.responses.archive import Archive
 from gateway.api.openai.responses.items import Item
 from gateway.api.openai.responses.output import Output
@@ -30,7 +31,7 @@ class Run:
         await self._save()
         return self.response
 
-    async def frames(self) -> AsyncIterator[bytes]:
+    async def frames(self) -> Frames:
         error = None
         try:
             async for frame in self._generate():
@@ -40,9 +41,7 @@ class Run:
         for frame in await self._end(error):
             yield frame
 
-    async def detach(
-        self, background: Background, stream: bool, caller: Caller
-    ) -> AsyncIterator[bytes]:
+    async def detach(self, background: Background, stream: bool, caller: Caller) -> Frames:
         """Go on whether or not anyone reads the frames. Without `stream`, none are kept."""
         claim = self._archive.claim(self.response.id)
         try:
@@ -58,7 +57,7 @@ class Run:
             caller.share = None
             task.add_done_callback(lambda _: share.give_back())
 
-        async def frames() -> AsyncIterator[bytes]:
+        async def frames() -> Frames:
             while frame := await outbox.get():
                 yield frame
 
