@@ -1,6 +1,7 @@
 """Picks the best runner that fits a model."""
 
 import logging
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from adapters.checkpoint.recipe import Recipe
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runner import Embedder, Runner
-from adapters.system import placement
+from adapters.system import machine, placement
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
                 raise LoadError(f"{message} Leave --runner at auto.") from reason
             log.info(message)
         finally:
-            placement.return_memory()
+            _tidy_up()
     raise LoadError(f"No runner can serve {name}.")
 
 
@@ -80,7 +81,15 @@ def load_embedder(
     except Exception as error:
         raise LoadError(f"Cannot embed with {name}: {error}") from error
     finally:
+        _tidy_up()
+
+
+def _tidy_up() -> None:
+    """transformers leaves weights in cycles of garbage. The core does not, and a search is slow."""
+    if "torch" in sys.modules:
         placement.return_memory()
+    else:
+        machine.trim_heap()
 
 
 def _best_embedder(

@@ -2,7 +2,7 @@
 
 import argparse
 
-from gateway.server import logs
+from gateway.server import collector, logs
 from gateway.settings import Settings, load_settings
 from gateway.settings.schema import ENCODINGS
 
@@ -58,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
     settings = read_settings()
     logs.configure(as_json=settings.log_format == "json")
+    collector.relax()
 
     from gateway.server.process import serve
 

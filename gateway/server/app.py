@@ -2,6 +2,7 @@
 
 from litestar import Litestar
 from litestar.datastructures import State
+from litestar.plugins import PluginProtocol
 
 from gateway.api.http import errors
 from gateway.api.http.access import Access
@@ -17,8 +18,15 @@ from gateway.work.background import Background
 ROUTES = [*openai.ROUTES, *native.ROUTES, *page.ROUTES, openapi]
 
 
+class App(Litestar):
+    @staticmethod
+    def _get_default_plugins(plugins: list[PluginProtocol]) -> list[PluginProtocol]:
+        """Not those for pydantic and attrs, which no route uses and which are slow to import."""
+        return plugins
+
+
 def create_app(service: Service, background: Background, listens_on_loopback: bool) -> Litestar:
-    app = Litestar(
+    app = App(
         ROUTES,
         state=State({"service": service, "background": background}),
         request_class=Exchange,

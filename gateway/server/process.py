@@ -1,7 +1,6 @@
 """The process's life: listen, load, announce, serve, drain."""
 
 import asyncio
-import gc
 import logging
 import socket
 import ssl
@@ -15,6 +14,7 @@ from litestar import Litestar
 
 from gateway.api.http.access import is_loopback
 from gateway.api.http.connection import protocol
+from gateway.server import collector
 from gateway.server.app import create_app
 from gateway.server.banner import banner
 from gateway.server.outlet import STDOUT, Outlet, as_stderr
@@ -76,7 +76,7 @@ async def _run(
     serving = asyncio.create_task(server.serve([listener]))  # /health says "starting" meanwhile
     try:
         await service.start()
-        gc.freeze()  # or each full collection stops every stream while it walks torch's objects
+        collector.settle()
         if settings.log_format == "json":
             log.info(banner(service, host, port))
         else:
