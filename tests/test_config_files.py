@@ -62,7 +62,9 @@ def test_openapi_describes_every_route(server):
 )
 def test_every_setting_is_documented(struct):
     page = (ROOT / "docs/settings.md").read_text()
-    names = [field.name for field in msgspec.structs.fields(struct)]
+    names = [
+        field.name for field in msgspec.structs.fields(struct) if field.name not in schema.DERIVED
+    ]
     assert [name for name in names if not re.search(rf"[`\[.]{name}[`\]]", page)] == []
 
 

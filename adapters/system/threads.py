@@ -16,10 +16,16 @@ class Threads:
         The C core brings its own team of threads. torch then gets one, since two pools of
         spinning threads would fight.
         """
-        if has_own_team and "torch" not in sys.modules:
+        if has_own_team and not _has_torch():
             return
         import torch
 
         wanted = 1 if has_own_team else self.count
         if torch.get_num_threads() != wanted:
             torch.set_num_threads(wanted)  # noqa: TID251
+
+
+def _has_torch() -> bool:
+    """Not while a load is still importing it: a step that waited for that would stall streams."""
+    torch = sys.modules.get("torch")
+    return torch is not None and not getattr(torch.__spec__, "_initializing", False)

@@ -8,7 +8,7 @@ import pytest
 from tests.support.server import COMPLETIONS, Server, wait_for
 
 SABOTEUR = """
-import sys, time
+import sys, time, torch
 import adapters.runners.loading
 from gateway.cli import main
 
@@ -24,7 +24,6 @@ def load_and_sabotage(*arguments):
             if "!raise" in prompt:
                 raise ValueError(prompt)
             if "!memory" in prompt:
-                import torch
                 torch.empty(2**60, dtype=torch.uint8)
             if "!hang" in prompt:
                 time.sleep(3)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from adapters.runners.fused.libraries import runnable_libraries
 from adapters.system import machine
 from tests.support.server import CHAT, COMPLETIONS, EAGER, SMOL, Server, user
 
@@ -44,8 +45,8 @@ REQUESTS = [
 ]
 
 
-def ask(server, request):
-    reply = server.post(request[0], model=SMOL, **request[1])
+def ask(server, request, model=SMOL):
+    reply = server.post(request[0], model=model, **request[1])
     return reply["choices"], reply["system_fingerprint"]
 
 
@@ -81,6 +82,16 @@ def test_a_drafter_changes_no_bit(server):
         with ThreadPoolExecutor(len(REQUESTS)) as crowd:
             assert list(crowd.map(ask, [drafting] * len(REQUESTS), REQUESTS)) == expected
         assert drafting.metric("preemptions_total") > 0
+
+
+def test_a_quantised_model_gives_the_same_reply_on_each_build():
+    entry = f"[[models]]\nname = '{{0}}'\npath = '{SMOL}'\ninstruction_set = '{{0}}'\n"
+    builds = list(dict.fromkeys(["auto", *runnable_libraries()]))
+    config = "".join(map(entry.format, builds))
+    with Server("--quantize", "int8", config=config) as server:
+        for request in REQUESTS[:5]:
+            expected, *others = (ask(server, request, model) for model in builds)
+            assert others == [expected] * len(others)
 
 
 def test_the_fingerprint_follows_weights_and_precision(tmp_path):

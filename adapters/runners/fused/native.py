@@ -75,11 +75,11 @@ class Core:
             self._c = ctypes.CDLL(str(library))
             # These keep the GIL. To get it back, a step would wait for the event loop's whole turn.
             self._sizes = ctypes.PyDLL(str(library))
-            for name in ("team", "matrix", "block", "input", "part", "sampling"):
+            for name in ("team", "matrix", "block", "input", "part", "sampling", "encoder"):
                 getattr(self._sizes, f"ih_{name}_bytes").restype = c_size_t
         except (OSError, AttributeError) as error:
             raise UnsuitedRunner(f"its C core does not load: {error}") from error
-        self.library = library
+        self.library, self.num_threads = library, num_threads
         self.instruction_set = library.stem.removeprefix("core-")
         self.panel_width: int = self._c.ih_panel_width()
 
@@ -106,6 +106,9 @@ class Core:
     def part_bytes(self, num_query_rows: int, num_positions: int) -> int:
         return int(self._sizes.ih_part_bytes(self._team, num_query_rows, num_positions))
 
+    def encoder_bytes(self, model: CModel) -> int:
+        return int(self._sizes.ih_encoder_bytes(self._team, byref(model)))
+
     def sampling_bytes(self, vocab_size: int) -> int:
         return int(self._sizes.ih_sampling_bytes(self._team, vocab_size))
 
@@ -122,8 +125,10 @@ class Core:
     def step(self, model: CModel, step: CStep) -> None:
         self._c.ih_step(self._team, byref(model), byref(step))
 
-    def encode(self, model: CModel, norms: ctypes.Array[CNorm], step: CStep) -> None:
-        self._c.ih_encode(self._team, byref(model), norms, byref(step))
+    def encode(
+        self, model: CModel, norms: ctypes.Array[CNorm], step: CStep, scratch: NDArray[np.uint8]
+    ) -> None:
+        self._c.ih_encode(self._team, byref(model), norms, byref(step), scratch.ctypes)
 
     def sample(self, sampling: CSampling) -> None:
         self._c.ih_sample(self._team, byref(sampling))

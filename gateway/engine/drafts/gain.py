@@ -8,6 +8,7 @@ USUAL_HIT_RATE = 0.7
 USUAL_FREE_TOKENS = 10
 QUICK, SLOW = 0.2, 0.05  # how far one measurement moves an estimate
 DOUBT = 0.002  # and how far a step with none does, so that one bad spell does not end drafting
+LEAST_TRUST = 0.25
 MARGIN = 1.15  # by which an expected gain must exceed its cost
 
 
@@ -16,12 +17,14 @@ class Pace:
 
     def __init__(self) -> None:
         self.reading_s = self.token_s = 0.0
+        self._trust = 1.0  # the share of its last measure that doubt has left
 
     def seconds(self, num_tokens: int) -> float:
         return math.hypot(self.reading_s, num_tokens * self.token_s)
 
     def record(self, num_tokens: int, elapsed_s: float) -> None:
         """Each of the two is corrected as far as it made up the step."""
+        self._trust = 1
         if not self.token_s:
             self.token_s = elapsed_s / math.hypot(USUAL_FREE_TOKENS, num_tokens)
             self.reading_s = USUAL_FREE_TOKENS * self.token_s
@@ -33,8 +36,10 @@ class Pace:
         self.token_s *= surprise ** (QUICK * (1 - reading_share))
 
     def doubt(self) -> None:
-        self.reading_s *= 1 - DOUBT
-        self.token_s *= 1 - DOUBT
+        if self._trust > LEAST_TRUST:
+            self._trust *= 1 - DOUBT
+            self.reading_s *= 1 - DOUBT
+            self.token_s *= 1 - DOUBT
 
 
 class Gain:

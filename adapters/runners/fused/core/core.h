@@ -78,6 +78,7 @@ EXPORT size_t ih_matrix_bytes(const Matrix *matrix);
 EXPORT size_t ih_block_bytes(int head_width);
 EXPORT size_t ih_input_bytes(const Team *team, int n_rows, int n_in);
 EXPORT size_t ih_part_bytes(const Team *team, int n_query_rows, int n_positions);
+EXPORT size_t ih_encoder_bytes(const Team *team, const Model *model);
 
 /* Adds to squares (n_in) those of each column of bfloat16 weights (n_out, n_in). */
 EXPORT void ih_add_squares(const uint16_t *weights, int n_out, int n_in, double *squares);
@@ -88,5 +89,5 @@ EXPORT void ih_step(Team *team, const Model *model, Step *step);
 /* To calibrate: takes what is in step->residual through one layer, which need not be in `model`. */
 EXPORT void ih_layer(Team *team, const Model *model, const Layer *layer, Step *step);
 /* Takes the embeddings in step->residual through every layer. They have the first of the norms, and
- * each layer has two more. */
-EXPORT void ih_encode(Team *team, const Model *model, const Norm *norms, const Step *step);
+ * each layer has two more. The scratch is ih_encoder_bytes(), aligned to 64. */
+EXPORT void ih_encode(Team *team, const Model *model, const Norm *norms, const Step *step, void *scratch);

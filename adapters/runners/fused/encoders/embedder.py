@@ -12,7 +12,7 @@ from adapters.checkpoint.tensors import TensorFiles
 from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runners.fused import native
-from adapters.runners.fused.encoders.encoder import BATCH_TOKENS, Encoder
+from adapters.runners.fused.encoders.encoder import Encoder
 from adapters.runners.fused.encoders.families import read_blueprint
 from adapters.runners.fused.libraries import library_for
 from adapters.runners.stages import Stages
@@ -25,13 +25,12 @@ class FusedEmbedder:
     device = "cpu"
     has_own_team = True
     pads = False
-    max_batch_tokens = BATCH_TOKENS
 
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe, options: LoadOptions) -> None:
         core = native.Core(self.library(checkpoint, options), options.threads)
         blueprint = read_blueprint(checkpoint.config)
         self._encoder = Encoder(core, blueprint, TensorFiles(checkpoint.weight_files))
-        self.precision = "int16"
+        self.precision, self.max_batch_tokens = "int16", self._encoder.max_batch_tokens
         if options.is_calibrated:
             self.precision, size = options.quantize, blueprint.geometry.vocab_size
             known = ([token for token in tokens if token < size] for tokens in options.passages)

@@ -16,7 +16,9 @@ from adapters.runners.fused.geometry import NO_WINDOW
 from adapters.runners.fused.weights import Treatment, pack
 from adapters.runners.fused.workspace import Workspace
 
-BATCH_TOKENS = 512  # past this, a layer's activations no longer stay in the cache
+THREAD_TOKENS = (
+    384  # in a batch, for each thread. With more, attention reads them from further away
+)
 FIELDS = {"qkv": "qkv", "out": "out", "gate_up": "up", "down": "down"}  # a layer's, and their names
 # MPNet has a bias for each distance up to 8, and then for ever wider ranges, which start here.
 BUCKET_STARTS = (*range(1, 9), 12, 16, 23, 32, 46, 64, 91)
@@ -34,7 +36,8 @@ class Encoder:
 
         self._workspace = Workspace(core, blueprint.geometry)
         model = self._model = self._workspace.model
-        model.n_blocks = BATCH_TOKENS + math.ceil(blueprint.num_positions / BLOCK_SIZE)
+        self.max_batch_tokens = THREAD_TOKENS * core.num_threads
+        model.n_blocks = self.max_batch_tokens + math.ceil(blueprint.num_positions / BLOCK_SIZE)
         model.n_layers = len(blueprint.geometry.windows)
         if blueprint.family.has_distance_biases:
             self._biases = _by_distance(source.floats("distances"), blueprint.num_positions)
@@ -46,9 +49,10 @@ class Encoder:
             for field, name in FIELDS.items()
         }
         self._pack(dict.fromkeys(self._matrices, Treatment("int16")))
+        self._scratch = native.allocate(core.encoder_bytes(model))
 
     def run(self, rows: Sequence[Sequence[int]]) -> list[NDArray[np.float32]]:
-        """One row, or any that have BATCH_TOKENS together. The next run overwrites the result."""
+        """One row, or any that have `max_batch_tokens` in all. The next run overwrites the result."""
         first_blocks = accumulate((math.ceil(len(row) / BLOCK_SIZE) for row in rows), initial=0)
         spans = [
             Span(0, list(row), 0, list(range(first, end)), 0, len(row))
@@ -58,7 +62,7 @@ class Encoder:
         positions = np.concatenate([self._positions_of(row) for row in rows])
         states = self._workspace.residual(len(ids))
         np.add(to_float32(self._words[ids]), self._positions[positions], out=states)
-        self._core.encode(self._model, self._norms, step)
+        self._core.encode(self._model, self._norms, step, self._scratch)
         ends = accumulate(map(len, rows), initial=0)
         return [states[start:end] for start, end in pairwise(ends)]
 
