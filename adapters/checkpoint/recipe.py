@@ -22,8 +22,6 @@ ENCODERS = frozenset(
     {"albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"}
     | {"modernbert", "mpnet", "nomic_bert", "roberta", "xlm-roberta"}
 )
-# Their first positions are never used.
-COUNT_FROM_PADDING = ("camembert", "mpnet", "roberta", "xlm-roberta")
 
 
 @dataclass(frozen=True)
@@ -84,6 +82,15 @@ def is_embedder(checkpoint: Checkpoint) -> bool:
     return (checkpoint.folder / "modules.json").is_file() or (is_encoder and is_bare)
 
 
+def padding_position(config: dict[str, Any]) -> int | None:
+    """Of an encoder that gives padding a position, and counts a text's from the next one."""
+    if config.get("model_type") == "mpnet":  # whatever its config says
+        return 1
+    is_roberta = config.get("model_type") in ("camembert", "roberta", "xlm-roberta")
+    has_table = config.get("position_embedding_type", "absolute") == "absolute"
+    return config.get("pad_token_id", 1) if is_roberta and has_table else None
+
+
 def _check_plain_text(encoder: dict[str, Any], folder: Path) -> None:
     """Newer files can prepare a text in other ways, and ignoring one would give wrong vectors."""
     asked = [key for key in ("processing_kwargs", "query_expansion") if encoder.get(key)]
@@ -132,8 +139,8 @@ def _poolings(config: dict[str, Any], folder: Path) -> tuple[str, ...]:
 
 def _window(checkpoint: Checkpoint, stated: int | None) -> int:
     positions = checkpoint.window
-    if positions and checkpoint.config.get("model_type") in COUNT_FROM_PADDING:
-        positions -= 1 + (checkpoint.config.get("pad_token_id") or 1)
+    if positions and (padding_id := padding_position(checkpoint.config)) is not None:
+        positions -= padding_id + 1
         stated = stated and min(stated, positions)
     if stated:
         return stated

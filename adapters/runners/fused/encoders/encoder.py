@@ -52,7 +52,7 @@ class Encoder:
         self._scratch = native.allocate(core.encoder_bytes(model))
 
     def run(self, rows: Sequence[Sequence[int]]) -> list[NDArray[np.float32]]:
-        """One row, or any that have `max_batch_tokens` in all. The next run overwrites the result."""
+        """One row, or up to `max_batch_tokens` in all. The next run overwrites the result."""
         first_blocks = accumulate((math.ceil(len(row) / BLOCK_SIZE) for row in rows), initial=0)
         spans = [
             Span(0, list(row), 0, list(range(first, end)), 0, len(row))

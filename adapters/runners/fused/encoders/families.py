@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from adapters.checkpoint.recipe import padding_position
 from adapters.checkpoint.tensors import Tensors
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.geometry import NO_WINDOW, Geometry
@@ -29,12 +30,11 @@ class EncoderFamily:
     qkv: tuple[str, ...] = ("self.query", "self.key", "self.value")
     out: str = "output.dense"
     norm: str = "output.LayerNorm"
-    counts_from_padding: bool = False  # positions start after the padding token's id
     has_token_types: bool = True
     has_distance_biases: bool = False
 
 
-ROBERTA = EncoderFamily("roberta.", counts_from_padding=True)
+ROBERTA = EncoderFamily("roberta.")
 FAMILIES = {
     "bert": EncoderFamily("bert."),
     "roberta": ROBERTA,
@@ -45,7 +45,6 @@ FAMILIES = {
         qkv=("attn.q", "attn.k", "attn.v"),
         out="attn.o",
         norm="LayerNorm",
-        counts_from_padding=True,
         has_token_types=False,
         has_distance_biases=True,
     ),
@@ -80,15 +79,12 @@ def read_blueprint(config: dict[str, Any]) -> Blueprint:
         if config.get(key, value) != value:
             raise UnsuitedRunner(f"the core lacks its {key}")
     try:
-        geometry = _read_geometry(config)
-        # MPNet's is 1 whatever its config says.
-        padding_id = 1 if family.has_distance_biases else config.get("pad_token_id", 1)
         return Blueprint(
             family=family,
-            geometry=geometry,
+            geometry=_read_geometry(config),
             num_positions=config["max_position_embeddings"],
             num_token_types=config.get("type_vocab_size", 2),
-            padding_id=int(padding_id) if family.counts_from_padding else None,
+            padding_id=padding_position(config),
         )
     except (KeyError, TypeError, ArithmeticError) as error:
         raise UnsuitedRunner(f"its config lacks a plain value ({error})") from error
