@@ -6,6 +6,7 @@ from typing import Any, Protocol, TypeAlias
 
 BLOCK_SIZE = 16  # tokens whose keys and values lie together in the pool
 LOGPROB_FLOOR = -9999.0  # JSON has no infinity
+DRAW_VERSION = 1  # of how a random number picks a token. It is a part of each fingerprint
 GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 
 # (rows, vocabulary). The engine carries it from the runner to the sampler unopened.
@@ -70,7 +71,6 @@ class Runner(Protocol):
 class Embedder(Protocol):
     """What a `Runner` is to a model that makes vectors."""
 
-    name: str
     device: str
     precision: str
     has_own_team: bool  # as in `Traits`

@@ -9,7 +9,7 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import Recipe
 from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import CALIBRATED, LoadOptions
-from adapters.runner import BLOCK_SIZE, Runner, Sampling
+from adapters.runner import BLOCK_SIZE, DRAW_VERSION, Runner, Sampling
 from adapters.runners.loading import load_embedder, load_runner
 from adapters.sampling.options import overlay
 from adapters.system import placement
@@ -84,7 +84,7 @@ def assemble_generator(
     defaults = overlay(Sampling(**checkpoint.sampling_defaults), card.settings.defaults)
     # All that may change the output of a request.
     identity = f"{__version__} {checkpoint.digest()} {tokenizer.digest()} {defaults}"
-    identity += f" {runner.name} {runner.precision} {runner.arithmetic}"
+    identity += f" {runner.name} {runner.precision} {runner.arithmetic} {DRAW_VERSION}"
     identity += f" {card.settings.tool_format} {card.settings.show_schema}"
     identity += f" {card.settings.defaults.max_reasoning_tokens}"
     hidden_ids = tokenizer.special_ids - prompter.markup_ids
@@ -110,7 +110,9 @@ def _with_passages(card: Card, options: LoadOptions) -> LoadOptions:
     assert isinstance(card.tokenizer, Tokenizer)
     if not options.is_calibrated:
         return options
-    return replace(options, passages=passages_for(card.settings, card.tokenizer))
+    # What is set for all models must not change vectors that are stored.
+    settings = card.settings.own if "embed" in card.tasks else card.settings
+    return replace(options, passages=passages_for(settings, card.tokenizer))
 
 
 def _load_drafter(card: Card, drafter: Drafter, beside: Runner) -> Runner:

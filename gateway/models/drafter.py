@@ -51,7 +51,7 @@ def find_drafter(
     if model.drafter is None:
         return None
     if is_embedder(checkpoint):
-        if model.entry_draft:
+        if model.own.draft:
             raise SettingsError(f"{model.name} makes vectors, and takes no `draft`. Leave it out.")
         return None
     if not model.drafts:
@@ -61,6 +61,8 @@ def find_drafter(
         found = locate(settings, model.drafter)
     except AssetError as error:
         raise AssetError(f"{model.name} needs its `draft`. {error}") from error
+    if found.folder == checkpoint.folder and not model.own.draft and len(settings.models) > 1:
+        return None  # it is named for the others
     own = Checkpoint.read(found.folder)
     drafter = Drafter(model.drafter, model.name, found, own, _options_for(model, options, own))
     if is_embedder(own):

@@ -65,8 +65,14 @@ def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoin
     )
     if not is_embedder(checkpoint):
         return options
-    own = model.entry_quantize
-    return replace(options, quantize=own if own in CALIBRATED else "none")
+    # Its vectors are stored, so only its own entry quantises it, and nothing else undoes that.
+    own = model.own
+    if own.quantize not in CALIBRATED:
+        return replace(options, quantize="none")
+    device = "cpu" if own.device == "auto" else own.device
+    return replace(
+        options, quantize=own.quantize, device=device, runner=own.runner, compile=own.compile
+    )
 
 
 def drafter_of(settings: Settings, model: ModelSettings, checkpoint: Checkpoint) -> Drafter | None:

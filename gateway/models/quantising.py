@@ -6,8 +6,9 @@ import platformdirs
 
 from adapters.runners.fused.passages import read_passages
 from adapters.text.tokenizers import Tokenizer
-from gateway.settings import ModelSettings, Settings
+from gateway.settings import Settings
 from gateway.settings.errors import SettingsError
+from gateway.settings.schema import ModelOptions
 from gateway.settings.sources import read_text
 
 MAX_SITE_CHARS = 50_000
@@ -19,7 +20,7 @@ def cache_folder(settings: Settings) -> Path:
     return Path(folder).expanduser().absolute()
 
 
-def passages_for(model: ModelSettings, tokenizer: Tokenizer) -> list[list[int]]:
+def passages_for(model: ModelOptions, tokenizer: Tokenizer) -> list[list[int]]:
     site_text = read_site_text(model.calibration_text) if model.calibration_text else ""
     return read_passages(tokenizer, site_text)
 

@@ -11,7 +11,7 @@ from adapters.sampling.options import SamplingOptions
 CONFIG_VERSION = 1
 ENCODINGS = "cl100k_base o200k_base o200k_harmony p50k_base p50k_edit r50k_base gpt2".split()
 KEY_NAME = r"^[A-Za-z0-9._@-]{1,64}\Z"
-DERIVED = ("entry_quantize", "entry_draft", "drafter")
+DERIVED = ("own", "drafter")
 
 Count = Annotated[int, Meta(ge=1)]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
@@ -81,8 +81,7 @@ class ModelSettings(ModelOptions, kw_only=True):
     tokenizer: str | None = None  # of an upstream model: a folder, a Hub id or an encoding
 
     # These are in DERIVED: `load_settings` works them out, and no file may have them.
-    entry_quantize: str = "none"  # what its own entry says, whatever a flag or the file's top does
-    entry_draft: str | None = None  # likewise
+    own: ModelOptions = field(default_factory=ModelOptions)  # with no flag, and not the file's top
     drafter: "ModelSettings | None" = None  # the model that `draft` names
 
     @property

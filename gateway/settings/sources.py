@@ -215,10 +215,11 @@ def _pick(entries: list[Table], model: str) -> Table:
 
 def _derive(model: Table, entry: Table, listed: list[Table]) -> Table:
     """The fields in DERIVED. `draft` may name one of the file's entries, served or not."""
-    derived = {"entry_quantize": entry.get("quantize", "none"), "entry_draft": entry.get("draft")}
+    derived = {"own": _take(dict(entry), ModelOptions)}
     draft = model.get("draft")
     if draft and isinstance(draft, str) and not model.get("upstream"):
-        named = _pick(listed, draft)
+        aliased = (each for each in listed if draft in each.get("aliases", ()))
+        named = next(aliased, None) or _pick(listed, draft)
         if named.get("upstream"):
             raise SettingsError(f"draft: {draft} has `upstream`. Name a model on this machine.")
         derived["drafter"] = {key: named[key] for key in DRAFTER_KEYS if key in named}

@@ -128,6 +128,14 @@ def test_a_crowd_gets_no_drafts():
     assert Timed().serve(prompts, 60).drafter.num_drafts == 0
 
 
+def test_the_first_token_does_not_wait_for_the_drafter():
+    bench = Timed().serve([range(33)], 20)
+    bench.guesser.steps.clear()
+    sequence = bench.add(range(33), 20)  # the cache leaves one token of it
+    bench.step()
+    assert (sequence.num_cached, sequence.num_output, bench.guesser.steps) == (32, 1, [])
+
+
 def test_a_long_prompt_is_read_only_for_a_reply_that_pays_for_it():
     assert len(Timed().serve([[1] * 3000], 8).guesser.steps) == 1  # which measures its pace
     assert speed_up([[1] * 3000], 300) > 1.1

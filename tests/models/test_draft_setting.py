@@ -111,8 +111,11 @@ def test_the_flag_passes_over_models_that_take_no_drafts(root):
         drafts = false
         [[models]]
         name = "{MINILM}"
+        [[models]]
+        path = '{root / "narrow"}'
+        aliases = ["small"]
     """
-    with Server("--draft", root / "narrow", config=config) as server:
+    with Server("--draft", "small", config=config) as server:
         assert server.log.count("drafts by narrow") == 1
         assert "off: drafts is false" in server.log
 

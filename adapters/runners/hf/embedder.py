@@ -20,7 +20,6 @@ GPU_BATCH_TOKENS = 16_384
 
 
 class TorchEmbedder:
-    name = "transformers"
     has_own_team = False
     pads = True
 

@@ -86,7 +86,9 @@ class Line:
         # Simple parsers trip on pings, and proxies drop silent streams: so as few as will do.
         while True:
             await asyncio.sleep(self._last_sent + interval_s - time.monotonic())
-            if time.monotonic() - self._last_sent >= interval_s:
+            if self._waiting_since:  # there is data on its way already
+                await asyncio.sleep(interval_s)
+            elif time.monotonic() - self._last_sent >= interval_s:
                 await self.send(PING)
 
     @contextmanager

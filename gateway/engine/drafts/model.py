@@ -124,8 +124,8 @@ class DraftModel:
         return list(filter(pays, chains))
 
     def _can_guess(self, chain: Chain) -> bool:
-        """Not while a prompt is read, which would delay the first token."""
-        if chain.sequence.num_pending > 1:
+        """Not while a prompt is read, which would delay its first token."""
+        if chain.sequence.num_pending > 1 or not chain.sequence.num_output:
             return False
         if chain.sequence not in self._standings:
             ids = [*chain.sequence.tokens, *chain.sequence.sampling.logit_bias]

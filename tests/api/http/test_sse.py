@@ -40,4 +40,5 @@ def test_a_silent_stream_is_pinged_and_not_ended():
 def test_a_reader_that_takes_nothing_ends_the_stream(stalls_at):
     with pytest.raises(SendTimeoutError):
         stream(sent := [], stalls_at)
+    assert sent[-2:] == [stalls_at, "closed"] or stalls_at.startswith(b":")
     assert sent[-1] == "closed"

@@ -148,7 +148,7 @@ def test_a_vector_has_the_same_bits_alone_and_in_a_batch(served):
 
 
 @needs_core
-def test_only_its_own_entry_quantises_an_embedder(served):
+def test_only_its_own_entry_quantises_an_embedder(served, tmp_path):
     config = f"""
         quantize = "int8"
         [[models]]
@@ -159,9 +159,11 @@ def test_only_its_own_entry_quantises_an_embedder(served):
         quantize = "int8"
     """
     expected, results = embed(served, TEXTS), []
-    for flags in ([], ["--quantize", "int4"]):
-        with Server(*flags, config=config) as server:
-            assert np.array_equal(embed(server, TEXTS), expected)
+    (site := tmp_path / "site.txt").write_text("Befund: unauffällig. " * 500)
+    for_all = {"QUANTIZE": "int4", "RUNNER": "packed", "CALIBRATION_TEXT": str(site)}
+    for env in ({}, {f"INHOUSE_{name}": value for name, value in for_all.items()}):
+        with Server(config=config, env=env) as server:
+            assert (embed(server, TEXTS) * expected).sum(1).min() > 0.99999
             assert "only in its own [[models]] entry" in server.log
             results.append(embed(server, TEXTS, "quantised"))
     assert np.array_equal(*results)

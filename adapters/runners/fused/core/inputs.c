@@ -4,7 +4,7 @@
 #include "hadamard.h"
 
 static size_t tile_bytes(int n_rows, int n_groups) {
-    size_t size = sizeof(union { WideGroup wide; ShortGroup middling; NarrowGroup narrow; });
+    size_t size = sizeof(union { WideGroup wide; ShortGroup shorts; NarrowGroup narrow; });
     return (size_t)ceil_div(n_rows, TILE_ROWS) * n_groups * size;
 }
 

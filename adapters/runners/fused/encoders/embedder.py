@@ -21,7 +21,6 @@ from adapters.runners.stages import Stages
 class FusedEmbedder:
     """A text's vector has the same bits alone and in any batch."""
 
-    name = "fused"
     device = "cpu"
     has_own_team = True
     pads = False

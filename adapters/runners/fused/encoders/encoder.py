@@ -16,9 +16,7 @@ from adapters.runners.fused.geometry import NO_WINDOW
 from adapters.runners.fused.weights import Treatment, pack
 from adapters.runners.fused.workspace import Workspace
 
-THREAD_TOKENS = (
-    384  # in a batch, for each thread. With more, attention reads them from further away
-)
+THREAD_TOKENS = 384  # in a batch, for each thread. More are no faster
 FIELDS = {"qkv": "qkv", "out": "out", "gate_up": "up", "down": "down"}  # a layer's, and their names
 # MPNet has a bias for each distance up to 8, and then for ever wider ranges, which start here.
 BUCKET_STARTS = (*range(1, 9), 12, 16, 23, 32, 46, 64, 91)
