@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,19 +10,46 @@ from typing import Any
 from adapters.errors import LoadError
 
 WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+VOCABULARY = re.compile(
+    r"tokenizer\.json|vocab\.(json|txt)|[^/]+\.(model|spm|tiktoken)|tekken\.json"
+)
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+
+
+@dataclass(frozen=True)
+class LoraFolders:
+    adapter: Path
+    base: Path
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    folder: Path
-    config: dict[str, Any]
+    folder: Path  # it holds the tokenizer
+    config: dict[str, Any]  # for a LoRA, its base's
     generation_config: dict[str, Any]
+    lora: LoraFolders | None = None
 
     @classmethod
-    def read(cls, folder: Path) -> "Checkpoint":
+    def read(cls, folder: Path, base: Path | None = None) -> "Checkpoint":
+        """`base` is given where `folder` is a LoRA adapter: it is the model that was adapted."""
+        if base is None:
+            if (folder / ADAPTER_CONFIG).exists() and not (folder / "config.json").exists():
+                raise LoadError(f"{folder} is a LoRA adapter, and is read only with its base.")
+            generation = read_json(folder / "generation_config.json")
+            return cls(folder, read_json(folder / "config.json"), generation)
+        has_tokenizer = any(VOCABULARY.fullmatch(path.name) for path in folder.iterdir())
+        generation = read_json(base / "generation_config.json")
         return cls(
-            folder, read_json(folder / "config.json"), read_json(folder / "generation_config.json")
+            folder if has_tokenizer else base,
+            read_json(base / "config.json"),
+            generation | read_json(folder / "generation_config.json"),
+            LoraFolders(folder, base),
         )
+
+    @property
+    def base_folder(self) -> Path:
+        """It holds the config, and the weights as they are before any LoRA is merged."""
+        return self.lora.base if self.lora else self.folder
 
     @property
     def text_config(self) -> dict[str, Any]:
@@ -79,11 +107,20 @@ class Checkpoint:
         return {key: value for key, value in found.items() if value is not None}
 
     @property
-    def weight_files(self) -> list[Path]:
-        index = read_json(self.folder / "model.safetensors.index.json")
+    def base_files(self) -> list[Path]:
+        folder = self.base_folder
+        index = read_json(folder / "model.safetensors.index.json")
         if names := set(index.get("weight_map", {}).values()):
-            return [self.folder / name for name in sorted(names)]
-        return sorted(self.folder.glob("model*.safetensors")) or sorted(self.folder.glob("*.bin"))
+            return [folder / name for name in sorted(names)]
+        return sorted(folder.glob("model*.safetensors")) or sorted(folder.glob("*.bin"))
+
+    @property
+    def weight_files(self) -> list[Path]:
+        """Each file that shapes the weights. A LoRA's config does: it holds the scale."""
+        if self.lora is None:
+            return self.base_files
+        adapter = self.lora.adapter
+        return [*self.base_files, adapter / ADAPTER_WEIGHTS, adapter / ADAPTER_CONFIG]
 
     def digest(self) -> str:
         """Tells checkpoints apart in milliseconds, from the config and 256 samples of each file."""

@@ -12,14 +12,15 @@ from numpy.typing import NDArray
 from adapters.checkpoint.header import TensorEntry, read_tensors
 from adapters.errors import LoadError, UnsuitedRunner
 
-DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8"}
-CHUNK = 1 << 20  # numbers converted at once
+DTYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "F64": "<f8", "U8": "u1"}
+CHUNK = 1 << 16  # numbers converted at once, which stay in the cache
 
 
 class Tensors(Protocol):
     shapes: dict[str, tuple[int, ...]]
 
-    def read(self, name: str) -> NDArray[Any]: ...
+    def read(self, name: str, index: int | None = None) -> NDArray[Any]:
+        """With an `index`, only that slice of the first axis is read, such as one expert."""
 
 
 class TensorFiles:
@@ -34,15 +35,26 @@ class TensorFiles:
                 raise _unreadable(file, error) from error
             self._entries |= {name: (file, start, entry) for name, entry in entries.items()}
         self.shapes = {name: tuple(entry.shape) for name, (*_, entry) in self._entries.items()}
+        self.dtypes = {name: entry.dtype for name, (*_, entry) in self._entries.items()}
 
-    def read(self, name: str) -> NDArray[Any]:
+    def read(self, name: str, index: int | None = None) -> NDArray[Any]:
+        if self.dtypes[name] not in DTYPES:
+            raise UnsuitedRunner(f"its weight {name} is {self.dtypes[name]}")
+        return self.read_as(DTYPES[self.dtypes[name]], name, index)
+
+    def read_as(self, dtype: str, name: str, index: int | None = None) -> NDArray[Any]:
+        """The stored bytes, seen as numpy's `dtype`."""
         file, start, entry = self._entries[name]
-        if entry.dtype not in DTYPES:
-            raise UnsuitedRunner(f"its weight {name} is {entry.dtype}")
-        first, end = entry.data_offsets
+        (first, end), shape = entry.data_offsets, entry.shape
+        size = end - first
+        if index is not None:
+            if not (shape and 0 <= index < shape[0]):
+                raise IndexError(f"{name} is {shape}, and has no slice {index}")
+            size, shape = size // shape[0], shape[1:]
+            first += index * size
         try:
-            data = np.fromfile(file, np.uint8, end - first, offset=start + first)
-            return data.view(DTYPES[entry.dtype]).reshape(entry.shape)
+            data = np.fromfile(file, np.uint8, size, offset=start + first)
+            return data.view(dtype).reshape(shape)
         except (OSError, ValueError) as error:
             raise _unreadable(file, error) from error
 
