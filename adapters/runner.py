@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+from adapters.side_pool import SidePool
+
 BLOCK_SIZE = 16  # tokens whose keys and values lie together in the pool
 LOGPROB_FLOOR = -9999.0  # JSON has no infinity
 DRAW_VERSION = 1  # of how a random number picks a token. It is a part of each fingerprint
@@ -11,6 +13,21 @@ GREEDY_BELOW = 1e-5  # dividing by a smaller temperature could overflow
 
 # (rows, vocabulary). The engine carries it from the runner to the sampler unopened.
 Logits: TypeAlias = Any
+
+
+@dataclass(slots=True)
+class StatePlan:
+    """What a span does with the state of recurrent layers, which cannot be cut back.
+
+    Only settled tokens change it. The runner keeps the others' inputs, and the next span's start
+    says how many of those held.
+    """
+
+    slot: int  # of the sequence's own state
+    settled: int  # no later span of the sequence starts before this position
+    origin: int | None = None  # for its first span: the slot of a snapshot at the span's start
+    # Slots to copy the state to, by position: past the last span's `settled`, and up to this one's.
+    snapshots: dict[int, int] = field(default_factory=dict)
 
 
 # A step makes a Span, a Draw and a Token for each user. Frozen, they take thrice as long to make.
@@ -24,6 +41,13 @@ class Span:
     blocks: list[int]  # position p lives in blocks[p // BLOCK_SIZE], at p % BLOCK_SIZE
     num_logits: int  # wanted for this many of the last tokens; 0 in the middle of a prompt
     num_prompt_tokens: int  # an encoder-decoder splits the sequence here
+    window_blocks: list[int] = field(
+        default_factory=list
+    )  # with `WindowBlocks`, for sliding layers
+    state: StatePlan | None = (
+        None  # with `StateSlots`. With none, it starts at 0 and keeps no state
+    )
+    is_long: bool = False  # see `Traits.long_after`
 
     @property
     def end(self) -> int:
@@ -41,6 +65,9 @@ class Traits:
     scores_prompts: bool = True  # there are logits at the prompt's positions
     has_own_team: bool = False  # it computes on threads of its own, and not on torch's
     max_step_tokens: int = 1024  # a wish, which a runner that cannot chunk will see exceeded
+    side: SidePool | None = None
+    # LongRoPE: all keys of a sequence that is longer than this differ from those of a shorter one.
+    long_after: int | None = None
 
 
 class Runner(Protocol):
@@ -53,7 +80,7 @@ class Runner(Protocol):
     kv_bytes_per_token: int
 
     def allocate(self, num_blocks: int) -> None:
-        """Make the pool, once, before the first step. Memory is touched only when used."""
+        """Make the pools, once, before the first step. Memory is touched only when used."""
 
     def run(self, step: Step) -> Logits:
         """Store each span's keys and values, and return the wanted logits, span after span.

@@ -22,7 +22,7 @@ from adapters.runners.loading import load_runner
 from adapters.system import machine
 from adapters.text.tokenizers import Tokenizer
 from gateway.assets.find.models import find_model
-from gateway.engine.scheduler import blocks_for
+from gateway.engine.pool import blocks_for
 from gateway.settings import load_settings
 from gateway.settings.sources import read_text
 
@@ -61,9 +61,8 @@ def by_runner(checkpoint: Checkpoint, quantize: str, texts: list[list[int]]) -> 
     blocks = list(range(blocks_for(max(map(len, texts)))))
     runner.allocate(len(blocks))
     for number, tokens in enumerate(texts):
-        yield torch.as_tensor(
-            runner.run([Span(number, tokens, 0, blocks, len(tokens), len(tokens))])
-        )
+        span = Span(number, tokens, 0, blocks, len(tokens), len(tokens), window_blocks=blocks)
+        yield torch.as_tensor(runner.run([span]))
 
 
 def divergence(truth: Tensor, logits: Tensor) -> float:

@@ -9,6 +9,7 @@ from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runners.fused.encoders.embedder import FusedEmbedder
 from adapters.runners.fused.runner import FusedRunner
+from adapters.side_pool import SidePool, side_bytes
 from adapters.system import placement
 
 # A step's working memory is a rough figure, in float32: about 1,024 tokens with 32 vectors of the
@@ -23,35 +24,36 @@ class Footprint:
     weights: int  # bytes, as are the next two
     scratch: int
     kv_bytes_per_token: int  # 0 for a model that keeps nothing between steps
+    side: SidePool | None = None  # as in `Traits`
     is_spread: bool = False  # its own settings place its weights, on the disk too
     has_own_team: bool = False  # as in `Traits`
 
     def with_drafter(self, drafter: "Footprint") -> "Footprint":
-        """It has a block for each of the model's."""
+        """It has a block for each of the model's, and any states of its own count as scratch."""
         return replace(
             self,
             weights=self.weights + drafter.weights,
-            scratch=self.scratch + drafter.scratch,
+            scratch=self.scratch + drafter.scratch + side_bytes(drafter.side, 0),
             kv_bytes_per_token=self.kv_bytes_per_token + drafter.kv_bytes_per_token,
         )
 
 
 def foresee(checkpoint: Checkpoint, options: LoadOptions, generates: bool) -> Footprint:
     device = placement.choose_device(options.device)
+    if generates and options.runner in ("auto", "fused"):
+        with suppress(UnsuitedRunner):
+            need = FusedRunner.foresee(checkpoint, options)
+            return Footprint(device=device, has_own_team=True, **need._asdict())
     scratch = 4 * STEP_VECTORS * sizes.hidden_width(checkpoint)
     kv_bytes, is_fused = 0, False
     if generates:
         scratch += 4 * STEP_LOGIT_ROWS * checkpoint.text_config.get("vocab_size", 0)
-    if generates and options.runner in ("auto", "fused"):
-        with suppress(UnsuitedRunner):
-            kv_bytes, is_fused = FusedRunner.foresee_kv_bytes(checkpoint, options), True
-    if not generates:
+        kv_bytes = _torch_kv_bytes(checkpoint, options)
+    else:
         with suppress(UnsuitedRunner):
             is_fused = bool(FusedEmbedder.library(checkpoint, options))
         # The most that it takes: its table of words is never quantised, and is often most of it.
         options = replace(options, quantize="none")
-    if generates and not is_fused:
-        kv_bytes = _torch_kv_bytes(checkpoint, options)
     return Footprint(
         device=device,
         weights=sizes.weight_bytes(checkpoint, options),

@@ -86,7 +86,9 @@ class Engine:
             self.scheduler.remove(sequence)
             self._release(sequence)
         pool = self.scheduler.pool
-        assert self.scheduler.running or pool.num_free == pool.num_blocks, "a block has leaked"
+        if not self.scheduler.running:
+            assert pool.num_free == pool.num_blocks, "a block has leaked"
+            assert self.scheduler.keeper.holds_nothing, "a part of the side pool has leaked"
 
     def step(self, is_alone: bool = True) -> list[Report]:
         """`is_alone` says that no other model waits for the device."""
@@ -143,6 +145,8 @@ class Engine:
         draws += chain.draws if chain else []
         tokens = [*sequence.tokens[start:end], *drafts]
         span = Span(sequence.id, tokens, start, sequence.blocks, len(draws), len(sequence.prompt))
+        span.is_long = sequence.is_long
+        self.scheduler.keeper.describe(sequence, span)
         return Lane(sequence, span, drafts, draws)
 
     def _run_or_fail(self, lanes: list[Lane]) -> list[Progress]:
@@ -155,7 +159,7 @@ class Engine:
                 return [Progress(lanes[0].sequence, error=GenerationFailed.by(error))]
         else:
             return self._record_all(lanes, tokens)
-        if not self.traits.rewinds:  # the runner may have taken the tokens in: start these afresh
+        if not self.traits.rewinds or lanes[0].span.state:  # it may have taken the tokens in
             lanes = [self._from_start(lane) for lane in lanes]
         half = len(lanes) // 2
         return self._run_or_fail(lanes[:half]) + self._run_or_fail(lanes[half:])
@@ -163,7 +167,8 @@ class Engine:
     def _from_start(self, lane: Lane) -> Lane:
         self._runner.release(lane.sequence.id)
         tokens = [*lane.sequence.tokens[: lane.span.start], *lane.span.tokens]
-        return replace(lane, span=replace(lane.span, start=0, tokens=tokens))
+        state = lane.span.state and replace(lane.span.state, origin=None)
+        return replace(lane, span=replace(lane.span, start=0, tokens=tokens, state=state))
 
     def _run(self, lanes: list[Lane]) -> list[Token | None]:
         started = self._clock()

@@ -5,6 +5,12 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
+from adapters.runner import BLOCK_SIZE
+
+
+def blocks_for(num_tokens: int) -> int:
+    return -(-num_tokens // BLOCK_SIZE)
+
 
 def block_key(parent_key: bytes, tokens: Sequence[int], digests: Sequence[bytes] = ()) -> bytes:
     """A full block is known by its tokens, what each stands for, and all that came before them."""
@@ -28,6 +34,9 @@ class BlockPool:
     def num_free(self) -> int:
         return len(self._blank) + len(self._idle)
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._block_of
+
     def find(self, keys: Iterable[bytes]) -> list[int]:
         """The blocks of the longest run of these keys from the first. Holds none of them."""
         blocks = []
@@ -48,10 +57,25 @@ class BlockPool:
             self._num_holders[block] = self._num_holders.get(block, 0) + 1
         return blocks
 
+    def extend(self, blocks: list[int], num_tokens: int) -> bool:
+        """Adds to a sequence's blocks until they hold that many tokens, if there are enough."""
+        if num_tokens <= len(blocks) * BLOCK_SIZE:
+            return True
+        more = self.take(blocks_for(num_tokens) - len(blocks))
+        blocks += more or []
+        return more is not None
+
     def publish(self, block: int, key: bytes) -> None:
         """Make a held block findable, once all its positions are computed and accepted."""
+        self.forget(key)  # an idle twin would be dropped first, and cut off all that follows it
         if key not in self._block_of:
             self._block_of[key], self._key_of[block] = block, key
+
+    def forget(self, key: bytes) -> None:
+        """Make its block blank, unless someone holds it."""
+        if (block := self._block_of.get(key)) is not None and block in self._idle:
+            del self._idle[block], self._block_of[key], self._key_of[block]
+            self._blank.append(block)
 
     def release(self, blocks: Sequence[int]) -> None:
         # Last first: a prefix is worth more than what follows it, so it should go last.

@@ -1,21 +1,28 @@
 """Decides who runs, and with how many tokens, in each step."""
 
 from adapters.runner import BLOCK_SIZE, Traits
-from gateway.engine.pool import BlockPool
+from adapters.side_pool import StateSlots, WindowBlocks
+from gateway.engine.keeper import Keeper
+from gateway.engine.pool import BlockPool, blocks_for
 from gateway.engine.sequence import Sequence
+from gateway.engine.states import StateKeeper
 from gateway.engine.waiting import Shares, Waiting
+from gateway.engine.windows import WindowKeeper
 
 MIN_PROMPT_TOKENS = 16  # a step's least share for prompts, however many sequences are decoding
 MAX_SCORED_TOKENS = 64  # a step's; each scored token holds a row as wide as the vocabulary
 
 
-def blocks_for(num_tokens: int) -> int:
-    return -(-num_tokens // BLOCK_SIZE)
+def _keeper_for(traits: Traits, num_blocks: int) -> Keeper:
+    if isinstance(side := traits.side, WindowBlocks):
+        return WindowKeeper(side.size(num_blocks), side.window, traits.max_step_tokens)
+    return StateKeeper(side.size(num_blocks)) if isinstance(side, StateSlots) else Keeper()
 
 
 class Scheduler:
     def __init__(self, pool: BlockPool, traits: Traits, max_running: int) -> None:
         self.pool, self._traits, self._max_running = pool, traits, max_running
+        self.keeper = _keeper_for(traits, pool.num_blocks)
         self.running: list[Sequence] = []  # oldest first
         self.waiting = Waiting()
         self.preempted: list[Sequence] = []  # since the engine last emptied this
@@ -29,6 +36,8 @@ class Scheduler:
         return not (self.running or self.waiting)
 
     def add(self, sequence: Sequence) -> None:
+        if self._crosses_into_long(sequence, len(sequence.tokens)):
+            sequence.become_long()
         self.waiting.append(sequence)
 
     def remove(self, sequence: Sequence) -> None:
@@ -36,6 +45,7 @@ class Scheduler:
         if sequence in self.running:
             self.running.remove(sequence)
             self.pool.release(sequence.blocks)
+            self.keeper.release(sequence)
             sequence.blocks, sequence.num_computed = [], 0
         else:
             self.waiting.discard(sequence)
@@ -43,7 +53,10 @@ class Scheduler:
     def plan(self, budget: int) -> dict[Sequence, int]:
         """How many of its pending tokens each sequence gets. All have the blocks for them."""
         for sequence in list(self.running):
-            while sequence in self.running and not self.grow(sequence, len(sequence.tokens)):
+            end = min(len(sequence.tokens), sequence.num_computed + self._traits.max_step_tokens)
+            if sequence in self.running and self._crosses_into_long(sequence, len(sequence.tokens)):
+                self._preempt(sequence)
+            while sequence in self.running and not self.grow(sequence, end):
                 self._preempt(self.running[-1])
         self._admit()
         plan = {sequence: 1 for sequence in self.running if sequence.num_pending == 1}
@@ -51,11 +64,11 @@ class Scheduler:
 
     def grow(self, sequence: Sequence, num_tokens: int) -> bool:
         """Give a running sequence room for that many tokens, if there are free blocks."""
-        if num_tokens <= len(sequence.blocks) * BLOCK_SIZE:
-            return True
-        blocks = self.pool.take(blocks_for(num_tokens) - len(sequence.blocks))
-        sequence.blocks += blocks or []
-        return blocks is not None
+        if self._crosses_into_long(sequence, num_tokens):
+            return False
+        return self.pool.extend(sequence.blocks, num_tokens) and self.keeper.grow(
+            sequence, num_tokens
+        )
 
     def advance(self, sequence: Sequence, num_computed: int) -> None:
         """Record that a step stored this many of the sequence's accepted tokens."""
@@ -63,7 +76,12 @@ class Scheduler:
             first = sequence.num_computed // BLOCK_SIZE
             for index, key in enumerate(sequence.keys(sequence.num_computed, num_computed), first):
                 self.pool.publish(sequence.blocks[index], key)
+        self.keeper.advance(sequence, num_computed)
         sequence.num_computed = num_computed
+
+    def _crosses_into_long(self, sequence: Sequence, num_tokens: int) -> bool:
+        bound = self._traits.long_after
+        return bound is not None and num_tokens > bound and not sequence.is_long
 
     def _share_among_prompts(self, budget: int) -> dict[Sequence, int]:
         """Short prompts go first, and the oldest is sure of half the budget."""
@@ -92,15 +110,15 @@ class Scheduler:
 
     def _admit(self) -> None:
         if self.waiting:
-            coming = {key for sequence in self.running for key in self._coming_keys(sequence)}
+            coming = {key: each for each in self.running for key in self._coming_keys(each)}
             passed: set[Sequence] = set()
             while self._take_a_turn(coming, passed):
                 pass
 
-    def _take_a_turn(self, coming: set[bytes], passed: set[Sequence]) -> bool:
+    def _take_a_turn(self, coming: dict[bytes, Sequence], passed: set[Sequence]) -> bool:
         """Start the sequence whose turn it is, or make room for it. False if neither can be done.
 
-        `coming` has the keys of blocks that are about to be computed. `passed` sit this step out.
+        `coming` has who is about to compute which blocks. `passed` sit this step out.
         """
         shares, has_place = Shares(self.running), len(self.running) < self._max_running
         for sequence in self.waiting.in_turn(shares):
@@ -110,10 +128,14 @@ class Scheduler:
                 return False
             keys = sequence.keys(0, sequence.first_wanted) if self._traits.shares_prefixes else []
             found = self.pool.find(keys)
-            if len(found) < len(keys) and keys[len(found)] in coming:
+            num_reused = self.keeper.reusable(keys[: len(found)])
+            if not coming.keys().isdisjoint(keys[num_reused : len(found) + 1]):
                 passed.add(sequence)  # it waits, and then shares that prefix
-            elif has_place and self._start(sequence, found):
-                coming.update(self._coming_keys(sequence))
+                count = next(n for n in range(len(keys), 0, -1) if keys[n - 1] in coming)
+                self._expect(coming[keys[count - 1]], count)
+            elif has_place and self._start(sequence, found[:num_reused]):
+                self._expect(sequence, len(found))  # one request has parted from another there
+                coming |= dict.fromkeys(self._coming_keys(sequence), sequence)
                 return True
             elif rival := shares.giving_way_to(sequence):
                 self._preempt(rival)
@@ -122,6 +144,10 @@ class Scheduler:
             else:
                 return False  # no one passes it, or a long prompt might never find room
         return False
+
+    def _expect(self, sequence: Sequence, num_blocks: int) -> None:
+        if sequence in self.running:  # it may have given way since
+            self.keeper.expect(sequence, num_blocks * BLOCK_SIZE)
 
     def _coming_keys(self, sequence: Sequence) -> list[bytes]:
         if not self._traits.shares_prefixes:
@@ -133,7 +159,12 @@ class Scheduler:
         # Leave each running sequence a block to grow into, or this one would be preempted soon.
         if num_new + len(self.running) > self.pool.num_free:
             return False
+        if not self.keeper.start(
+            sequence, sequence.keys(0, len(found) * BLOCK_SIZE), len(self.running)
+        ):
+            return False
         if (blocks := self.pool.take(num_new, found)) is None:
+            self.keeper.release(sequence)
             return False
         self.remove(sequence)
         self.running.append(sequence)
@@ -145,5 +176,7 @@ class Scheduler:
     def _preempt(self, sequence: Sequence) -> None:
         """It gives up its blocks, goes to the head of its queue, and is recomputed later."""
         self.remove(sequence)
+        if self._crosses_into_long(sequence, len(sequence.tokens)):
+            sequence.become_long()
         self.waiting.put_first(sequence)
         self.preempted.append(sequence)

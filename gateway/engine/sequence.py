@@ -45,6 +45,7 @@ class Sequence:
     scores_prompt: bool = False
     constraint: Constraint | None = None
     prediction: abc.Sequence[int] = ()  # tokens that the output may resemble
+    turn_ends: abc.Sequence[int] = ()  # where in the prompt later requests are likely to differ
     tenant: str = ""  # tenants take fair turns, and share no blocks
     request_id: int = field(default_factory=new_id)  # a tenant's requests take fair turns too
     cache_salt: str = ""  # divides a tenant's blocks further
@@ -57,6 +58,7 @@ class Sequence:
     num_computed: int = field(init=False, default=0)  # tokens whose keys and values are stored
     num_scored: int = field(init=False, default=0)  # prompt positions whose logits were reported
     num_cached: int | None = field(init=False, default=None)  # found at its first admission
+    is_long: bool = field(init=False, default=False)  # see `Traits.long_after`
     created: float = field(init=False, default_factory=time.monotonic)
     queue_s: float | None = field(init=False, default=None)
     repeats: Repeats | None = field(init=False, default=None)
@@ -101,6 +103,10 @@ class Sequence:
         if self.num_output == self.max_tokens:
             progress.finish = "length"
 
+    def become_long(self) -> None:
+        """It then shares no block with a short sequence, nor with itself as it was."""
+        self.is_long, self._keys = True, []
+
     def keys(self, start: int, end: int) -> list[bytes]:
         """The keys of the blocks that become full as positions `start` to `end` are computed."""
         for index in range(len(self._keys), end // BLOCK_SIZE):
@@ -116,7 +122,7 @@ class Sequence:
         return digests if any(digests) else []
 
     def _root_key(self) -> bytes:
-        return hashlib.sha256(f"{self.tenant}\0{self.cache_salt}".encode()).digest()
+        return hashlib.sha256(f"{self.is_long}\0{self.tenant}\0{self.cache_salt}".encode()).digest()
 
     def uniform(self, output_index: int) -> float:
         """A function of the seed, the choice and the position: no neighbour can change it."""

@@ -9,6 +9,7 @@ from functools import partial
 
 from adapters.runner import Constraint, Sampling
 from adapters.sampling.options import overlay
+from adapters.side_pool import StateSlots
 from adapters.system.helpers import in_helper, stop_if_abandoned
 from adapters.text.grammar import Grammars
 from adapters.text.tokenizers import Tokenizer
@@ -149,10 +150,18 @@ class LocalGenerator:
             seed=secrets.randbits(64) if request.seed is None else request.seed,
             scores_prompt=scores_prompt,
             prediction=prediction,
+            turn_ends=self._turn_ends(prompt.ids),
             tenant=request.tenant,
             request_id=request_id,
             cache_salt=request.cache_salt,
         )
+
+    def _turn_ends(self, ids: abc.Sequence[int]) -> list[int]:
+        """Of the first turn, which is often the system's, and of the last."""
+        if not isinstance(self.engine.traits.side, StateSlots):
+            return []
+        ends = [position for position, token in enumerate(ids, 1) if token in self.prompter.eos_ids]
+        return ends[:1] + ends[-1:]
 
     def _check_ids(self, ids: abc.Collection[int], param: str) -> None:
         for token_id in (min(ids, default=0), max(ids, default=0)):

@@ -22,7 +22,7 @@ from gateway.embedding.pieces import Cutter
 from gateway.engine.drafts.model import DraftModel
 from gateway.engine.embedding import EmbeddingEngine
 from gateway.engine.engine import Engine
-from gateway.engine.scheduler import blocks_for
+from gateway.engine.pool import blocks_for
 from gateway.engine.worker import Worker
 from gateway.generation.local import LocalGenerator
 from gateway.generation.prompt.prompter import Prompter
@@ -132,16 +132,22 @@ def _load_drafter(card: Card, drafter: Drafter, beside: Runner) -> Runner:
 def _allocate_pool(card: Card, runners: list[Runner], ledger: Ledger) -> int:
     """The number of blocks. They hold the card's window, even where its need was misjudged."""
     assert card.window is not None
-    allotted = ledger.allotments[card.name].pool
-    block_bytes = BLOCK_SIZE * sum(runner.kv_bytes_per_token for runner in runners)
-    num_blocks = max(allotted // block_bytes, blocks_for(card.window))
-    if num_blocks * block_bytes > allotted:
+    foreseen, allotted = ledger.allotments[card.name].need, ledger.allotments[card.name].pool
+    footprint = replace(
+        foreseen.footprint,
+        kv_bytes_per_token=sum(runner.kv_bytes_per_token for runner in runners),
+        side=runners[0].traits.side,
+    )
+    need = replace(foreseen, footprint=footprint)
+    num_tokens = max(need.tokens_in(allotted), card.window)
+    num_blocks, pool = blocks_for(num_tokens), need.pool_for(num_tokens)
+    if pool > allotted:
         log.warning(
             "%s keeps more for each token than its config shows, so one window takes %s and not "
             "the %s that its KV pool was given. --max-context lowers that.",
-            *(card.name, format_size(num_blocks * block_bytes), format_size(allotted)),
+            *(card.name, format_size(pool), format_size(allotted)),
         )
-    ledger.correct(card.name, num_blocks * block_bytes)
+    ledger.correct(card.name, pool)
     for runner in runners:
         runner.allocate(num_blocks)
     return num_blocks

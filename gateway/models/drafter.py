@@ -83,6 +83,7 @@ def _options_for(model: ModelSettings, beside: LoadOptions, checkpoint: Checkpoi
     assert model.drafter is not None
     options = LoadOptions(
         threads=beside.threads,
+        is_drafter=True,
         device=beside.device,
         instruction_set=beside.instruction_set,
         cache_dir=beside.cache_dir,

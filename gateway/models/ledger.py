@@ -4,14 +4,16 @@ Pools are sized once, for all of a device's models together, before any of them 
 model's window is known from the start, and pools that all fill up still fit the machine.
 """
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from adapters.runner import BLOCK_SIZE
+from adapters.side_pool import side_bytes
 from adapters.system.machine import format_size
-from gateway.engine.scheduler import blocks_for
+from gateway.engine.pool import blocks_for
 from gateway.settings.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -41,7 +43,16 @@ class Need:
         return BLOCK_SIZE * self.footprint.kv_bytes_per_token
 
     def pool_for(self, num_tokens: int) -> int:
-        return blocks_for(num_tokens) * self.block_bytes
+        """Bytes, with those of any side pool."""
+        num_blocks = blocks_for(num_tokens)
+        return num_blocks * self.block_bytes + side_bytes(self.footprint.side, num_blocks)
+
+    def tokens_in(self, pool: int) -> int:
+        """The most whose pool takes no more than that, in whole blocks."""
+        if not self.block_bytes:
+            return 0
+        sizes = range(BLOCK_SIZE, (pool // self.block_bytes + 1) * BLOCK_SIZE, BLOCK_SIZE)
+        return BLOCK_SIZE * bisect_right(sizes, pool, key=self.pool_for)
 
     @property
     def least_pool(self) -> int:
@@ -60,7 +71,7 @@ class Allotment:
 
     @property
     def pool_tokens(self) -> int:
-        return self.pool // self.need.block_bytes * BLOCK_SIZE
+        return self.need.tokens_in(self.pool)
 
 
 class Ledger:
@@ -141,12 +152,12 @@ class Ledger:
             self.allotments[name] = self._checked(name, need, pool)
 
     def _checked(self, name: str, need: Need, pool: int) -> Allotment:
-        if pool < need.block_bytes:
+        if pool < need.pool_for(1):
             raise SettingsError(
                 f"{name}: the KV pool has no room for one block of {BLOCK_SIZE} tokens "
-                f"({format_size(need.block_bytes)}). Raise --kv-memory, as in 1GB."
+                f"({format_size(need.pool_for(1))}). Raise --kv-memory, as in 1GB."
             )
-        allotment = Allotment(need, pool - pool % (need.block_bytes or 1))
+        allotment = Allotment(need, need.pool_for(need.tokens_in(pool)))
         if self._budget is not None and allotment.total > self._budget:
             raise SettingsError(
                 f"{name} needs {format_size(allotment.total)} with its KV pool, and memory_budget "

@@ -12,10 +12,13 @@ from gateway.engine.drafts.repeats import Repeats, as_text
 from gateway.engine.scheduler import MAX_SCORED_TOKENS
 from tests.support.bench import (
     FAULT,
+    LONG_ROPE,
     PAGED,
     PLAIN,
     POISON,
+    RECURRENT,
     SECRET,
+    SLIDING,
     Bench,
     Script,
     expected_output,
@@ -33,10 +36,10 @@ arrivals = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=300)
+@settings(max_examples=750)
 @given(
     actions=st.lists(st.one_of(arrivals, arrivals, st.integers(-8, 12)), max_size=30),
-    traits=st.sampled_from([PAGED, PLAIN]),
+    traits=st.sampled_from([PAGED, PLAIN, SLIDING, RECURRENT, LONG_ROPE]),
     num_blocks=st.integers(8, 20),
     max_running=st.integers(1, 6),
 )

@@ -1,14 +1,21 @@
 """The engine on a runner without tensors, whose output shows any misuse of a block."""
 
 import zlib
+from dataclasses import replace
 
 from adapters.errors import GrammarError
 from adapters.runner import BLOCK_SIZE, Sampling, Token, Traits
+from adapters.side_pool import StateSlots, WindowBlocks
 from gateway.engine.engine import Engine
 from gateway.engine.sequence import Sequence
 
 PAGED = Traits(max_step_tokens=40)
 PLAIN = Traits(chunks=False, shares_prefixes=False, rewinds=False, max_step_tokens=40)
+SLIDING = replace(
+    PAGED, side=WindowBlocks(1, window=20, blocks_per_sequence=1)
+)  # so few, to be fought for
+RECURRENT = replace(PAGED, side=StateSlots(1, blocks_per_slot=4, most=100))
+LONG_ROPE = replace(PAGED, long_after=50)
 POISON, FAULT, SECRET = 666, 667, "words of a prompt"
 
 
@@ -30,6 +37,7 @@ class FakeRunner:
 
     def __init__(self, traits):
         self.traits, self.slots, self.ends, self.steps = traits, {}, {}, []
+        self.window_slots, self.longs, self.states, self.journals = {}, {}, {}, {}
 
     def run(self, step):
         self.steps.append(step)
@@ -44,10 +52,44 @@ class FakeRunner:
             slots = [(span.blocks[p // BLOCK_SIZE], p % BLOCK_SIZE) for p in range(span.end)]
             self.slots.update(zip(slots[span.start :], span.tokens, strict=True))
             history = [self.slots[slot] for slot in slots]
+            if isinstance(self.traits.side, WindowBlocks):
+                self.check_window(span, history)
+            if isinstance(self.traits.side, StateSlots):
+                self.check_state(span, history)
+            if self.traits.long_after:
+                self.longs |= dict.fromkeys(slots[span.start :], span.is_long)
+                assert all(self.longs[slot] == span.is_long for slot in slots)
+                ends = range(span.end - span.num_logits + 1, span.end + 1)
+                lengths = {max(end, span.num_prompt_tokens) for end in ends}
+                assert all(span.is_long or each <= self.traits.long_after for each in lengths)
             rows += [history[: span.end - back] for back in reversed(range(span.num_logits))]
         return rows
 
+    def check_window(self, span, history):
+        """A slot holds all that came before its position, as a real key depends on all that."""
+        for p in range(max(0, span.start - self.traits.side.window + 1), span.end):
+            slot = span.window_blocks[p // BLOCK_SIZE], p % BLOCK_SIZE
+            if p >= span.start:
+                self.window_slots[slot] = history[: p + 1]
+            assert self.window_slots[slot] == history[: p + 1]
+
+    def check_state(self, span, history):
+        """A state is the tokens that it has taken in."""
+        plan, state, journal = span.state, [], []
+        if span.start and plan.origin is not None:
+            state = self.states[plan.origin]
+        elif span.start:
+            state, journal = self.states[plan.slot], self.journals[span.sequence_id]
+        assert len(state) <= span.start
+        assert (state + journal)[: span.start] == history[: span.start]
+        for position, slot in plan.snapshots.items():
+            assert len(state) < position <= min(plan.settled, span.end)
+            self.states[slot] = history[:position]
+        self.states[plan.slot] = history[: plan.settled]
+        self.journals[span.sequence_id] = history[plan.settled :]
+
     def release(self, sequence_id):
+        self.journals.pop(sequence_id, None)
         self.ends.pop(sequence_id, None)
 
 

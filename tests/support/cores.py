@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.runner import Span
+from adapters.runner import Span, StatePlan
 from adapters.runners.fused import build, libraries
 from adapters.runners.fused.answers import digest, find_fault
 from adapters.runners.fused.decoder import Decoder
@@ -45,8 +45,11 @@ def logits_of(folder, library, precision, threads=2):
     preparation = Preparation(Checkpoint.read(folder), core, precision, PASSAGES)
     decoder = Decoder(core, preparation.geometry, preparation.make())
     decoder.allocate(20)
+    blocks = list(range(20))
     for start, end in ((0, 297), (297, 298), (298, 299), (299, 300)):
-        span = Span(0, TOKENS[start:end], start, list(range(20)), min(end - start, 5), 0)
+        span = Span(
+            0, TOKENS[start:end], start, blocks, min(end - start, 5), 0, blocks, StatePlan(0, end)
+        )
         yield digest(decoder.run([span]))
 
 

@@ -1,157 +1,163 @@
-"""Reads from a config whether the core can run a model, and with what sizes and scales.
+"""A model's sizes, scales and kinds of layer: all that the core needs beside its weights."""
 
-Powers and logarithms are taken in `Decimal`, since no two C libraries agree on their last bit.
-"""
-
-import math
-from dataclasses import dataclass
-from decimal import Decimal
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adapters.errors import UnsuitedRunner
-from adapters.runners.fused.native import MAX_HEAD_WIDTH, MAX_INPUTS
+from adapters.runners.fused.structs import MAX_HEAD_WIDTH, MAX_INPUTS, MAX_TAPS
 
-FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "granite", "granitemoehybrid")
 NO_WINDOW = 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class Rope:
+    frequencies: NDArray[np.float32]  # the angle that each pair turns by, from position to position
+    scale: float = 1
+    long_frequencies: NDArray[np.float32] | None = None  # for sequences past Geometry.long_after
+
+
+@dataclass(frozen=True)
+class Attention:
+    num_heads: int
+    num_kv_heads: int
+    head_width: int
+    scale: float
+    rope: Rope | None = None
+    window: int = NO_WINDOW
+    cap: float = 0  # no score is larger. 0 for none
+    is_gated: bool = False
+    has_sinks: bool = False
+    normalises_values: bool = False
+    keys_are_values: bool = False  # one matrix makes both
+    lender: int | None = None  # the earlier layer whose keys and values it reads
+    growth: float = 0  # see core.h
+    growth_span: int = 0
+
+    def __post_init__(self) -> None:
+        width, num_turned = self.head_width, 2 * len(self.rope.frequencies) if self.rope else 0
+        if (
+            width % 2
+            or not num_turned <= width <= MAX_HEAD_WIDTH
+            or self.num_heads % self.num_kv_heads
+        ):
+            raise UnsuitedRunner(f"it has {self.num_heads} heads of width {width}")
+        if self.scale <= 0 or self.window < 1:
+            raise UnsuitedRunner("its attention's scale or window is not above 0")
+
+    @property
+    def mixed_width(self) -> int:
+        return self.num_heads * self.head_width
+
+    @property
+    def kv_width(self) -> int:
+        return self.num_kv_heads * self.head_width
+
+    @property
+    def projected_width(self) -> int:
+        own_kv_width = 2 * self.kv_width if self.lender is None else 0
+        return self.mixed_width * (1 + self.is_gated) + own_kv_width
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """Each head has a matrix (key_width, value_width). A short convolution has no heads."""
+
+    kind: Literal["delta_net", "mamba", "short_convolution"]
+    num_taps: int
+    mixed_width: int
+    num_heads: int = 0
+    num_key_heads: int = 0
+    key_width: int = 0
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.num_taps <= MAX_TAPS or self.key_width > MAX_HEAD_WIDTH:
+            raise UnsuitedRunner("its convolution or its state is wider than the core allows")
+        if self.num_heads and (
+            self.num_heads % self.num_key_heads or self.mixed_width % self.num_heads
+        ):
+            raise UnsuitedRunner(f"its {self.num_heads} recurrent heads do not divide evenly")
+
+    @property
+    def value_width(self) -> int:
+        return self.mixed_width // self.num_heads if self.num_heads else 0
+
+    @property
+    def num_channels(self) -> int:
+        """Those that are convolved: queries, keys and values."""
+        return 2 * self.num_key_heads * self.key_width + self.mixed_width
+
+    @property
+    def projected_width(self) -> int:
+        """The channels and the gates. The top of each kind's C file has their order."""
+        others = {"delta_net": 2 * self.num_heads, "mamba": self.num_heads}
+        return self.num_channels + self.mixed_width + others.get(self.kind, self.mixed_width)
+
+
+@dataclass(frozen=True)
+class Experts:
+    count: int
+    num_active: int
+    width: int
+    renormalises: bool = True
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.num_active <= self.count:
+            raise UnsuitedRunner(f"each token takes {self.num_active} of {self.count} experts")
+
+
+@dataclass(frozen=True)
+class Layer:
+    mixer: Attention | Recurrence
+    dense_width: int  # 0 if it has only experts
+    experts: Experts | None = None
+
+
+@dataclass(frozen=True)
+class Gate:
+    kind: Literal["silu", "tanh_gelu", "clamped"] = "silu"
+    slope: float = 0
+    limit: float = 0
 
 
 @dataclass(frozen=True)
 class Geometry:
     vocab_size: int
     width: int
-    mlp_width: int
-    num_heads: int
-    num_kv_heads: int
-    head_width: int
-    windows: list[int]  # one a layer
+    layers: list[Layer]
     epsilon: float
-    attention_scale: float
+    gate: Gate = field(default_factory=Gate)
     is_causal: bool = True  # if not, each token sees the whole of its span
-    frequencies: NDArray[np.float32] | None = None  # of RoPE
-    ties_head: bool = False
     embedding_scale: float = 1
     residual_scale: float = 1
     logit_scale: float = 1
-    rope_scale: float = 1
+    logit_cap: float = 0
+    reminder_width: int = 0  # of Gemma 4's per-layer inputs
+    long_after: int | None = None  # as in `Traits`
+
+    def __post_init__(self) -> None:
+        if not self.attentions:
+            raise UnsuitedRunner("it has no layer with attention")
+        if self.widest_input > MAX_INPUTS:
+            raise UnsuitedRunner(f"it has a layer with more than {MAX_INPUTS:,} inputs")
 
     @property
-    def query_width(self) -> int:
-        return self.num_heads * self.head_width
+    def widest_input(self) -> int:
+        widths = [self.width, self.reminder_width]
+        for layer in self.layers:
+            widths += [layer.mixer.mixed_width, layer.dense_width]
+            widths += [layer.experts.width] if layer.experts else []
+        return max(widths)
 
     @property
-    def key_width(self) -> int:
-        return self.num_kv_heads * self.head_width
+    def attentions(self) -> dict[int, Attention]:
+        """By the index of their layer, as are the next."""
+        mixers = enumerate(layer.mixer for layer in self.layers)
+        return {index: mixer for index, mixer in mixers if isinstance(mixer, Attention)}
 
-
-def read_geometry(config: dict[str, Any]) -> Geometry:
-    """From the file itself, since transformers' config classes take seconds to import."""
-    family = config.get("model_type")
-    if family not in FAMILIES:
-        raise UnsuitedRunner(f"its type, {family}, is not Llama-shaped")
-    if "quantization_config" in config:
-        raise UnsuitedRunner("its checkpoint is quantised already")
-    if config.get("auto_map") or config.get("hidden_act", "silu") != "silu":
-        raise UnsuitedRunner("it has its own code or activation")
-    is_hybrid = family == "granitemoehybrid"
-    if is_hybrid and (config.get("num_local_experts", 8) or not config.get("layer_types")):
-        raise UnsuitedRunner("it has experts or state-space layers")
-    if is_hybrid and config.get("position_embedding_type") != "rope":
-        raise UnsuitedRunner("it does not use RoPE")
-    try:
-        geometry = _read_sizes(config, family)
-        if geometry.attention_scale <= 0:
-            raise UnsuitedRunner("its attention_multiplier is not above 0")
-    except (KeyError, TypeError, ArithmeticError) as error:
-        raise UnsuitedRunner(f"its config lacks a plain value ({error})") from error
-    if max(geometry.width, geometry.query_width, geometry.mlp_width) > MAX_INPUTS:
-        raise UnsuitedRunner(f"it has a layer with more than {MAX_INPUTS:,} inputs")
-    return geometry
-
-
-def _read_sizes(config: dict[str, Any], family: str) -> Geometry:
-    width, num_heads = config["hidden_size"], config["num_attention_heads"]
-    num_kv_heads = config.get("num_key_value_heads") or num_heads
-    head_width = config.get("head_dim") or (128 if family == "qwen3" else width // num_heads)
-    if head_width % 2 or head_width > MAX_HEAD_WIDTH or num_heads % num_kv_heads:
-        raise UnsuitedRunner(f"it has {num_heads} heads of width {head_width}")
-    usual = {"attention_multiplier": 1 / math.sqrt(head_width)}
-    granite = config if family.startswith("granite") else usual
-    frequencies, rope_scale = _read_rope(config, head_width)
-    return Geometry(
-        vocab_size=config["vocab_size"],
-        width=width,
-        mlp_width=config[f"{'shared_' * (family == 'granitemoehybrid')}intermediate_size"],
-        num_heads=num_heads,
-        num_kv_heads=num_kv_heads,
-        head_width=head_width,
-        windows=_read_windows(config, family),
-        frequencies=frequencies,
-        ties_head=config.get("tie_word_embeddings", False),
-        epsilon=config.get("rms_norm_eps", 1e-6),
-        embedding_scale=granite.get("embedding_multiplier", 1),
-        attention_scale=granite.get("attention_multiplier", 1),
-        residual_scale=granite.get("residual_multiplier", 1),
-        logit_scale=1 / granite.get("logits_scaling", 1),
-        rope_scale=rope_scale,
-    )
-
-
-def _read_windows(config: dict[str, Any], family: str) -> list[int]:
-    num_layers = config["num_hidden_layers"]
-    kinds = config.get("layer_types") or []
-    if others := set(kinds) - {"attention", "full_attention", "sliding_attention"}:
-        raise UnsuitedRunner(f"it has layers of type {', '.join(sorted(others))}")
-    if family == "mistral":
-        first_sliding = 0
-    elif family.startswith("qwen") and config.get("use_sliding_window"):
-        first_sliding = config.get("max_window_layers", 28)
-    else:
-        return [NO_WINDOW] * num_layers
-    slides = [kind == "sliding_attention" for kind in kinds]
-    slides = slides or [index >= first_sliding for index in range(num_layers)]
-    window = min(config.get("sliding_window", 4096) or NO_WINDOW, NO_WINDOW)
-    return [window if slides[index] else NO_WINDOW for index in range(num_layers)]
-
-
-def _read_rope(config: dict[str, Any], head_width: int) -> tuple[NDArray[np.float32], float]:
-    """The angle that each pair of a head turns by from one position to the next, and a scale."""
-    rope = config | (config.get("rope_scaling") or config.get("rope_parameters") or {})
-    kind, theta = rope.get("rope_type", rope.get("type", "default")), rope.get("rope_theta", 1e4)
-    if rope.get("partial_rotary_factor", 1) != 1:
-        raise UnsuitedRunner("it rotates only a part of each head")
-    pairs = np.arange(head_width // 2)
-    exponents = (Decimal(-2 * pair) / head_width for pair in range(len(pairs)))
-    frequencies, scale = np.array([float(Decimal(theta) ** each) for each in exponents]), 1.0
-    original = rope.get("original_max_position_embeddings", config["max_position_embeddings"])
-
-    # Each scaling slows some pairs by its factor: all, or those that turn too slowly to have been
-    # seen all the way round in training, with a ramp between.
-    slowed: Any
-    if kind == "default":
-        return frequencies.astype(np.float32), scale
-    if kind == "linear":
-        slowed = 1
-    elif kind == "llama3":
-        turns = original * frequencies / (2 * math.pi)
-        slowed = 1 - _ramp(turns, rope["low_freq_factor"], rope["high_freq_factor"])
-    elif kind == "yarn" and not rope.keys() & {"mscale", "truncate", "beta_fast", "beta_slow"}:
-        fast, slow = (
-            _log(original / (2 * math.pi * n)) / _log(theta) * len(pairs) for n in (32, 1)
-        )
-        slowed = _ramp(pairs, max(math.floor(fast), 0), min(math.ceil(slow), head_width - 1))
-        scale = rope.get("attention_factor") or 1 + 0.1 * _log(max(rope["factor"], 1))
-    else:
-        raise UnsuitedRunner(f"the core lacks its RoPE scaling ({kind})")
-    return (frequencies * (1 - slowed + slowed / rope["factor"])).astype(np.float32), scale
-
-
-def _ramp(x: NDArray[Any], start: float, end: float) -> NDArray[np.float64]:
-    """0 up to `start`, and 1 from `end` on."""
-    return np.asarray((x - start) / max(end - start, 0.001)).clip(0, 1)
-
-
-def _log(number: float) -> float:
-    return float(Decimal(number).ln())
+    @property
+    def recurrences(self) -> dict[int, Recurrence]:
+        mixers = enumerate(layer.mixer for layer in self.layers)
+        return {index: mixer for index, mixer in mixers if isinstance(mixer, Recurrence)}

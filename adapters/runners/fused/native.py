@@ -1,4 +1,4 @@
-"""Calls the C core. `CModel` mirrors `Model` in `core/core.h`, and so on."""
+"""Calls the C core."""
 
 import ctypes
 import mmap
@@ -6,7 +6,7 @@ import threading
 import weakref
 from array import array
 from contextlib import suppress
-from ctypes import POINTER, Structure, byref, c_float, c_int32, c_size_t, c_void_p
+from ctypes import byref, c_size_t
 from pathlib import Path
 from typing import Any
 
@@ -14,57 +14,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.errors import UnsuitedRunner
+from adapters.runners.fused.structs import (
+    FORMATS,
+    CLayer,
+    CMatrix,
+    CModel,
+    CNorm,
+    CRecurrence,
+    CSampling,
+    CStep,
+)
 
-FORMATS = {"bfloat16": 0, "int8": 1, "int4": 2, "int16": 3}
 PRECISIONS = ("bfloat16", "int8", "int4")  # of a decoder
-GROUP = 64
-MAX_HEAD_WIDTH = 256
-MAX_INPUTS = 2**31 // 127**2 // GROUP * GROUP  # so that an 8-bit dot product fits 32 bits
-
-
-def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
-    return [(name, kind) for kind, names in groups for name in names.split()]
-
-
-class CMatrix(Structure):
-    _fields_ = _fields((c_void_p, "panels factors bias squares"), (c_int32, "format n_in n_out"))
-
-
-class CLayer(Structure):
-    _fields_ = _fields(
-        (c_void_p, "attention_gain mlp_gain query_gain key_gain"),
-        (CMatrix, "qkv out gate_up down"),
-        (c_void_p, "pool"),
-        (c_int32, "window"),
-    )
-
-
-class CModel(Structure):
-    _fields_ = _fields(
-        (c_int32, "n_layers width n_heads n_kv_heads head_width n_blocks"),
-        (c_float, "epsilon embedding_scale attention_scale residual_scale logit_scale rope_scale"),
-        (c_int32, "reach"),
-        (c_void_p, "distance_biases frequencies final_gain"),
-        (POINTER(CLayer), "layers"),
-        (CMatrix, "embedding head"),
-    )
-
-
-class CNorm(Structure):
-    _fields_ = _fields((c_void_p, "gain shift"))
-
-
-class CStep(Structure):
-    _fields_ = _fields(
-        (c_int32, "n_tokens"),
-        (c_void_p, "tokens blocks logits residual qkv mixed rotations inputs tiles parts"),
-    )
-
-
-class CSampling(Structure):
-    _fields_ = _fields(
-        (c_void_p, "logits draws picks scratch"), (c_int32, "n_rows n_tokens stride")
-    )
+SIZED = (
+    "team",
+    "matrix",
+    "block",
+    "input",
+    "part",
+    "routing",
+    "row",
+    "state",
+    "sampling",
+    "encoder",
+)
 
 
 class Core:
@@ -75,7 +48,7 @@ class Core:
             self._c = ctypes.CDLL(str(library))
             # These keep the GIL. To get it back, a step would wait for the event loop's whole turn.
             self._sizes = ctypes.PyDLL(str(library))
-            for name in ("team", "matrix", "block", "input", "part", "sampling", "encoder"):
+            for name in SIZED:
                 getattr(self._sizes, f"ih_{name}_bytes").restype = c_size_t
         except (OSError, AttributeError) as error:
             raise UnsuitedRunner(f"its C core does not load: {error}") from error
@@ -100,8 +73,17 @@ class Core:
     def block_bytes(self, head_width: int) -> int:
         return int(self._sizes.ih_block_bytes(head_width))
 
-    def input_bytes(self, num_rows: int, num_inputs: int) -> int:
-        return int(self._sizes.ih_input_bytes(self._team, num_rows, num_inputs))
+    def input_bytes(self, num_products: int, num_rows: int, num_inputs: int) -> int:
+        return int(self._sizes.ih_input_bytes(self._team, num_products, num_rows, num_inputs))
+
+    def routing_bytes(self, num_tokens: int, num_experts: int, num_active: int) -> int:
+        return int(self._sizes.ih_routing_bytes(num_tokens, num_experts, num_active))
+
+    def row_bytes(self, num_rows: int, num_channels: int, num_heads: int) -> int:
+        return int(self._sizes.ih_row_bytes(num_rows, num_channels, num_heads))
+
+    def state_bytes(self, recurrence: CRecurrence) -> int:
+        return int(self._sizes.ih_state_bytes(byref(recurrence)))
 
     def part_bytes(self, num_query_rows: int, num_positions: int) -> int:
         return int(self._sizes.ih_part_bytes(self._team, num_query_rows, num_positions))
@@ -118,8 +100,11 @@ class Core:
         return squares
 
     def pack(self, matrix: CMatrix, weights: NDArray[Any]) -> None:
-        assert weights.dtype == (np.float32 if matrix.format == FORMATS["int16"] else np.uint16)
-        assert weights.shape == (matrix.n_out, matrix.n_in) and weights.flags.c_contiguous
+        row_bits = {FORMATS["int16"]: 32, FORMATS["mxfp4"]: 4.25}.get(
+            matrix.format, 16
+        ) * matrix.n_in
+        assert (len(weights), 8 * weights[0].nbytes) == (matrix.n_out, row_bits)
+        assert weights.flags.c_contiguous
         self._c.ih_pack(self._team, byref(matrix), weights.ctypes)
 
     def step(self, model: CModel, step: CStep) -> None:

@@ -6,16 +6,18 @@ import math
 import time
 from pathlib import Path
 
+import numpy as np
+
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.tensors import TensorFiles
+from adapters.checkpoint.opening import open_tensors
 from adapters.errors import LoadError
 from adapters.runners.fused import native
 from adapters.runners.fused.answers import ANSWERS
 from adapters.runners.fused.cache import Cache, make_key
-from adapters.runners.fused.calibration import Passages, calibrate
-from adapters.runners.fused.geometry import read_geometry
-from adapters.runners.fused.llama import llama_source
-from adapters.runners.fused.weights import Advance, Weights, pack
+from adapters.runners.fused.calibration import WIDE_SHARE, Passages, calibrate
+from adapters.runners.fused.families.design import read_design
+from adapters.runners.fused.families.whole import decoder_source
+from adapters.runners.fused.weights import Advance, Treatment, Weights, lay_out, pack
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +31,11 @@ class Preparation:
         self, checkpoint: Checkpoint, core: native.Core, precision: str, passages: Passages
     ) -> None:
         self._checkpoint, self._core, self._precision = checkpoint, core, precision
-        self.geometry = read_geometry(checkpoint.config)
-        self._source = llama_source(TensorFiles(checkpoint.weight_files), self.geometry)
+        design = read_design(checkpoint.config)
+        self.geometry, self._source = (
+            design.geometry,
+            decoder_source(open_tensors(checkpoint), design),
+        )
         size = self.geometry.vocab_size  # a tokenizer may have tokens that the model lacks
         known = ([token for token in tokens if token < size] for tokens in passages)
         self._passages = [tokens for tokens in known if tokens]
@@ -39,19 +44,37 @@ class Preparation:
     def arithmetic(self) -> str:
         """What, beside the checkpoint, decides the logits' bits."""
         if self._precision == "bfloat16":
-            return f"{ANSWERS['int8']} on {self._core.instruction_set}"
+            return f"{ANSWERS['int8']} {ANSWERS['kinds']} on {self._core.instruction_set}"
         passages = hashlib.sha256(repr(self._passages).encode()).hexdigest()
-        return f"{ANSWERS[self._precision]} calibrated on {passages}"
+        return f"{ANSWERS[self._precision]} {ANSWERS['kinds']} calibrated on {passages}"
 
     @property
     def work(self) -> int:
         """What `make` will tell `advance` in all: each weight is measured, and then packed."""
-        shapes = map(self._source.shape, self._source.names())
-        return 2 * sum(math.prod(shape) for shape in shapes if len(shape) == 2)
+        source = self._source
+        matrices = [name for name in source.names() if source.format(name) != "float32"]
+        return sum(map(source.size, [*source.quantisable(), *matrices]))
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of what `make` will give. For int4 it is close: calibration picks what keeps 8 bits."""
+        source = self._source
+
+        def with_layers_in(precision: str) -> int:
+            treatments = {
+                name: Treatment(precision if name[0].isdigit() else "int8", np.empty(0, np.float32))
+                for name in source.quantisable()
+                if precision != "bfloat16"
+            }
+            return lay_out(source, self._core, source.names(), treatments)[1]
+
+        if self._precision != "int4":
+            return with_layers_in(self._precision)
+        return int(WIDE_SHARE * with_layers_in("int8") + (1 - WIDE_SHARE) * with_layers_in("int4"))
 
     def key(self, cache: Cache) -> str:
         """The code is a part of it: this package, and the build, which lays out the panels."""
-        code = [self._core.library, *sorted(Path(__file__).parent.glob("*.py"))]
+        code = [self._core.library, *sorted(Path(__file__).parent.rglob("*.py"))]
         try:
             files = [cache.digest_of(file) for file in self._checkpoint.weight_files]
             build = hashlib.sha256(b"".join(map(Path.read_bytes, code))).hexdigest()

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,24 +10,37 @@ from numpy.typing import NDArray
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
-from adapters.runner import BLOCK_SIZE, Draw, Step, Token, Traits
+from adapters.runner import Draw, Step, Token, Traits
 from adapters.runners.fused import native
 from adapters.runners.fused.answers import ANSWERS
 from adapters.runners.fused.cache import Cache
 from adapters.runners.fused.calibration import Passages
 from adapters.runners.fused.decoder import Decoder
-from adapters.runners.fused.geometry import Geometry, read_geometry
+from adapters.runners.fused.families.design import read_design
+from adapters.runners.fused.keeping import MAX_STEP_TOKENS, Keeping
 from adapters.runners.fused.libraries import library_for
 from adapters.runners.fused.passages import read_passages
 from adapters.runners.fused.preparation import Preparation
 from adapters.runners.fused.sampler import CoreSampler
+from adapters.runners.fused.workspace import Workspace
+from adapters.side_pool import SidePool
 from adapters.text.tokenizers import Tokenizer
+
+STEP_LOGIT_ROWS = 96  # of a busy step
+
+
+class FusedNeed(NamedTuple):
+    """As in `Footprint`."""
+
+    weights: int
+    scratch: int
+    kv_bytes_per_token: int
+    side: SidePool | None
 
 
 class FusedRunner:
     name = "fused"
     device = "cpu"
-    traits = Traits(has_own_team=True, max_step_tokens=576)
 
     def __init__(
         self,
@@ -36,31 +50,55 @@ class FusedRunner:
         threads: int,
         passages: Passages = (),
         cache: Cache | None = None,
+        is_drafter: bool = False,
     ) -> None:
         """With no `passages`, a quantised model is calibrated on our own text."""
         if precision != "bfloat16" and not passages:
             passages = read_passages(Tokenizer(checkpoint.folder))
         core = native.Core(library, threads)
         preparation = Preparation(checkpoint, core, precision, passages)
-        self._decoder = Decoder(core, preparation.geometry, preparation.load(cache))
+        self._decoder = Decoder(core, preparation.geometry, preparation.load(cache), is_drafter)
         self.precision = precision
         self.arithmetic = f"{preparation.arithmetic}; sampler {ANSWERS['sampler']}"
         self.vocab_size = preparation.geometry.vocab_size
         self._sampler = CoreSampler(core, self.vocab_size)
-        self.kv_bytes_per_token = _kv_bytes_per_token(preparation.geometry, core)
+        self.kv_bytes_per_token = self._decoder.keeping.kv_bytes_per_token
+        self.traits = Traits(
+            has_own_team=True,
+            max_step_tokens=MAX_STEP_TOKENS,
+            side=self._decoder.keeping.side,
+            long_after=preparation.geometry.long_after,
+        )
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "FusedRunner":
         library = decoder_library(checkpoint, options)
-        precision = "bfloat16" if options.quantize == "none" else options.quantize
         cache = Cache(options.cache_dir, options.cache_size) if options.cache_dir else None
-        return cls(checkpoint, library, precision, options.threads, options.passages, cache)
+        return cls(
+            checkpoint,
+            library,
+            _precision(options),
+            options.threads,
+            options.passages,
+            cache,
+            options.is_drafter,
+        )
 
     @staticmethod
-    def foresee_kv_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
-        """What `kv_bytes_per_token` will be. Reads no weight, and raises as `load` does."""
+    def foresee(checkpoint: Checkpoint, options: LoadOptions) -> FusedNeed:
+        """From the config and the files' headers. Raises as `load` does."""
         core = native.Core(decoder_library(checkpoint, options), num_threads=1)
-        return _kv_bytes_per_token(read_geometry(checkpoint.config), core)
+        preparation = Preparation(checkpoint, core, _precision(options), ())
+        keeping = Keeping(core, preparation.geometry, options.is_drafter)
+        buffers = Workspace(core, preparation.geometry).sizes(
+            MAX_STEP_TOKENS, STEP_LOGIT_ROWS, 0, 1
+        )
+        return FusedNeed(
+            preparation.weight_bytes,
+            sum(buffers.values()),
+            keeping.kv_bytes_per_token,
+            keeping.side,
+        )
 
     def allocate(self, num_blocks: int) -> None:
         self._decoder.allocate(num_blocks)
@@ -72,20 +110,21 @@ class FusedRunner:
         return self._sampler(logits, draws)
 
     def release(self, sequence_id: int) -> None:
-        """All of a sequence's state is in its blocks."""
+        self._decoder.keeping.states.release(sequence_id)
 
 
 def decoder_library(checkpoint: Checkpoint, options: LoadOptions) -> Path:
     """The build of the core that can serve this model. Raises UnsuitedRunner if none can."""
     if options.dtype not in ("auto", "bfloat16"):
         raise UnsuitedRunner(f"it needs --dtype auto or bfloat16, and not {options.dtype}")
-    read_geometry(checkpoint.config)
+    if checkpoint.config.get("auto_map") and options.trust_remote_code:
+        raise UnsuitedRunner("it has its own code")
+    read_design(checkpoint.config)
     is_asked_for = (options.runner, options.dtype, options.quantize) != ("auto", "auto", "none")
     if checkpoint.dtype == "float32" and not is_asked_for:
         raise UnsuitedRunner("its weights are float32, which only --dtype bfloat16 would round")
     return library_for(checkpoint, options)
 
 
-def _kv_bytes_per_token(geometry: Geometry, core: native.Core) -> int:
-    num_heads = len(geometry.windows) * geometry.num_kv_heads
-    return num_heads * core.block_bytes(geometry.head_width) // BLOCK_SIZE
+def _precision(options: LoadOptions) -> str:
+    return "bfloat16" if options.quantize == "none" else options.quantize

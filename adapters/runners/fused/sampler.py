@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from adapters.runner import LOGPROB_FLOOR, Draw, Token
 from adapters.runners.fused import native
 from adapters.runners.fused.native import address_of
+from adapters.runners.fused.structs import CSampling
 
 MAX_TOP = 20
 DRAW = struct.Struct("3P 6i I 6f 0P")
@@ -23,7 +24,7 @@ class CoreSampler:
     def __init__(self, core: native.Core, vocab_size: int) -> None:
         self._core, self._vocab_size = core, vocab_size
         self._scratch = native.allocate(core.sampling_bytes(vocab_size))
-        self._sampling = native.CSampling(scratch=self._scratch.ctypes.data, n_tokens=vocab_size)
+        self._sampling = CSampling(scratch=self._scratch.ctypes.data, n_tokens=vocab_size)
 
     def __call__(self, logits: NDArray[np.float32], draws: Sequence[Draw]) -> list[Token | None]:
         assert logits.shape == (len(draws), self._vocab_size) and logits.dtype == np.float32

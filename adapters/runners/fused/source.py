@@ -1,7 +1,8 @@
 """A checkpoint's tensors, under the names of the matrices and vectors that they make."""
 
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +11,41 @@ from adapters.checkpoint.tensors import Tensors, to_bfloat16, to_float32
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.geometry import Geometry
 
-LAYER_MATRICES = ("qkv", "out", "gate_up", "down")
+MXFP4_BLOCK = 32  # weights that share an exponent
 
-Stack = dict[str, tuple[int, ...]]  # tensors that lie one below the other, and their shapes
+TensorShapes = Mapping[str, tuple[int, ...]]
+Change = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+
+
+class Piece(NamedTuple):
+    """A tensor, or a part of one. The last three fields apply in their order."""
+
+    tensor: str
+    shape: tuple[int, ...]  # as it is saved
+    expert: int | None = None  # its index on the first axis
+    is_transposed: bool = False
+    rows: NDArray[np.int64] | None = None
+
+    @property
+    def taken_shape(self) -> tuple[int, ...]:
+        shape = self.shape if self.expert is None else self.shape[1:]
+        shape = shape[::-1] if self.is_transposed else shape
+        return shape if self.rows is None else (len(self.rows), *shape[1:])
+
+
+class Item(NamedTuple):
+    """A matrix or a vector of the core's."""
+
+    pieces: Sequence[Piece]  # one below the other. For mxfp4, the codes and the exponents
+    format: str | None = None  # "float32" for a vector; None for a matrix in the model's precision
+    change: Change | None = None  # of a vector
+
+
+Items = Iterator[tuple[str, Item]]
+
+
+def vector(tensor: str, *shape: int, change: Change | None = None) -> Item:
+    return Item([Piece(tensor, shape)], "float32", change)
 
 
 class Source:
@@ -22,13 +55,13 @@ class Source:
         self,
         tensors: Tensors,
         geometry: Geometry,
-        stacks: dict[str, Stack],
+        items: dict[str, Item],
         is_spare: Callable[[str], bool],
     ) -> None:
-        self.geometry, self._tensors, self._stacks = geometry, tensors, stacks
+        self.geometry, self._tensors, self._items = geometry, tensors, items
         self.was_rounded_from: str | None = None  # the format of any matrix that was not bfloat16
 
-        wanted = {name: shape for stack in self._stacks.values() for name, shape in stack.items()}
+        wanted = {piece.tensor: piece.shape for item in items.values() for piece in item.pieces}
         for name, shape in wanted.items():
             if name not in tensors.shapes:
                 raise UnsuitedRunner(f"it has no weight named {name}")
@@ -39,24 +72,54 @@ class Source:
             if name not in wanted and not is_spare(name):
                 raise UnsuitedRunner(f"the core has no use for its weight {name}")
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._items
+
     def names(self, prefix: str = "") -> list[str]:
-        return [name for name in self._stacks if name.startswith(prefix)]
+        return [name for name in self._items if name.startswith(prefix)]
+
+    def quantisable(self, prefix: str = "") -> list[str]:
+        return [name for name in self.names(prefix) if self.format(name) is None]
+
+    def format(self, name: str) -> str | None:
+        return self._items[name].format
 
     def shape(self, name: str) -> tuple[int, ...]:
-        shapes = list(self._stacks[name].values())
-        return (sum(shape[0] for shape in shapes), *shapes[0][1:])
+        shapes = [piece.taken_shape for piece in self._items[name].pieces]
+        if self.format(name) == "float32":
+            return (sum(map(math.prod, shapes)),)
+        if self.format(name) == "mxfp4":
+            return shapes[0][0], shapes[0][1] * MXFP4_BLOCK
+        return sum(shape[0] for shape in shapes), shapes[0][1]
+
+    def size(self, name: str) -> int:
+        return math.prod(self.shape(name))
 
     def stored(self, name: str) -> NDArray[Any]:
         """A single tensor, in the checkpoint's own format."""
-        [part] = self._stacks[name]
-        return self._tensors.read(part)
+        [piece] = self._items[name].pieces
+        return self._read(piece)
 
     def floats(self, name: str) -> NDArray[np.float32]:
-        return np.concatenate([to_float32(self._tensors.read(part)) for part in self._stacks[name]])
+        item = self._items[name]
+        floats = np.concatenate([to_float32(self._read(piece)) for piece in item.pieces])
+        return (item.change(floats) if item.change else floats).reshape(self.shape(name))
 
     def matrix(self, name: str) -> NDArray[np.uint16]:
-        parts = [self._round(self._tensors.read(part)) for part in self._stacks[name]]
+        parts = [self._round(self._read(piece)) for piece in self._items[name].pieces]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def mxfp4(self, name: str) -> NDArray[np.uint8]:
+        """Each row is its codes, and then its exponents."""
+        codes, exponents = (self._read(piece, np.uint8) for piece in self._items[name].pieces)
+        return np.hstack([codes.reshape(len(codes), -1), exponents])
+
+    def _read(self, piece: Piece, dtype: Any = None) -> NDArray[Any]:
+        tensor = self._tensors.read(piece.tensor, piece.expert)
+        if (tensor.dtype == np.uint8) != (dtype == np.uint8):
+            raise UnsuitedRunner(f"its weight {piece.tensor} is {tensor.dtype}")
+        tensor = tensor.T if piece.is_transposed else tensor
+        return np.ascontiguousarray(tensor if piece.rows is None else tensor[piece.rows])
 
     def _round(self, tensor: NDArray[Any]) -> NDArray[np.uint16]:
         if tensor.dtype != np.uint16:

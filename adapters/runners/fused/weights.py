@@ -8,7 +8,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from adapters.runners.fused import native
-from adapters.runners.fused.source import LAYER_MATRICES, Source
+from adapters.runners.fused.source import Source
+from adapters.runners.fused.structs import FORMATS, GROUP, CMatrix
 
 ALIGNMENT = 64
 Advance = Callable[[int], object]  # is told of each matrix's number of weights, when it is done
@@ -32,24 +33,16 @@ class Weights:
     """The structs that it gives point into its memory, so it must outlive them."""
 
     def __init__(self, memory: NDArray[np.uint8], places: dict[str, Placement]) -> None:
-        self.memory, self.places = memory, places
+        self.memory, self.places, self._start = memory, places, memory.ctypes.data
 
     def address(self, name: str) -> int | None:
-        return self.memory.ctypes.data + self.places[name].offset if name in self.places else None
+        return self._start + self.places[name].offset if name in self.places else None
 
-    def matrix(self, name: str) -> native.CMatrix:
+    def matrix(self, name: str) -> CMatrix:
         matrix = _unplaced(self.places[name])
         matrix.panels = self.address(name)
         matrix.factors, matrix.bias = self.address(f"{name}.factors"), self.address(f"{name}.bias")
         return matrix
-
-    def layer(self, index: int, window: int) -> native.CLayer:
-        gains = ("attention_gain", "mlp_gain", "query_gain", "key_gain")
-        return native.CLayer(
-            **{name: self.address(f"{index}.{name}") for name in gains},
-            **{name: self.matrix(f"{index}.{name}") for name in LAYER_MATRICES},
-            window=window,
-        )
 
 
 def pack(
@@ -60,8 +53,12 @@ def pack(
     advance: Advance = lambda _: None,
 ) -> Weights:
     """A matrix at a time, so the model is never held twice. One with no treatment is bfloat16."""
-    places, num_bytes = _lay_out(source, core, names, treatments)
+    places, num_bytes = lay_out(source, core, names, treatments)
     weights = Weights(native.allocate(num_bytes, huge_pages=True), places)  # those are read faster
+    readers: dict[str, Callable[[str], NDArray[Any]]] = {
+        "int16": source.floats,
+        "mxfp4": source.mxfp4,
+    }
 
     def put(name: str, vector: NDArray[np.float32]) -> None:
         weights.memory[places[name].offset :][: vector.nbytes] = vector.view(np.uint8)
@@ -74,15 +71,15 @@ def pack(
             put(name, arrange(name, source.floats(name)))
             continue
         if (factors := treatments.get(name, Treatment()).factors) is not None:
-            filler = np.ones(-len(factors) % native.GROUP, np.float32)
+            filler = np.ones(-len(factors) % GROUP, np.float32)
             put(f"{name}.factors", np.concatenate([factors, filler]))
-        matrix = source.floats(name) if places[name].format == "int16" else source.matrix(name)
-        core.pack(weights.matrix(name), arrange(name, matrix))
-        advance(matrix.size)
+        read = readers.get(places[name].format, source.matrix)
+        core.pack(weights.matrix(name), arrange(name, read(name)))
+        advance(source.size(name))
     return weights
 
 
-def _lay_out(
+def lay_out(
     source: Source, core: native.Core, names: Sequence[str], treatments: Mapping[str, Treatment]
 ) -> tuple[dict[str, Placement], int]:
     """Where each thing goes, and the bytes that all of them take."""
@@ -96,17 +93,15 @@ def _lay_out(
         treatment = treatments.get(name, Treatment())
         if treatment.factors is not None:
             places[f"{name}.factors"] = Placement(end)
-            end += 4 * native.round_up(num_in[0], native.GROUP)
+            end += 4 * native.round_up(num_in[0], GROUP)
         num_out = core.padded(num_out) if "gate_up" in name else num_out
-        places[name] = Placement(end, treatment.format, num_out, num_in[0])
+        places[name] = Placement(end, source.format(name) or treatment.format, num_out, num_in[0])
         end += native.round_up(core.matrix_bytes(_unplaced(places[name])), ALIGNMENT)
     return places, end
 
 
-def _unplaced(place: Placement) -> native.CMatrix:
-    return native.CMatrix(
-        format=native.FORMATS[place.format], n_out=place.num_out, n_in=place.num_in
-    )
+def _unplaced(place: Placement) -> CMatrix:
+    return CMatrix(format=FORMATS[place.format], n_out=place.num_out, n_in=place.num_in)
 
 
 def _interleave(gate_then_up: NDArray[Any], lanes: int) -> NDArray[Any]:

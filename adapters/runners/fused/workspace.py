@@ -1,4 +1,4 @@
-"""The memory that the core works in, apart from the weights. It is kept from step to step."""
+"""The memory that the core works in during a step. It is kept from step to step."""
 
 from array import array
 from itertools import chain
@@ -9,87 +9,90 @@ from numpy.typing import NDArray
 from adapters.runner import BLOCK_SIZE, Step
 from adapters.runners.fused import native
 from adapters.runners.fused.geometry import Geometry
+from adapters.runners.fused.structs import CStep
 
 GROWTH = 2  # a buffer that proves too small gets this many times what is needed
 
 
 class Workspace:
+    """`core.h` says what each buffer is for. Each is as large as any layer needs it."""
+
     def __init__(self, core: native.Core, geometry: Geometry) -> None:
         self._core, self._geometry = core, geometry
         self._buffers: dict[str, NDArray[np.uint8]] = {}
         self._addresses: dict[str, int] = {}  # numpy is slow to tell one
-        self.model = native.CModel(  # with no weights yet
-            width=geometry.width,
-            n_heads=geometry.num_heads,
-            n_kv_heads=geometry.num_kv_heads,
-            head_width=geometry.head_width,
-            epsilon=geometry.epsilon,
-            embedding_scale=geometry.embedding_scale,
-            attention_scale=geometry.attention_scale,
-            residual_scale=geometry.residual_scale,
-            logit_scale=geometry.logit_scale,
-            rope_scale=geometry.rope_scale,
-        )
-        if geometry.frequencies is not None:
-            self.model.frequencies = geometry.frequencies.ctypes.data
+        self._token_floats = _floats_for_a_token(core, geometry)
+        self._widest_input = geometry.widest_input
+        self._num_heads = max((each.num_heads for each in geometry.attentions.values()), default=0)
+        self._experts = {layer.experts for layer in geometry.layers if layer.experts}
+        self._recurrences = set(geometry.recurrences.values())
 
-    def pool(self, layer_index: int) -> int:
-        """The address of a layer's `model.n_blocks` blocks of keys and values."""
-        block_bytes = self._geometry.num_kv_heads * self._core.block_bytes(self.model.head_width)
-        return self._buffer(f"pool {layer_index}", self.model.n_blocks * block_bytes)
+    def sizes(
+        self, num_tokens: int, num_logits: int, num_replayed: int, end: int
+    ) -> dict[str, int]:
+        """Of each buffer, in bytes, for a step in which no sequence is longer than `end`."""
+        core, num_queries = self._core, num_tokens * self._num_heads
+        sizes = {name: 4 * num_tokens * count for name, count in self._token_floats.items()}
+        sizes["logits"] = 4 * max(1, num_logits) * core.padded(self._geometry.vocab_size)
+        sizes["inputs"] = core.input_bytes(1, num_tokens, self._widest_input)
+        if num_queries:
+            sizes["tiles"], sizes["parts"] = 8 * num_queries, core.part_bytes(num_queries, end)
 
-    def arrange(self, step: Step) -> native.CStep:
-        """What the core needs for a step. It holds until the next is arranged."""
-        rows: list[tuple[int, int, int, int, bool]] = []
-        tables: list[int] = []
+        def need(name: str, num_bytes: int) -> None:
+            sizes[name] = max(sizes.get(name, 0), num_bytes)
+
+        if self._geometry.reminder_width:
+            need("inputs", core.input_bytes(2, 2 * num_tokens, self._geometry.width))
+        for experts in self._experts:
+            num_rows, widest = (
+                num_tokens * experts.num_active,
+                max(self._geometry.width, experts.width),
+            )
+            need("inputs", core.input_bytes(min(experts.count, num_rows), num_rows, widest))
+            need("routing", core.routing_bytes(num_tokens, experts.count, experts.num_active))
+        for each in self._recurrences:
+            need(
+                "rows", core.row_bytes(num_tokens + num_replayed, each.num_channels, each.num_heads)
+            )
+        return sizes
+
+    def arrange(self, step: Step, num_replayed: int = 0) -> CStep:
+        """What the core needs for a step, but for its runs. It holds until the next is arranged."""
+        rows: list[tuple[int, int, int, int, bool, bool]] = []
+        self.blocks, self.window_blocks = array("i"), array("i")
         for span in step:
             assert span.end <= len(span.blocks) * BLOCK_SIZE
-            first_wanted = span.end - span.num_logits
+            first_wanted, table = span.end - span.num_logits, len(self.blocks)
             least_horizon = 0 if self._geometry.is_causal else span.end - 1
             rows += (
                 (
                     token,
                     position,
                     max(position, least_horizon),
-                    len(tables),
+                    table,
                     position >= first_wanted,
+                    span.is_long,
                 )
                 for position, token in enumerate(span.tokens, span.start)
             )
-            tables += span.blocks
-        # C trusts its indices.
-        assert 0 <= min(rows)[0] <= max(rows)[0] < self._geometry.vocab_size
-        assert 0 <= min(tables) <= max(tables) < self.model.n_blocks
-        self._tokens, self._blocks = array("i", chain.from_iterable(rows)), array("i", tables)
+            num_used = -(-span.end // BLOCK_SIZE)
+            self.blocks.fromlist(span.blocks[:num_used])
+            self.window_blocks.fromlist(span.window_blocks[:num_used])
+        assert 0 <= min(rows)[0] <= max(rows)[0] < self._geometry.vocab_size  # C trusts its indices
+        self._tokens = array("i", chain.from_iterable(rows))
 
-        core, geometry, num_tokens = self._core, self._geometry, len(rows)
-        widest = core.padded(max(geometry.width, geometry.query_width, geometry.mlp_width))
-        qkv_width = core.padded(geometry.query_width + 2 * geometry.key_width)
-        num_logits, num_queries = sum(s.num_logits for s in step), num_tokens * geometry.num_heads
-        sizes = {
-            "logits": 4 * max(1, num_logits) * core.padded(geometry.vocab_size),
-            "residual": 4 * num_tokens * core.padded(geometry.width),
-            "qkv": 4 * num_tokens * qkv_width,
-            "mixed": 4 * num_tokens * widest,
-            "rotations": 4 * num_tokens * geometry.head_width,
-            "inputs": core.input_bytes(num_tokens, widest),
-            "tiles": 8 * num_queries,
-            "parts": core.part_bytes(num_queries, max(span.end for span in step)),
-        }
-        return native.CStep(
-            n_tokens=num_tokens,
+        num_logits, end = sum(span.num_logits for span in step), max(span.end for span in step)
+        sizes = self.sizes(len(rows), num_logits, num_replayed, end)
+        return CStep(
+            n_tokens=len(rows),
             tokens=native.address_of(self._tokens),
-            blocks=native.address_of(self._blocks),
+            blocks=native.address_of(self.blocks),
+            window_blocks=native.address_of(self.window_blocks),
             **{name: self._buffer(name, size) for name, size in sizes.items()},
         )
 
-    def logits(self, num_rows: int) -> NDArray[np.float32]:
-        return self._rows("logits", num_rows, self._geometry.vocab_size)
-
-    def residual(self, num_rows: int) -> NDArray[np.float32]:
-        return self._rows("residual", num_rows, self._geometry.width)
-
-    def _rows(self, name: str, num_rows: int, width: int) -> NDArray[np.float32]:
+    def rows(self, name: str, num_rows: int, width: int) -> NDArray[np.float32]:
+        """A view of a buffer whose rows are padded."""
         strides = 4 * self._core.padded(width), 4
         return np.ndarray((num_rows, width), np.float32, self._buffers[name], strides=strides)
 
@@ -100,3 +103,22 @@ class Workspace:
             self._buffers[name] = native.allocate(num_bytes * growth)
             self._addresses[name] = self._buffers[name].ctypes.data
         return self._addresses[name]
+
+
+def _floats_for_a_token(core: native.Core, geometry: Geometry) -> dict[str, int]:
+    """In each buffer that is just a row, or a few, for each token."""
+    stream, reminder = core.padded(geometry.width), core.padded(geometry.reminder_width)
+    projected, mixed, turned = [reminder], [reminder], [1]
+    for layer in geometry.layers:
+        projected.append(core.padded(layer.mixer.projected_width))
+        mixed += [core.padded(layer.mixer.mixed_width), core.padded(layer.dense_width)]
+        if experts := layer.experts:
+            projected.append(experts.num_active * stream)
+            mixed.append(experts.num_active * core.padded(experts.width))
+    turned += [2 * len(each.rope.frequencies) for each in geometry.attentions.values() if each.rope]
+    floats = {"residual": stream, "branch": stream, "rotations": max(turned)}
+    floats |= {"projected": max(projected), "mixed": max(mixed)}
+    if reminder:
+        floats["embedded"] = stream
+        floats["reminders"] = core.padded(len(geometry.layers) * geometry.reminder_width)
+    return floats

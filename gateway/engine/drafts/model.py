@@ -51,7 +51,7 @@ class DraftModel:
         """The runner has as many blocks as the model's. Their logits may differ in width."""
         self._runner, self._window, self._clock = runner, window, clock
         self._model_vocab_size = model_vocab_size
-        self.gain, self._memory = Gain(), DrafterMemory()
+        self.gain, self._memory = Gain(), DrafterMemory(runner.traits.side)
         self._standings: dict[Sequence, Standing] = {}
         self._hit_rates: dict[GuessKind, float] = {}
         self._drafting_s = 0.0  # in this step, apart from backlogs
@@ -133,7 +133,8 @@ class DraftModel:
                 can_follow=max(ids) < self._runner.vocab_size
             )
         can_follow = self._standings[chain.sequence].can_follow
-        return can_follow and chain.is_open and chain.end <= self._window
+        fits = chain.is_open and chain.end <= self._window
+        return can_follow and fits and self._memory.has_room_for(chain.sequence)
 
     def _guess(self, chains: list[Chain]) -> list[Chain]:
         """One step of the drafter. Gives the chains that got a guess by it."""

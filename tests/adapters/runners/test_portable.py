@@ -22,8 +22,17 @@ ARM_COMPILERS = {"gcc": "aarch64-linux-gnu-gcc", "clang": "clang --target=aarch6
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    """Between them: odd sizes, biases, windows, normalised heads, scaled RoPE and a tied head."""
-    names = ("odd", "mistral", "qwen3", "yarn", "granite")
+    """Between them: odd sizes, biases, windows, scaled RoPE, a tied head and each kind of layer."""
+    names = (
+        "odd",
+        "mistral",
+        "yarn",
+        "qwen3_5_moe",
+        "gemma4",
+        "gpt_oss_mxfp4",
+        "granite4_h",
+        "lfm2",
+    )
     return list(save_shapes(tmp_path_factory.mktemp("shapes"), names).values())
 
 

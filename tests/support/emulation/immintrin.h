@@ -23,6 +23,14 @@ static inline float emulated_bf16(int16_t bits) {
 #define _mm512_cvtps_epi32(x) EACH_LANE(EmulatedInts, _mm_cvtss_si32(_mm_set_ss(x[i])))
 #define _mm512_cvtepi32_epi8(x) ((__m128i)__builtin_convertvector((EmulatedInts)x, EmulatedQuarter))
 
+#define _mm512_broadcast_i32x4(x) ({ __v4si four = (__v4si)x; (__m512i)EACH_LANE(EmulatedInts, four[i % 4]); })
+/* Each quarter looks up in its own. No index here has its top bit set. */
+#define _mm512_shuffle_epi8(table, indices)                                                       \
+    ({ EmulatedBytes found;                                                                       \
+       for (int i = 0; i < 64; i++)                                                               \
+           found[i] = ((EmulatedBytes)table)[i / 16 * 16 + (((EmulatedBytes)indices)[i] & 15)];   \
+       found; })
+
 /* The first side's bytes are unsigned. The sum wraps around. */
 #define BYTES(a, b, n) ((uint8_t)((EmulatedBytes)a)[4 * i + n] * ((EmulatedBytes)b)[4 * i + n])
 #define _mm512_dpbusd_epi32(sum, a, b) \

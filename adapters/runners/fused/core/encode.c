@@ -21,11 +21,11 @@ typedef struct {
 } Leg;
 
 static size_t hidden_bytes(const Model *model) {
-    return sizeof(float) * BAND_ROWS * padded(model->layers->gate_up.n_out);
+    return sizeof(float) * BAND_ROWS * padded(model->layers->dense.gate_up.n_out);
 }
 
 static size_t thread_bytes(const Team *team, const Model *model) {
-    return hidden_bytes(model) + ih_input_bytes(team, BAND_ROWS, max(model->width, model->layers->down.n_in));
+    return hidden_bytes(model) + ih_input_bytes(team, 1, BAND_ROWS, max(model->width, model->layers->dense.down.n_in));
 }
 
 size_t ih_encoder_bytes(const Team *team, const Model *model) { return team->n_threads * thread_bytes(team, model); }
@@ -44,25 +44,25 @@ static void normalise(const Model *model, Norm norm, const Step *band) {
 static void apply(Team *team, const Step *band, const Matrix *matrix, const float *in, size_t in_stride,
                   Ending ending, float *out) {
     multiply(team, &(Product){
-        .matrix = matrix, .n_rows = band->n_tokens, .inputs = band->inputs, .in = in, .in_stride = in_stride,
-        .ending = ending, .scale = 1, .out = out, .out_stride = padded(matrix->n_out)});
+        .matrix = matrix, .n_rows = band->n_tokens, .in = in, .in_stride = in_stride,
+        .ending = ending, .scale = 1, .out = out, .out_stride = padded(matrix->n_out)}, 1, band->inputs);
 }
 
-static void run_band(Team *team, const Leg *leg, const Step *band, float *hidden) {
+static void run_band(Team *team, const Leg *leg, Step *band, float *hidden) {
     const Model *model = leg->model;
     size_t stride = padded(model->width);
     if (leg->next > 0) {
         const Layer *layer = &model->layers[leg->next - 1];
-        apply(team, band, &layer->out, band->mixed, (size_t)model->width, ADD, band->residual);
+        apply(team, band, &layer->mixer.out, band->mixed, (size_t)model->width, ADD, band->residual);
         normalise(model, leg->norms[2 * leg->next - 1], band);
-        apply(team, band, &layer->gate_up, band->residual, stride, GELU, hidden);
-        apply(team, band, &layer->down, hidden, padded(layer->down.n_in), ADD, band->residual);
+        apply(team, band, &layer->dense.gate_up, band->residual, stride, GELU, hidden);
+        apply(team, band, &layer->dense.down, hidden, padded(layer->dense.down.n_in), ADD, band->residual);
     }
     normalise(model, leg->norms[2 * leg->next], band);
     if (leg->next < model->n_layers) {
         const Layer *layer = &model->layers[leg->next];
-        apply(team, band, &layer->qkv, band->residual, stride, SET, band->qkv);
-        remember(team, model, layer, band);
+        apply(team, band, &layer->mixer.in, band->residual, stride, SET, band->projected);
+        remember(team, model, &layer->mixer, band);
     }
 }
 
@@ -77,7 +77,7 @@ static void run_bands(Team *team, const Leg *leg, int first, int end, int thread
         band.n_tokens = min(band.n_tokens, (index + 1) * n_tiles / leg->n_bands * TILE_ROWS) - start;
         band.tokens += start;
         band.residual += start * padded(model->width);
-        band.qkv += start * padded(model->layers->qkv.n_out);
+        band.projected += start * padded(model->layers->mixer.in.n_out);
         band.mixed += (size_t)start * model->width;
         band.inputs = scratch + hidden_bytes(model);
         run_band(team, leg, &band, (float *)scratch);
@@ -91,13 +91,13 @@ static void run_bands_alone(const void *leg, int first, int end, int thread) {
 void ih_encode(Team *team, const Model *model, const Norm *norms, const Step *step, void *scratch) {
     Leg leg = {team, model, norms, step, scratch, .n_bands = ceil_div(step->n_tokens, BAND_ROWS)};
     /* With few tokens, the whole team works on each band. So it does to calibrate, which adds in order. */
-    bool is_split = step->n_tokens >= team->n_threads * LEAST_BAND_ROWS && !model->layers->qkv.squares;
+    bool is_split = step->n_tokens >= team->n_threads * LEAST_BAND_ROWS && !model->layers->mixer.in.squares;
     if (is_split) leg.n_bands = ceil_div(leg.n_bands, team->n_threads) * team->n_threads;
     team_wake(team);
     for (leg.next = 0; leg.next <= model->n_layers; leg.next++) {
         if (is_split) team_run(team, run_bands_alone, &leg, leg.n_bands);
         else run_bands(team, &leg, 0, leg.n_bands, 0);
-        if (leg.next < model->n_layers) attend(team, model, &model->layers[leg.next], step);
+        if (leg.next < model->n_layers) attend(team, model, &model->layers[leg.next].mixer, step);
     }
     team_rest(team);
 }

@@ -8,18 +8,29 @@ static size_t tile_bytes(int n_rows, int n_groups) {
     return (size_t)ceil_div(n_rows, TILE_ROWS) * n_groups * size;
 }
 
-/* After the tiles, each thread has one row of floats to work in. */
-size_t ih_input_bytes(const Team *team, int n_rows, int n_in) {
+static size_t spare_bytes(const Team *team, int n_groups) { return sizeof(float) * team->n_threads * n_groups * GROUP; }
+
+/* `n_rows` are those of all the products, each of which starts a tile. */
+size_t ih_input_bytes(const Team *team, int n_products, int n_rows, int n_in) {
     int n_groups = ceil_div(n_in, GROUP);
-    return tile_bytes(n_rows, n_groups) + sizeof(float) * team->n_threads * n_groups * GROUP;
+    return spare_bytes(team, n_groups) + tile_bytes(n_rows + (n_products - 1) * TILE_ROWS, n_groups);
+}
+
+void place_inputs(const Team *team, Product *products, int n_products, void *scratch) {
+    size_t offset = 0;
+    for (Product *p = products; p < products + n_products; p++) {
+        int n_groups = count_groups(p->matrix);
+        p->spare_rows = scratch;
+        p->tiles = (uint8_t *)scratch + spare_bytes(team, n_groups) + offset;
+        offset += tile_bytes(p->n_rows, n_groups);
+    }
 }
 
 /* Copies a row into the thread's own, normalised and padded to whole groups. */
 static float *read_row(const Product *p, int row, int thread) {
     int width = p->matrix->n_in, n_groups = count_groups(p->matrix);
-    const float *in = p->in + row * p->in_stride;
-    float *x = (float *)((uint8_t *)p->inputs + tile_bytes(p->n_rows, n_groups));
-    x += (size_t)thread * n_groups * GROUP;
+    const float *in = p->in + (p->picks ? p->picks[row] : row) * p->in_stride;
+    float *x = p->spare_rows + (size_t)thread * n_groups * GROUP;
     if (p->gain) {
         float norm = inverse_rms(in, width, p->epsilon);
         for (int k = 0; k < width; k++) x[k] = in[k] * norm * p->gain[k];
@@ -80,29 +91,25 @@ static void put_narrow(const Matrix *matrix, float *x, NarrowGroup *to, int r) {
     to->scales[r] = peak / TOP_LEVEL;
 }
 
-static void prepare_rows(const void *job, int first, int end, int thread) {
-    const Product *p = job;
+void prepare_rows(const Product *p, int first, int end, int thread) {
     int n_groups = count_groups(p->matrix);
     for (int row = first; row < end; row++) {
         float *x = read_row(p, row, thread);
         size_t tile = (size_t)(row / TILE_ROWS) * n_groups;
         switch (p->matrix->format) {
-            case BF16: put_wide(x, n_groups, (WideGroup *)p->inputs + tile, row % TILE_ROWS); break;
-            case INT16: put_short(x, n_groups, (ShortGroup *)p->inputs + tile, row % TILE_ROWS); break;
-            default: put_narrow(p->matrix, x, (NarrowGroup *)p->inputs + tile, row % TILE_ROWS);
+            case BF16: put_wide(x, n_groups, (WideGroup *)p->tiles + tile, row % TILE_ROWS); break;
+            case INT16:
+            case MXFP4: put_short(x, n_groups, (ShortGroup *)p->tiles + tile, row % TILE_ROWS); break;
+            default: put_narrow(p->matrix, x, (NarrowGroup *)p->tiles + tile, row % TILE_ROWS);
         }
     }
 }
 
 /* On one thread, so that the rows are added in order. */
-static void add_squares(const Product *p) {
+void add_squares(const Product *p) {
     for (int row = 0; row < p->n_rows; row++) {
         const float *x = read_row(p, row, 0);
         for (int k = 0; k < p->matrix->n_in; k++) p->matrix->squares[k] += (double)x[k] * x[k];
     }
-}
-
-void prepare_inputs(Team *team, const Product *product) {
-    if (product->matrix->squares) add_squares(product);
-    team_run(team, prepare_rows, product, product->n_rows);
+    p->matrix->squares[p->matrix->n_in] += p->n_rows;
 }

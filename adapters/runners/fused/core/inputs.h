@@ -10,7 +10,7 @@ typedef struct { uint16_t x[TILE_ROWS][GROUP]; } WideGroup;
 typedef struct { float x[TILE_ROWS][GROUP]; } WideGroup;
 #endif
 
-/* For INT16 weights. */
+/* For INT16 and MXFP4 weights. */
 typedef struct {
     _Alignas(64) int16_t x[TILE_ROWS][GROUP];
     float scales[TILE_ROWS]; /* of whole rows, in the first group */
@@ -23,5 +23,9 @@ typedef struct {
     float scales[TILE_ROWS];       /* of whole rows, in the first group */
 } NarrowGroup;
 
-/* Fills product->inputs. */
-void prepare_inputs(Team *team, const Product *product);
+/* Gives each product its share of the scratch. */
+void place_inputs(const Team *team, Product *products, int n_products, void *scratch);
+/* Fills product->tiles with these rows. */
+void prepare_rows(const Product *product, int first, int end, int thread);
+/* To calibrate: see Matrix.squares. */
+void add_squares(const Product *product);

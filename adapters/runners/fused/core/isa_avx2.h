@@ -17,6 +17,11 @@ INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Ints rounded(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
 INLINE void hint_spinning(void) { _mm_pause(); }
 
+INLINE Ints look_up(const int8_t table[16], Bits indices) {
+    __m256i entries = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+    return (Ints)_mm256_shuffle_epi8(entries, (__m256i)indices);
+}
+
 INLINE Floats accumulate(Floats a, Floats b, Floats sum) {
     __asm__ volatile("vfmadd231ps %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
     return sum;

@@ -15,6 +15,11 @@ INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Ints rounded(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
 INLINE void hint_spinning(void) { _mm_pause(); }
 
+INLINE Ints look_up(const int8_t table[16], Bits indices) {
+    __m512i entries = _mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table));
+    return (Ints)_mm512_shuffle_epi8(entries, (__m512i)indices);
+}
+
 INLINE void dot_pairs(Ints left, Ints right, int32_t pair, Ints sums[2]) {
     __m512i x = (__m512i)splat_int(pair);
     sums[0] = (Ints)_mm512_dpwssd_epi32((__m512i)sums[0], (__m512i)left, x);

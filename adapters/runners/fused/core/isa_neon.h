@@ -15,6 +15,10 @@ INLINE Floats larger(Floats a, Floats b) { return vmaxq_f32(a, b); }
 INLINE Ints rounded(Floats x) { return vcvtnq_s32_f32(x); }
 INLINE void hint_spinning(void) { __asm__ volatile("isb"); } /* most cores take `yield` for a nop */
 
+INLINE Ints look_up(const int8_t table[16], Bits indices) {
+    return (Ints)vqtbl1q_s8(vld1q_s8(table), (uint8x16_t)indices);
+}
+
 INLINE void dot_pairs(Ints left, Ints right, int32_t pair, Ints sums[2]) {
     int16x4_t x = vreinterpret_s16_s32(vdup_n_s32(pair));
     sums[0] = vmlal_lane_s16(vmlal_lane_s16(sums[0], vmovn_s32(left), x, 0), vshrn_n_s32(left, 16), x, 1);

@@ -8,10 +8,13 @@
  *   INT4  twice:   [4 eights of inputs][PANEL][4], plus 8; byte j has input j in its lower nibble and
  *                  input 4 + j in its upper. Then the scales of these 32: bfloat16 [LANES][2], for
  *                  columns `lane` and `LANES + lane`
+ *   MXFP4 as INT4, but a nibble is a code for a number, and nibble j of the lower and the upper 16 bits
+ *         has inputs 2j and 2j + 1. Codes and scales are the checkpoint's own, so nothing is lost
  *
  * An INT8 or INT16 panel ends with one float a column, its scale.
  *
- * INT16 meets 16-bit inputs. Each column and each row is scaled to SHORT_LENGTH, so their product fits.
+ * INT16 and MXFP4 meet 16-bit inputs. Each row of those, and each INT16 column, is scaled to
+ * SHORT_LENGTH, so their product fits.
  *
  * INT8 and INT4 meet 8-bit inputs, with one scale for a whole row of them. A few large inputs would
  * leave the others no precision. So each input is multiplied by its factor, which evens them out,
@@ -22,9 +25,8 @@
 enum { HALF_GROUP = GROUP / 2, TOP_LEVEL = 127, NIBBLE_OFFSET = 8 };
 
 INLINE size_t group_bytes(Format format) {
-    return format == INT4   ? GROUP * PANEL / 2 + 2 * sizeof(Ints)
-           : format == INT8 ? GROUP * PANEL
-                            : 2 * GROUP * PANEL;
+    if (format == INT4 || format == MXFP4) return GROUP * PANEL / 2 + 2 * sizeof(Ints);
+    return format == INT8 ? GROUP * PANEL : 2 * GROUP * PANEL;
 }
 INLINE int count_groups(const Matrix *matrix) { return ceil_div(matrix->n_in, GROUP); }
 INLINE int grouped_width(const Matrix *matrix) { return count_groups(matrix) * GROUP; }

@@ -1,6 +1,7 @@
 /* Rows of inputs times a matrix. One tile routine a format serves one row and five hundred. */
 #include "multiply.h"
 
+#include "curves.h"
 #include "inputs.h"
 
 enum { BAND_TILES = 8 };   /* tiles of rows that stay in cache while the panels stream past */
@@ -101,6 +102,34 @@ INLINE void tile_int4(int n_rows, const Bits *w, const NarrowGroup *in, int n_gr
     UNROLL for (int r = 0; r < n_rows; r++) out[r][0] *= in->scales[r], out[r][1] *= in->scales[r];
 }
 
+/* A code's number, doubled, is looked up into the upper byte of an int16: so it is 512 times too large. */
+INLINE Ints decode_pairs(Bits codes, int j) {
+    static const int8_t doubled[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+    return look_up(doubled, (j < 3 ? codes << (8 - 4 * j) : codes >> 4) & 0x0f000f00);
+}
+
+INLINE void tile_mxfp4(int n_rows, const Bits *w, const ShortGroup *in, int n_groups, Ahead ahead,
+                       Sums out) {
+    UNROLL for (int r = 0; r < n_rows; r++) out[r][0] = out[r][1] = splat(0);
+    for (int group = 0; group < n_groups; group++) {
+        for (int start = 0; start < GROUP; start += HALF_GROUP, w++) {
+            Ints sums[TILE_ROWS][2];
+            UNROLL for (int r = 0; r < n_rows; r++) sums[r][0] = sums[r][1] = splat_int(0);
+            look_ahead(&ahead, MXFP4, HALF_GROUP / 2);
+            _Pragma("GCC unroll 1") for (int k = start; k < start + HALF_GROUP; k += 8, w += 2)
+                UNROLL for (int j = 0; j < 4; j++) {
+                    Ints left = decode_pairs(w[0], j), right = decode_pairs(w[1], j);
+                    UNROLL for (int r = 0; r < n_rows; r++)
+                        dot_pairs(left, right, load_word(in[group].x[r] + k + 2 * j), sums[r]);
+                }
+            UNROLL for (int r = 0; r < n_rows; r++)
+                UNROLL for (int side = 0; side < 2; side++)
+                    out[r][side] = multiply_add(to_floats(sums[r][side]), widen((Ints)*w, side), out[r][side]);
+        }
+    }
+    UNROLL for (int r = 0; r < n_rows; r++) out[r][0] *= in->scales[r] / 512, out[r][1] *= in->scales[r] / 512;
+}
+
 static void finish(const Product *p, int first_row, int n_rows, int panel, Sums sums) {
     const float *bias = p->matrix->bias;
     for (int r = 0; r < n_rows; r++) {
@@ -109,17 +138,17 @@ static void finish(const Product *p, int first_row, int n_rows, int panel, Sums 
             int column = panel * PANEL + side * LANES;
             if (bias) sums[r][side] += load(bias + column);
             if (p->ending == SET) store(out + column, sums[r][side] * p->scale);
+            if (p->ending == CAP) store(out + column, soft_cap(sums[r][side], p->scale));
             if (p->ending == GELU) store(out + column, gelu(sums[r][side]));
             if (p->ending == ADD) store(out + column, load(out + column) + sums[r][side] * p->scale);
         }
-        if (p->ending == GATE) store(out + panel * LANES, silu(sums[r][0]) * sums[r][1]);
+        if (p->ending == GATE) store(out + panel * LANES, gated(p->gate, sums[r][0], sums[r][1]));
     }
 }
 
 /* An item is one panel for one band of rows. */
-static void multiply_panels(const void *job, int first, int end, int thread) {
+static void multiply_panels(const Product *p, int first, int end, int thread) {
     (void)thread;
-    const Product *p = job;
     const Matrix *matrix = p->matrix;
     int n_groups = count_groups(matrix), n_panels = count_panels(matrix);
     int n_tiles = ceil_div(p->n_rows, TILE_ROWS), n_bands = ceil_div(n_tiles, BAND_TILES);
@@ -134,23 +163,53 @@ static void multiply_panels(const void *job, int first, int end, int thread) {
             Ahead ahead = {(uintptr_t)w + (share == 1 ? LOOKAHEAD : size + (tile - first_tile) * size / share),
                            (pair_bytes + share - 1) / share};
             int n_rows = min(TILE_ROWS, p->n_rows - tile * TILE_ROWS);
-            const WideGroup *wide = (const WideGroup *)p->inputs + (size_t)tile * n_groups;
-            const ShortGroup *shorts = (const ShortGroup *)p->inputs + (size_t)tile * n_groups;
-            const NarrowGroup *narrow = (const NarrowGroup *)p->inputs + (size_t)tile * n_groups;
+            const WideGroup *wide = (const WideGroup *)p->tiles + (size_t)tile * n_groups;
+            const ShortGroup *shorts = (const ShortGroup *)p->tiles + (size_t)tile * n_groups;
+            const NarrowGroup *narrow = (const NarrowGroup *)p->tiles + (size_t)tile * n_groups;
             Sums sums;
             switch (matrix->format) {
                 case BF16: WITH_ROWS(n_rows, tile_bf16, w, wide, n_groups, ahead, sums); break;
                 case INT16: WITH_ROWS(n_rows, tile_int16, w, shorts, n_groups, ahead, sums); break;
                 case INT8: WITH_ROWS(n_rows, tile_int8, w, narrow, n_groups, ahead, sums); break;
                 case INT4: WITH_ROWS(n_rows, tile_int4, w, narrow, n_groups, ahead, sums); break;
+                case MXFP4: WITH_ROWS(n_rows, tile_mxfp4, w, shorts, n_groups, ahead, sums); break;
             }
             finish(p, tile * TILE_ROWS, n_rows, panel, sums);
         }
     }
 }
 
-void multiply(Team *team, const Product *product) {
-    int n_bands = ceil_div(product->n_rows, BAND_TILES * TILE_ROWS);
-    prepare_inputs(team, product);
-    team_run(team, multiply_panels, product, n_bands * count_panels(product->matrix));
+/* One stage of several products, whose items are counted through all of them. */
+typedef struct {
+    const Product *products;
+    int (*count_items)(const Product *);
+    void (*work)(const Product *, int first, int end, int thread);
+} Stage;
+
+static int count_rows(const Product *p) { return p->n_rows; }
+static int count_bands_of_panels(const Product *p) {
+    return ceil_div(p->n_rows, BAND_TILES * TILE_ROWS) * count_panels(p->matrix);
+}
+
+static void work_on_stage(const void *job, int first, int end, int thread) {
+    const Stage *stage = job;
+    for (const Product *p = stage->products; end > 0; p++) {
+        int count = stage->count_items(p);
+        if (first < count) stage->work(p, max(first, 0), min(end, count), thread);
+        first -= count, end -= count;
+    }
+}
+
+static void run_stage(Team *team, int n_products, Stage stage) {
+    int n_items = 0;
+    for (int index = 0; index < n_products; index++) n_items += stage.count_items(&stage.products[index]);
+    team_run(team, work_on_stage, &stage, n_items);
+}
+
+void multiply(Team *team, Product *products, int n_products, void *scratch) {
+    place_inputs(team, products, n_products, scratch);
+    for (int index = 0; index < n_products; index++)
+        if (products[index].matrix->squares) add_squares(&products[index]);
+    run_stage(team, n_products, (Stage){products, count_rows, prepare_rows});
+    run_stage(team, n_products, (Stage){products, count_bands_of_panels, multiply_panels});
 }

@@ -145,6 +145,26 @@ static void pack_int4(const Packing *packing, int column, Bits *to) {
     }
 }
 
+/* 2 to the power of (exponent - 127), as a bfloat16. The highest stands for NaN. */
+static uint32_t power_of_two(uint8_t exponent) {
+    return exponent == 0 ? 0x40 : exponent == 255 ? 0x7fc0 : (uint32_t)exponent << 7;
+}
+
+static void pack_mxfp4(const Packing *packing, int column, Bits *to) {
+    int n_in = packing->matrix->n_in, side = column / LANES % 2;
+    for (int lane = 0; lane < min(LANES, packing->matrix->n_out - column); lane++) {
+        const uint8_t *codes = (const uint8_t *)packing->weights + (size_t)(column + lane) * (n_in / 2 + n_in / HALF_GROUP);
+        const uint8_t *exponents = codes + n_in / 2;
+        Bits *at = to;
+        for (int half = 0; half < n_in / HALF_GROUP; half++, at++) {
+            for (int k = 0; k < HALF_GROUP; k += 8, at += 2)
+                for (int j = 0; j < 4; j++, codes++)
+                    (*at)[lane] |= ((*codes & 15u) | (uint32_t)(*codes >> 4) << 16) << 4 * j;
+            at[-side][lane] |= power_of_two(exponents[half]) << 16 * side;
+        }
+    }
+}
+
 static void pack_panels(const void *job, int first, int end, int thread) {
     (void)thread;
     const Packing *packing = job;
@@ -156,6 +176,7 @@ static void pack_panels(const void *job, int first, int end, int thread) {
             case INT16: pack_int16(packing, column, to); break;
             case INT8: pack_int8(packing, column, to); break;
             case INT4: pack_int4(packing, column, to); break;
+            case MXFP4: pack_mxfp4(packing, column, to); break;
         }
     }
 }

@@ -5,7 +5,7 @@
 
 typedef struct {
     const Model *model;
-    const Layer *layer;
+    const Mixer *mixer;
     const Step *step;
 } Storing;
 
@@ -31,23 +31,29 @@ static void put_position(Block block, int slot, const float *key, const float *v
 static void remember_tokens(const void *argument, int first, int end, int thread) {
     (void)thread;
     const Storing *job = argument;
-    const Model *model = job->model;
-    int width = model->head_width;
+    const Attention *attention = &job->mixer->attention;
+    int width = attention->head_width, n_kv_heads = attention->borrows ? 0 : attention->n_kv_heads;
+    float epsilon = job->model->epsilon;
     for (int t = first; t < end; t++) {
         const Token *token = &job->step->tokens[t];
-        const int32_t *table = job->step->blocks + token->table;
-        const float *rotation = job->step->rotations + (size_t)t * width;
-        float *head = job->step->qkv + t * padded(job->layer->qkv.n_out);
-        for (int h = 0; h < model->n_heads; h++, head += width)
-            turn_head(model, head, job->layer->query_gain, rotation);
-        for (int h = 0; h < model->n_kv_heads; h++, head += width) {
-            turn_head(model, head, job->layer->key_gain, rotation);
-            Block block = block_at(model, job->layer, table, h, token->position);
-            put_position(block, token->position % BLOCK, head, head + model->n_kv_heads * width, width);
+        const float *rotation = job->step->rotations + (size_t)t * 2 * attention->rope.n_pairs;
+        float *head = job->step->projected + t * padded(job->mixer->in.n_out);
+        for (int h = 0; h < attention->n_heads; h++, head += width) {
+            if (attention->query_gain) normalise_row(head, width, attention->query_gain, epsilon);
+            turn_head(&attention->rope, head, rotation);
+        }
+        for (int h = 0; h < n_kv_heads; h++, head += width) {
+            float *value = head + n_kv_heads * width;
+            if (attention->key_gain) normalise_row(head, width, attention->key_gain, epsilon);
+            if (attention->normalises_values) normalise_row(value, width, NULL, epsilon);
+            turn_head(&attention->rope, head, rotation);
+            Block block = block_at(attention, table_of(attention, job->step, token), h, token->position);
+            put_position(block, token->position % BLOCK, head, value, width);
         }
     }
 }
 
-void remember(Team *team, const Model *model, const Layer *layer, const Step *step) {
-    team_run(team, remember_tokens, &(Storing){model, layer, step}, step->n_tokens);
+void remember(Team *team, const Model *model, const Mixer *mixer, Step *step) {
+    find_rotations(team, &mixer->attention.rope, step);
+    team_run(team, remember_tokens, &(Storing){model, mixer, step}, step->n_tokens);
 }

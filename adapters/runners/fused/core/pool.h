@@ -21,15 +21,22 @@ INLINE size_t half_block_bytes(size_t width) { return sizeof(HalfBlock) + BLOCK 
 
 typedef struct { HalfBlock *keys, *values; } Block;
 
-/* One head's share of the block that holds a position in a token's sequence. */
-INLINE Block block_at(const Model *model, const Layer *layer, const int32_t *table, int kv_head, int position) {
-    size_t key_bytes = half_block_bytes(model->head_width), value_bytes = half_block_bytes(padded(model->head_width));
-    size_t index = (size_t)kv_head * model->n_blocks + table[position / BLOCK];
-    uint8_t *all_values = layer->pool + key_bytes * model->n_kv_heads * model->n_blocks;
-    return (Block){(HalfBlock *)(layer->pool + index * key_bytes), (HalfBlock *)(all_values + index * value_bytes)};
+/* The blocks of a token's sequence. Before a window, they may have gone to another sequence. */
+INLINE const int32_t *table_of(const Attention *attention, const Step *step, const Token *token) {
+    return (attention->has_window_blocks ? step->window_blocks : step->blocks) + token->table;
+}
+
+/* One head's share of the block that holds a position. */
+INLINE Block block_at(const Attention *attention, const int32_t *table, int kv_head, int position) {
+    size_t key_bytes = half_block_bytes(attention->head_width);
+    size_t value_bytes = half_block_bytes(padded(attention->head_width));
+    size_t index = (size_t)kv_head * attention->n_blocks + table[position / BLOCK];
+    uint8_t *all_values = attention->pool + key_bytes * attention->n_kv_heads * attention->n_blocks;
+    return (Block){(HalfBlock *)(attention->pool + index * key_bytes), (HalfBlock *)(all_values + index * value_bytes)};
 }
 
 /* Writes a query or a key (width) as integers, and returns their scale: NaN if one is not finite. */
 float round_key(const float *x, int width, int16_t to[MAX_HEAD_WIDTH]);
-/* Turns the queries and keys in step->qkv to their positions, and stores keys and values. */
-void remember(Team *team, const Model *model, const Layer *layer, const Step *step);
+/* A row of step->projected is queries, keys, values and any gates. This normalises them, turns them to
+ * their positions, and stores the keys and values. */
+void remember(Team *team, const Model *model, const Mixer *mixer, Step *step);

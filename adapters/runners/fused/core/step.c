@@ -1,82 +1,75 @@
 /* The forward pass. */
 #include "attention.h"
+#include "kinds.h"
 #include "matrix.h"
-#include "multiply.h"
 #include "pool.h"
-#include "rope.h"
-
-typedef struct {
-    Team *team;
-    const Model *model;
-    Step *step;
-} Pass;
 
 static void embed(const void *job, int first, int end, int thread) {
     (void)thread;
-    const Model *model = ((const Pass *)job)->model;
-    const Step *step = ((const Pass *)job)->step;
-    for (int t = first; t < end; t++)
-        read_column(&model->embedding, step->tokens[t].id, model->embedding_scale,
-                    step->residual + t * padded(model->width));
-}
-
-/* out = the normalised residual stream, times the matrix. */
-static void read_stream(Pass pass, const float *gain, const Matrix *matrix, Ending ending,
-                        float scale, float *out) {
-    multiply(pass.team, &(Product){
-        .matrix = matrix, .n_rows = pass.step->n_tokens, .inputs = pass.step->inputs,
-        .in = pass.step->residual, .in_stride = padded(pass.model->width),
-        .gain = gain, .epsilon = pass.model->epsilon, .ending = ending, .scale = scale,
-        .out = out, .out_stride = padded(matrix->n_out) / (ending == GATE ? 2 : 1)});
-}
-
-/* The residual stream += step->mixed, times the matrix. */
-static void add_to_stream(Pass pass, const Matrix *matrix, size_t mixed_stride) {
-    multiply(pass.team, &(Product){
-        .matrix = matrix, .n_rows = pass.step->n_tokens, .inputs = pass.step->inputs,
-        .in = pass.step->mixed, .in_stride = mixed_stride,
-        .ending = ADD, .scale = pass.model->residual_scale,
-        .out = pass.step->residual, .out_stride = padded(pass.model->width)});
-}
-
-/* Once the last layer has their keys and values, tokens that want no logits have done their part. */
-static void keep_wanted(Step *step, size_t width, size_t qkv_width) {
-    int n_kept = 0;
-    for (int t = 0; t < step->n_tokens; t++) {
-        if (!step->tokens[t].wanted) continue;
-        memmove(step->residual + n_kept * width, step->residual + t * width, width * sizeof(float));
-        memmove(step->qkv + n_kept * qkv_width, step->qkv + t * qkv_width, qkv_width * sizeof(float));
-        step->tokens[n_kept++] = step->tokens[t];
+    const Model *model = ((const Turn *)job)->model;
+    const Step *step = ((const Turn *)job)->step;
+    size_t stride = padded(model->width);
+    for (int t = first; t < end; t++) {
+        int id = step->tokens[t].id;
+        read_column(&model->embedding, id, model->embedding_scale, step->residual + t * stride);
+        if (!step->reminders) continue;
+        memcpy(step->embedded + t * stride, step->residual + t * stride, stride * sizeof(float));
+        read_column(&model->reminders, id, 1, step->reminders + t * padded(model->reminders.n_in));
     }
-    step->n_tokens = n_kept;
 }
 
-static void run_layer(Pass pass, const Layer *layer, bool is_last) {
+/* Once the last keeper has taken them in, tokens that want no logits have done their part. */
+static void mix(Pass pass, const Layer *layer, bool is_last_keeper) {
+    const Mixer *mixer = &layer->mixer;
     Step *step = pass.step;
-    read_stream(pass, layer->attention_gain, &layer->qkv, SET, 1, step->qkv);
-    remember(pass.team, pass.model, layer, step);
-    if (is_last) keep_wanted(step, padded(pass.model->width), padded(layer->qkv.n_out));
-    attend(pass.team, pass.model, layer, step);
-    add_to_stream(pass, &layer->out, (size_t)layer->out.n_in);
+    run_product(pass, stream_times(pass, mixer->gain, &mixer->in, SET, step->projected));
+    if (mixer->kind == ATTENTION) {
+        remember(pass.team, pass.model, mixer, step);
+        if (is_last_keeper) keep_wanted(pass, step->projected, padded(mixer->in.n_out));
+        attend(pass.team, pass.model, mixer, step);
+    } else {
+        if (mixer->kind == DELTA_NET) run_delta_net(pass, layer);
+        if (mixer->kind == MAMBA) run_mamba(pass, layer);
+        if (mixer->kind == SHORT_CONVOLUTION) run_short_convolution(pass, layer);
+        if (is_last_keeper) keep_wanted(pass, step->mixed, (size_t)mixer->out.n_in);
+    }
+    add_product(pass, (size_t)mixer->out.n_in, &mixer->out, mixer->post_gain);
+}
 
-    read_stream(pass, layer->mlp_gain, &layer->gate_up, GATE, 1, step->mixed);
-    add_to_stream(pass, &layer->down, padded(layer->gate_up.n_out) / 2);
+static void feed_forward(Pass pass, const Layer *layer) {
+    const Dense *dense = &layer->dense;
+    size_t hidden_stride = padded(dense->gate_up.n_out) / 2;
+    if (dense->gain) run_product(pass, stream_times(pass, dense->gain, &dense->gate_up, GATE, pass.step->mixed));
+    if (!layer->experts.count) {
+        add_product(pass, hidden_stride, &dense->down, layer->post_gain);
+        return;
+    }
+    if (dense->gain) run_product(pass, mixed_times(pass, hidden_stride, &dense->down, pass.step->branch));
+    run_experts(pass, layer);
+    add_branch(pass, layer->post_gain);
+}
+
+static void run_layer(Pass pass, const Layer *layer, bool is_last_keeper) {
+    mix(pass, layer, is_last_keeper);
+    feed_forward(pass, layer);
+    if (layer->reminder.gain) run_reminder(pass, layer);
+    if (layer->stream_scale) scale_stream(pass, *layer->stream_scale);
 }
 
 void ih_step(Team *team, const Model *model, Step *step) {
     Pass pass = {team, model, step};
     team_wake(team);
-    team_run(team, embed, &pass, step->n_tokens);
-    find_rotations(team, model, step);
+    share_out(pass, NULL, embed, step->n_tokens);
     for (int index = 0; index < model->n_layers; index++)
-        run_layer(pass, &model->layers[index], index == model->n_layers - 1);
-    read_stream(pass, model->final_gain, &model->head, SET, model->logit_scale, step->logits);
+        run_layer(pass, &model->layers[index], index == model->last_keeper);
+    Product logits = stream_times(pass, model->final_gain, &model->head, model->logit_cap ? CAP : SET, step->logits);
+    logits.scale = model->logit_cap ? model->logit_cap : model->logit_scale;
+    run_product(pass, logits);
     team_rest(team);
 }
 
 void ih_layer(Team *team, const Model *model, const Layer *layer, Step *step) {
     team_wake(team);
-    find_rotations(team, model, step);
     run_layer((Pass){team, model, step}, layer, false);
     team_rest(team);
 }

@@ -1,6 +1,8 @@
 /* Attention within one stretch, reading the pool in place. Prompts and decoding share it. */
 #include "stretch.h"
 
+#include "curves.h"
+
 enum { STRIDE = PANEL % BLOCK ? BLOCK : PANEL }; /* whole panels, whole blocks and whole stripes */
 enum { WEIGHT_SUM = INT32_MAX / VALUE_PEAK - STRETCH }; /* which leaves room for rounding up */
 _Static_assert(STRIDE % STRIPES == 0 && STRETCH % STRIDE == 0, "a position keeps its stripe");
@@ -47,7 +49,7 @@ INLINE void add_pairs(int n_rows, const int16_t *factors, size_t factor_stride, 
 }
 
 INLINE void score(int n_rows, const Queries *queries, Sheet *sheet) {
-    int depth = queries->model->head_width / 2;
+    int depth = queries->attention->head_width / 2;
     for (int p = sheet->start; p < sheet->end; p += PANEL) {
         Ints sums[TILE_ROWS][2];
         UNROLL for (int r = 0; r < n_rows; r++) sums[r][0] = sums[r][1] = splat_int(0);
@@ -74,6 +76,11 @@ static void weigh(const Queries *queries, int r, Sheet *sheet, Part *part) {
         return;
     }
     float *scores = sheet->scores[r], scale = queries->scales[r];
+    if (queries->attention->cap) {
+        float cap = queries->attention->cap * LOG2_E;
+        for (int p = start; p < end; p += LANES) store(scores + p, soft_cap(load(scores + p) * scale, cap));
+        scale = 1;
+    }
     if (queries->biases[r]) {
         const float *biases = queries->biases[r] + sheet->origin;
         for (int p = start; p < min(end, last + 1); p++) scores[p] = scores[p] * scale + biases[p] * LOG2_E;
@@ -125,7 +132,7 @@ INLINE void mix(int n_rows, int width, const Sheet *sheet, Part *parts) {
 /* No block lies past the last position that a row sees, so that one's stands in for them. */
 INLINE Block block_of(const Queries *queries, int position) {
     position = min(position, queries->last[queries->n_rows - 1]);
-    return block_at(queries->model, queries->layer, queries->table, queries->kv_head, position);
+    return block_at(queries->attention, queries->table, queries->kv_head, position);
 }
 
 void attend_stretch(const Queries *queries, int stretch, Part *parts) {
@@ -145,5 +152,5 @@ void attend_stretch(const Queries *queries, int stretch, Part *parts) {
     for (int p = sheet.start; p < sheet.end; p += BLOCK)
         memcpy(sheet.value_scales + p, sheet.halves[values_index(&sheet, p)]->scales, BLOCK * sizeof(float));
     for (int r = 0; r < n_rows; r++) weigh(queries, r, &sheet, &parts[r]);
-    WITH_ROWS(n_rows, mix, queries->model->head_width, &sheet, parts);
+    WITH_ROWS(n_rows, mix, queries->attention->head_width, &sheet, parts);
 }

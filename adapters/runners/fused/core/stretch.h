@@ -8,8 +8,7 @@ enum { STRETCH = 256 };
 
 /* A tile of query rows, all of one sequence and one KV head. */
 typedef struct {
-    const Model *model;
-    const Layer *layer;
+    const Attention *attention;
     const int32_t *table;
     int kv_head, n_rows;
     int first[TILE_ROWS], last[TILE_ROWS]; /* the positions that a row sees; neither ever falls */

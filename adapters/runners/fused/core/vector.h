@@ -10,6 +10,7 @@
  *   add_bytes             adds to a tile's sums the products of 8 inputs with 8-bit weights
  *   add_nibbles           the same with 4-bit weights; matrix.h has the layout of both
  *   settle_bytes, settle_nibbles   after which the sums are int32 [row][side], a column to a lane
+ *   look_up               replaces each byte, which is below 16, by that entry of a table
  *   BYTE_OFFSET           what is added to an 8-bit weight as it is stored */
 #pragma once
 #include <math.h>
@@ -51,6 +52,20 @@ INLINE size_t padded(int width) { return (size_t)ceil_div(width, PANEL) * PANEL;
 INLINE Floats load(const float *from) { Floats x; memcpy(&x, from, sizeof x); return x; }
 INLINE Ints load_ints(const void *from) { Ints x; memcpy(&x, from, sizeof x); return x; }
 INLINE void store(float *to, Floats x) { memcpy(to, &x, sizeof x); }
+
+/* For the end of a row that is not padded: at most `count` lanes are touched. */
+INLINE Floats load_some(const float *from, int count) {
+    if (count >= LANES) return load(from);
+    Floats x = {0};
+    memcpy(&x, from, count * sizeof *from);
+    return x;
+}
+
+INLINE void store_some(float *to, Floats x, int count) {
+    if (count >= LANES) store(to, x);
+    else memcpy(to, &x, count * sizeof *to);
+}
+
 INLINE Floats magnitude(Floats x) { return (Floats)((Ints)x & INT32_MAX); }
 INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
 
@@ -123,6 +138,12 @@ INLINE float inverse_rms(const float *x, int width, float epsilon) {
     return 1 / sqrtf(sum_of_squares(x, width) / (float)width + epsilon);
 }
 
+/* RMS-normalises x (width) in place. The gain may be NULL. */
+INLINE void normalise_row(float *x, int width, const float *gain, float epsilon) {
+    float norm = inverse_rms(x, width, epsilon);
+    for (int k = 0; k < width; k++) x[k] = gain ? x[k] * norm * gain[k] : x[k] * norm;
+}
+
 /* Two rows of int16 that have this length have a dot product that fits 32 bits. */
 enum { SHORT_LENGTH = 32700 };
 
@@ -169,18 +190,4 @@ INLINE Floats logarithm(Floats x) {
     Floats s = (mantissa - 1.0f) / (mantissa + 1.0f), series = splat(2.0f / 9); /* of 2 atanh(s) */
     UNROLL for (int n = 7; n > 0; n -= 2) series = multiply_add(series, s * s, splat(2.0f / (float)n));
     return multiply_add(series, s, to_floats(exponent) * 0.69314718f);
-}
-
-/* x times the normal distribution's share below x, to 1e-6. */
-INLINE Floats gelu(Floats x) {
-    const float fitted[] = {0.00725777351f, -0.0522840825f, -0.459467524f, -1.15104019f, -1};
-    Floats size = magnitude(x), log_tail = splat(-0.00049682448f); /* of the share above `size` */
-    UNROLL for (int i = 0; i < 5; i++) log_tail = multiply_add(log_tail, size, splat(fitted[i]));
-    return multiply_add(-size, exp2_negative(log_tail), larger(x, splat(0)));
-}
-
-/* x * sigmoid(x), with no overflow on either side. */
-INLINE Floats silu(Floats x) {
-    Floats small = exp2_negative(magnitude(x) * -LOG2_E);
-    return x * choose(x < 0.0f, small, splat(1)) / (small + 1.0f);
 }

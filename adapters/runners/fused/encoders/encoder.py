@@ -12,12 +12,14 @@ from adapters.runner import BLOCK_SIZE, Span
 from adapters.runners.fused import native
 from adapters.runners.fused.calibration import Passages, even_out
 from adapters.runners.fused.encoders.families import DISTANCE_BUCKETS, Blueprint, encoder_source
-from adapters.runners.fused.geometry import NO_WINDOW
+from adapters.runners.fused.layers import bare_layer, bare_model, follow
+from adapters.runners.fused.structs import CLayer, CNorm
 from adapters.runners.fused.weights import Treatment, pack
 from adapters.runners.fused.workspace import Workspace
 
 THREAD_TOKENS = 384  # in a batch, for each thread. More are no faster
-FIELDS = {"qkv": "qkv", "out": "out", "gate_up": "up", "down": "down"}  # a layer's, and their names
+# The fields of a layer, by the names of their matrices.
+FIELDS = {"qkv": "mixer.in", "out": "mixer.out", "up": "dense.gate_up", "down": "dense.down"}
 # MPNet has a bias for each distance up to 8, and then for ever wider ranges, which start here.
 BUCKET_STARTS = (*range(1, 9), 12, 16, 23, 32, 46, 64, 91)
 
@@ -33,18 +35,25 @@ class Encoder:
             self._positions += source.floats("token_types")[0]
 
         self._workspace = Workspace(core, blueprint.geometry)
-        model = self._model = self._workspace.model
+        model = self._model = bare_model(blueprint.geometry)
         self.max_batch_tokens = THREAD_TOKENS * core.num_threads
-        model.n_blocks = self.max_batch_tokens + math.ceil(blueprint.num_positions / BLOCK_SIZE)
-        model.n_layers = len(blueprint.geometry.windows)
+        # No layer's keys and values outlive it, so all share one pool.
+        layer, attention = bare_layer(blueprint.geometry, 0), blueprint.geometry.attentions[0]
+        self._num_blocks = self.max_batch_tokens + math.ceil(blueprint.num_positions / BLOCK_SIZE)
+        block_bytes = attention.num_kv_heads * core.block_bytes(attention.head_width)
+        self._pool = native.allocate(self._num_blocks * block_bytes)
+        layer.mixer.attention.pool = self._pool.ctypes.data
+        layer.mixer.attention.n_blocks = self._num_blocks
+        model.n_layers = len(blueprint.geometry.layers)
+        model.layers = (CLayer * model.n_layers)(*[layer] * model.n_layers)
         if blueprint.family.has_distance_biases:
             self._biases = _by_distance(source.floats("distances"), blueprint.num_positions)
             model.distance_biases, model.reach = self._biases.ctypes.data, blueprint.num_positions
 
-        self._matrices = {  # by name: the layer, and the field in it
-            f"layers.{index}.{name}": (index, field)
+        self._matrices = {  # by name: the layer, and the path to the field in it
+            f"layers.{index}.{name}": (model.layers[index], field.split("."))
             for index in range(model.n_layers)
-            for field, name in FIELDS.items()
+            for name, field in FIELDS.items()
         }
         self._pack(dict.fromkeys(self._matrices, Treatment("int16")))
         self._scratch = native.allocate(core.encoder_bytes(model))
@@ -56,9 +65,10 @@ class Encoder:
             Span(0, list(row), 0, list(range(first, end)), 0, len(row))
             for row, (first, end) in zip(rows, pairwise(first_blocks), strict=True)
         ]
+        assert spans[-1].blocks[-1] < self._num_blocks
         step, ids = self._workspace.arrange(spans), list(chain.from_iterable(rows))
         positions = np.concatenate([self._positions_of(row) for row in rows])
-        states = self._workspace.residual(len(ids))
+        states = self._workspace.rows("residual", len(ids), self._model.width)
         np.add(to_float32(self._words[ids]), self._positions[positions], out=states)
         self._core.encode(self._model, self._norms, step, self._scratch)
         ends = accumulate(map(len, rows), initial=0)
@@ -66,14 +76,16 @@ class Encoder:
 
     def quantise(self, precision: str, passages: Passages) -> None:
         """Measures each matrix's inputs on the passages, and packs the weights again."""
-        squares = {name: np.zeros(self._source.shape(name)[1]) for name in self._matrices}
-        for name, (index, field) in self._matrices.items():
-            getattr(self._model.layers[index], field).squares = squares[name].ctypes.data
+        squares = {name: np.zeros(self._source.shape(name)[1] + 1) for name in self._matrices}
+        for name, (layer, path) in self._matrices.items():
+            follow(layer, path).squares = squares[name].ctypes.data
         for passage in passages:
             self.run([passage])
         self._pack(
             {
-                name: Treatment(precision, even_out(self._core, self._source, name, squares[name]))
+                name: Treatment(
+                    precision, even_out(self._core, self._source, name, squares[name][:-1])
+                )
                 for name in self._matrices
             }
         )
@@ -81,18 +93,13 @@ class Encoder:
     def _pack(self, treatments: Mapping[str, Treatment]) -> None:
         names, num_layers = self._source.names("layers."), self._model.n_layers
         weights = self._weights = pack(self._source, self._core, names, treatments)
-        # No layer's keys and values outlive it, so all share one pool.
-        layers = [native.CLayer(pool=self._workspace.pool(0), window=NO_WINDOW)] * num_layers
-        self._model.layers = (native.CLayer * num_layers)(*layers)
-        for name, (index, field) in self._matrices.items():
-            setattr(self._model.layers[index], field, weights.matrix(name))
+        for name, (layer, (part, field)) in self._matrices.items():
+            setattr(getattr(layer, part), field, weights.matrix(name))
         norms = [
-            native.CNorm(
-                *(weights.address(f"layers.norm {n}.{part}") for part in ("gain", "shift"))
-            )
+            CNorm(*(weights.address(f"layers.norm {n}.{part}") for part in ("gain", "shift")))
             for n in range(1 + 2 * num_layers)
         ]
-        self._norms = (native.CNorm * len(norms))(*norms)
+        self._norms = (CNorm * len(norms))(*norms)
 
     def _positions_of(self, row: Sequence[int]) -> NDArray[np.int64]:
         if (padding_id := self._blueprint.padding_id) is None:

@@ -8,9 +8,10 @@ from typing import Any
 from adapters.checkpoint.recipe import padding_position
 from adapters.checkpoint.tensors import Tensors
 from adapters.errors import UnsuitedRunner
-from adapters.runners.fused.geometry import NO_WINDOW, Geometry
-from adapters.runners.fused.native import MAX_HEAD_WIDTH, MAX_INPUTS
-from adapters.runners.fused.source import Source, Stack
+from adapters.runners.fused.geometry import Attention, Geometry, Layer
+from adapters.runners.fused.source import Item, Piece, Source
+
+Stack = dict[str, tuple[int, ...]]  # tensors that lie one below the other, and their shapes
 
 DISTANCE_BUCKETS = 32
 # A pooler, the heads that predict words, and tables that only count from 0.
@@ -93,20 +94,14 @@ def read_blueprint(config: dict[str, Any]) -> Blueprint:
 def _read_geometry(config: dict[str, Any]) -> Geometry:
     width, num_heads = config["hidden_size"], config["num_attention_heads"]
     head_width = width // num_heads
-    if width % (2 * num_heads) or head_width > MAX_HEAD_WIDTH:
+    if width % (2 * num_heads):
         raise UnsuitedRunner(f"it has {num_heads} heads of width {head_width}")
-    if max(width, config["intermediate_size"]) > MAX_INPUTS:
-        raise UnsuitedRunner(f"it has a layer with more than {MAX_INPUTS:,} inputs")
+    attention = Attention(num_heads, num_heads, head_width, scale=1 / math.sqrt(head_width))
     return Geometry(
         vocab_size=config["vocab_size"],
         width=width,
-        mlp_width=config["intermediate_size"],
-        num_heads=num_heads,
-        num_kv_heads=num_heads,
-        head_width=head_width,
-        windows=[NO_WINDOW] * config["num_hidden_layers"],
+        layers=[Layer(attention, config["intermediate_size"])] * config["num_hidden_layers"],
         epsilon=config.get("layer_norm_eps", 1e-12),
-        attention_scale=1 / math.sqrt(head_width),
         is_causal=False,
     )
 
@@ -119,18 +114,18 @@ def encoder_source(tensors: Tensors, blueprint: Blueprint) -> Source:
         return next((each for each in spellings if each in tensors.shapes), name)
 
     prefixes = ("", blueprint.family.prefix)
-    stacks = {
-        name: {as_saved(part): shape for part, shape in stack.items()}
-        for name, stack in list_stacks(blueprint)
-    }
+    items = {}
+    for name, stack in list_stacks(blueprint):
+        pieces = [Piece(as_saved(part), shape) for part, shape in stack.items()]
+        items[name] = Item(pieces, "float32" if len(pieces[0].shape) == 1 else None)
     spare = tuple(prefix + part for prefix in prefixes for part in SPARE_PARTS)
-    return Source(tensors, blueprint.geometry, stacks, lambda name: name.startswith(spare))
+    return Source(tensors, blueprint.geometry, items, lambda name: name.startswith(spare))
 
 
 def list_stacks(blueprint: Blueprint) -> Iterator[tuple[str, Stack]]:
     """Norms are numbered in the order in which they are applied."""
     family, geometry = blueprint.family, blueprint.geometry
-    width, mlp_width = geometry.width, geometry.mlp_width
+    width, mlp_width = geometry.width, geometry.layers[0].dense_width
 
     def norm(number: int, module: str) -> Iterator[tuple[str, Stack]]:
         yield f"layers.norm {number}.gain", {f"{module}.weight": (width,)}
@@ -146,10 +141,10 @@ def list_stacks(blueprint: Blueprint) -> Iterator[tuple[str, Stack]]:
         shape = (blueprint.num_token_types, width)
         yield "token_types", {"embeddings.token_type_embeddings.weight": shape}
     if family.has_distance_biases:
-        shape = (DISTANCE_BUCKETS, geometry.num_heads)
+        shape = (DISTANCE_BUCKETS, geometry.attentions[0].num_heads)
         yield "distances", {"encoder.relative_attention_bias.weight": shape}
     yield from norm(0, "embeddings.LayerNorm")
-    for index in range(len(geometry.windows)):
+    for index in range(len(geometry.layers)):
         layer, attention = f"encoder.layer.{index}", f"encoder.layer.{index}.attention"
         qkv = (f"{attention}.{module}" for module in family.qkv)
         yield from linear(f"{index}.qkv", (width, width), *qkv)

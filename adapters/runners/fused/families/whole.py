@@ -1,0 +1,69 @@
+"""A whole decoder's items, wherever in its checkpoint the text model lies."""
+
+import re
+
+import numpy as np
+
+from adapters.checkpoint.tensors import Tensors
+from adapters.runners.fused.families.design import Design
+from adapters.runners.fused.families.items import LayerItems, norm
+from adapters.runners.fused.source import Item, Items, Piece, Source, TensorShapes
+
+PREFIXES = ("model.", "model.language_model.", "language_model.model.", "model.text_model.")
+HEADS = ("lm_head.weight", "language_model.lm_head.weight")
+# What sees or hears, what predicts further tokens, and RoPE's frequencies.
+SPARE = re.compile(
+    r"(model\.)?(visual|vision_tower|vision_model|audio_tower|embed_vision|embed_audio"
+    r"|multi_modal_projector|connector|mtp)\..*|.*inv_freq"
+)
+SAMPLED_ROWS = 32
+
+
+def decoder_source(tensors: Tensors, design: Design) -> Source:
+    shapes = tensors.shapes
+    prefix = next(
+        (each for each in PREFIXES if f"{each}embed_tokens.weight" in shapes), PREFIXES[0]
+    )
+    head = next((each for each in HEADS if each in shapes), HEADS[0])
+    is_tied = design.may_tie_head and not _has_own_head(
+        tensors, f"{prefix}embed_tokens.weight", head
+    )
+    # Layers that borrow their keys and values were saved with matrices for them all the same.
+    borrowers = (
+        index for index, each in design.geometry.attentions.items() if each.lender is not None
+    )
+    unused = tuple(
+        f"{prefix}layers.{index}.self_attn.{kind}_" for index in borrowers for kind in "kv"
+    )
+
+    def is_spare(name: str) -> bool:
+        return name == head or name.startswith(unused) or bool(SPARE.fullmatch(name))
+
+    items = list_items(design, shapes, prefix, None if is_tied else head)
+    return Source(tensors, design.geometry, dict(items), is_spare)
+
+
+def list_items(design: Design, shapes: TensorShapes, prefix: str, head: str | None) -> Items:
+    """The tables come first. They are the largest, and are so read while little else is held."""
+    geometry = design.geometry
+    table = Piece(f"{prefix}embed_tokens.weight", (geometry.vocab_size, geometry.width))
+    if geometry.reminder_width:
+        shape = (geometry.vocab_size, len(geometry.layers) * geometry.reminder_width)
+        yield "reminders", Item([Piece(f"{prefix}embed_tokens_per_layer.weight", shape)])
+    if head:
+        yield "embedding", Item([table])
+    yield "head", Item([table._replace(tensor=head or table.tensor)])
+    yield "final_gain", norm(design.names, prefix + design.names.final_norm, geometry.width)
+    for index in range(len(geometry.layers)):
+        for field, item in LayerItems(geometry, design.names, shapes, prefix, index):
+            yield f"{index}.{field}", item
+
+
+def _has_own_head(tensors: Tensors, embedding: str, head: str) -> bool:
+    """Whatever the config says, as in transformers. Some checkpoints hold a mere copy there."""
+    if head not in tensors.shapes or tensors.shapes[head] != tensors.shapes.get(embedding):
+        return head in tensors.shapes
+    rows = np.linspace(0, tensors.shapes[head][0] - 1, SAMPLED_ROWS, dtype=int).tolist()
+    return not all(
+        np.array_equal(tensors.read(head, row), tensors.read(embedding, row)) for row in rows
+    )
