@@ -16,6 +16,8 @@ from adapters.runner import BLOCK_SIZE, Span, Step
 
 NAME = "inhouse_packed"
 MAX_GROUP_KEYS = 2**17  # bounds the copy of the pool that one product works on
+MAX_SCORES = 2**20  # held at once, where torch's fused attention cannot be used
+MIN_STRETCH = 64  # keys; with fewer, the running sums would cost more than the products
 
 
 class TensorPool:
@@ -68,7 +70,9 @@ class Batch:
         self._plans: dict[int | None, tuple[list[Group], Tensor]] = {}
 
     def tensor(self, values: list[Any]) -> Tensor:
-        return torch.tensor(values, dtype=torch.long).to(self.device, non_blocking=True)
+        # On MPS, a copy that is not waited for may read its source after that is freed.
+        is_cuda = self.device.type == "cuda"
+        return torch.tensor(values, dtype=torch.long).to(self.device, non_blocking=is_cuda)
 
     def plan(self, window: int | None) -> tuple[list[Group], Tensor]:
         """The groups, and where each token lies in their results laid end to end."""
@@ -108,8 +112,9 @@ class Batch:
 
         queries = (start + torch.arange(num_queries, device=self.device)).minimum(last)
         keys = first_key + torch.arange(num_keys, device=self.device)
-        distance = queries[:, :, None] - keys[:, None, :]
-        allowed = distance >= 0 if window is None else (distance >= 0) & (distance < window)
+        allowed = keys[:, None, :] <= queries[:, :, None]
+        if window is not None:
+            allowed &= keys[:, None, :] > queries[:, :, None] - window
         # Never read a slot that was not written: a masked NaN would still spoil the sum.
         keys = keys.minimum(last)
         slots = table.gather(1, keys // BLOCK_SIZE) * BLOCK_SIZE + keys % BLOCK_SIZE
@@ -164,22 +169,49 @@ def _attend_group(
     # The query heads that share a key head go in as so many more queries of that head.
     q = _gather(query, group.query_rows).reshape(num_spans, num_key_heads, -1, query.shape[-1])
     k, v = _gather(keys, group.key_slots), _gather(values, group.key_slots)
-    bias = group.bias(num_heads // num_key_heads, q.dtype)
 
-    mixed: Tensor
     if softcap is None and sinks is None:
+        bias = group.bias(num_heads // num_key_heads, q.dtype)
         mixed = F.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=scale)
     else:
-        scores = (q @ k.mT).float() * scale
-        if softcap is not None:
-            scores = torch.tanh(scores / softcap) * softcap
-        scores += bias
-        total = scores.logsumexp(dim=-1, keepdim=True)
-        if sinks is not None:  # a sink takes its share of the softmax and adds nothing
-            per_query = sinks.float().repeat_interleave(num_queries)
-            total = total.logaddexp(per_query.view(1, num_key_heads, -1, 1))
-        mixed = (scores - total).exp().to(v.dtype) @ v
+        mixed = _attend_by_stretches(q, k, v, group.allowed, scale, softcap, sinks)
     return mixed.reshape(num_spans, num_heads, num_queries, -1).transpose(1, 2).flatten(0, 1)
+
+
+def _attend_by_stretches(
+    q: Tensor,  # (spans, key heads, heads a key * queries, width)
+    k: Tensor,
+    v: Tensor,
+    allowed: Tensor,  # (spans, queries, keys)
+    scale: float,
+    softcap: float | None,
+    sinks: Tensor | None,
+) -> Tensor:
+    """A softmax over a stretch of keys at a time. Its sums are kept relative to the top score."""
+    rows, num_queries = q.shape[:-1], allowed.shape[1]
+    mixed = q.new_zeros((*rows, v.shape[-1]), dtype=torch.float32)
+    if sinks is None:  # finite, since a query may be allowed none of a stretch
+        top, total = (
+            mixed.new_full((*rows, 1), torch.finfo(torch.float32).min),
+            mixed.new_zeros((*rows, 1)),
+        )
+    else:  # a sink is a score with no value: it takes its share of the softmax, and adds nothing
+        top = sinks.float().repeat_interleave(num_queries).view(1, *rows[1:], 1)
+        total = mixed.new_ones((*rows, 1))
+
+    length = max(MIN_STRETCH, MAX_SCORES // rows.numel())
+    for stretch in (slice(start, start + length) for start in range(0, k.shape[2], length)):
+        scores = (q @ k[:, :, stretch].mT).float().mul_(scale)
+        if softcap is not None:
+            scores.div_(softcap).tanh_().mul_(softcap)
+        by_query = scores.unflatten(2, (-1, num_queries))
+        by_query.masked_fill_(~allowed[:, None, None, :, stretch], -torch.inf)
+        new_top = scores.amax(dim=-1, keepdim=True).maximum(top)
+        shrink, weights = (top - new_top).exp(), scores.sub_(new_top).exp_()
+        total = total * shrink + weights.sum(dim=-1, keepdim=True)
+        mixed.mul_(shrink).add_(weights.to(v.dtype) @ v[:, :, stretch])
+        top = new_top
+    return mixed.div_(total).to(v.dtype)
 
 
 def _gather(source: Tensor, index: Tensor) -> Tensor:
