@@ -7,9 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from adapters.checkpoint.wrappers import text_model_type
 from adapters.errors import LoadError
 
 WINDOW_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
+# The defaults of transformers' config classes, which a nested config often leaves out.
+DEFAULT_WINDOWS = {
+    **dict.fromkeys(("llama", "granite", "granitemoe", "granitemoehybrid"), 2048),
+    **dict.fromkeys(("gemma", "gemma2"), 8192),
+    **dict.fromkeys(("qwen2", "qwen3", "qwen3_moe", "qwen3_5_text", "qwen3_5_moe_text"), 32_768),
+    **dict.fromkeys(("qwen2_vl_text", "qwen2_5_vl_text", "gemma3n_text"), 32_768),
+    **dict.fromkeys(("qwen3_vl_text", "qwen3_vl_moe_text", "lfm2"), 128_000),
+    **dict.fromkeys(("gemma3_text", "gemma4_text", "gpt_oss", "mistral", "mixtral"), 131_072),
+    **dict.fromkeys(("gemma4_unified_text", "ministral3"), 262_144),
+    "phi3": 4096,
+}
 VOCABULARY = re.compile(
     r"tokenizer\.json|vocab\.(json|txt)|[^/]+\.(model|spm|tiktoken)|tekken\.json"
 )
@@ -33,8 +45,6 @@ class Checkpoint:
     def read(cls, folder: Path, base: Path | None = None) -> "Checkpoint":
         """`base` is given where `folder` is a LoRA adapter: it is the model that was adapted."""
         if base is None:
-            if (folder / ADAPTER_CONFIG).exists() and not (folder / "config.json").exists():
-                raise LoadError(f"{folder} is a LoRA adapter, and is read only with its base.")
             generation = read_json(folder / "generation_config.json")
             return cls(folder, read_json(folder / "config.json"), generation)
         has_tokenizer = any(VOCABULARY.fullmatch(path.name) for path in folder.iterdir())
@@ -68,9 +78,10 @@ class Checkpoint:
 
     @property
     def window(self) -> int | None:
-        """None where the config states no limit, as for a state-space model."""
+        """None where neither the config nor its class has a limit, as for a state-space model."""
         config = self.text_config
         stated = next((config[key] for key in WINDOW_KEYS if config.get(key)), None)
+        stated = stated or DEFAULT_WINDOWS.get(text_model_type(self.config))
         if stated is None:
             return None
         rope = config.get("rope_scaling") or config.get("rope_parameters") or {}

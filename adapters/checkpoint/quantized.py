@@ -63,6 +63,12 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> None:
             f"quantised with {method}. Name the 16-bit model as base_model_name_or_path in its "
             "adapter_config.json."
         )
+    if checkpoint.lora and any(file.suffix != ".safetensors" for file in checkpoint.base_files):
+        raise LoadError(
+            f"{checkpoint.lora.adapter} cannot be merged into {checkpoint.base_folder}, whose "
+            "weights are pickled. Name a safetensors release as base_model_name_or_path in its "
+            "adapter_config.json."
+        )
     if foreign_format(checkpoint) and options.quantize != "none":
         raise LoadError(
             f"{checkpoint.folder} is quantised already ({method}). Leave --quantize out."

@@ -50,7 +50,7 @@ class Recipe:
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> "Recipe":
         """A bare encoder, which has none of the files, gets the mean of its tokens."""
-        folder = checkpoint.folder
+        folder = recipe_folder(checkpoint)
         general = read_json(folder / "config_sentence_transformers.json")
         encoder = read_json(folder / "sentence_bert_config.json")
         if (kind := general.get("model_type", "SentenceTransformer")) != "SentenceTransformer":
@@ -73,13 +73,20 @@ class Recipe:
         )
 
 
+def recipe_folder(checkpoint: Checkpoint) -> Path:
+    """A LoRA that has no sentence-transformers files of its own uses its base's."""
+    if checkpoint.lora and (checkpoint.lora.adapter / "modules.json").is_file():
+        return checkpoint.lora.adapter
+    return checkpoint.base_folder
+
+
 def is_embedder(checkpoint: Checkpoint) -> bool:
     """It has sentence-transformers' list of modules, or is an encoder with no head for a task."""
     config = checkpoint.config
     classes = config.get("architectures") or ()
     is_bare = all(name.endswith(("Model", "ForMaskedLM")) for name in classes)
     is_encoder = config.get("model_type") in ENCODERS and not config.get("is_decoder")
-    return (checkpoint.folder / "modules.json").is_file() or (is_encoder and is_bare)
+    return (recipe_folder(checkpoint) / "modules.json").is_file() or (is_encoder and is_bare)
 
 
 def padding_position(config: dict[str, Any]) -> int | None:

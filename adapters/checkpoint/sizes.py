@@ -1,8 +1,11 @@
 """How much memory a model's parts will take, worked out from its config and its files' headers."""
 
 import math
+import re
+from dataclasses import dataclass
 from typing import Any
 
+from adapters.checkpoint import quantized, wrappers
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.header import read_tensors
 from adapters.options import LoadOptions
@@ -11,33 +14,112 @@ FLOATS = {"F64", "F32", "BF16", "F16"}
 BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1.01, "int4": 0.62}
 BYTES_A_WEIGHT |= {"bnb-8bit": 1.1, "bnb-4bit": 0.7}
 
+HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$")
+WORD_TABLE = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|word_embeddings)\.weight$")
+TABLE = re.compile(rf"{WORD_TABLE.pattern}|embed_tokens_per_layer|wpe\.weight$")
+EXPERT = re.compile(r"\.experts\.\d+\.")  # stored one by one, and stacked at load
+
 # Each family has its own names for the same sizes.
 WIDTH = ("hidden_size", "n_embd", "d_model")
 HEADS = ("num_attention_heads", "decoder_attention_heads", "n_head", "n_heads", "num_heads")
 LAYERS = ("num_decoder_layers", "decoder_layers", "num_hidden_layers", "n_layer", "n_layers")
 LAYERS_WITH_NO_KV = {"mamba", "conv", "linear_attention", "recurrent", "mlp", "moe"}
+# Gemma 3's published configs leave these to its config class.
+GEMMA3_DEFAULTS = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
+
+
+@dataclass(frozen=True)
+class Weight:
+    """A tensor that is loaded. MXFP4's blocks are one, and their scales another."""
+
+    name: str
+    shape: list[int]
+    dtype: str  # as safetensors names it, but FP8 is read as BF16
+    num_bytes: int  # in that format
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
 
 
 def weight_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
-    """Once loaded. On a CPU, 16-bit weights stay so even where the arithmetic is float32."""
+    """In the format that the options ask for, or else as stored. MXFP4 counts as 4 bits."""
     forced = BYTES_A_WEIGHT.get(options.quantize) or BYTES_A_WEIGHT.get(options.dtype)
-    method = (checkpoint.config.get("quantization_config") or {}).get("quant_method")
-    total, vocab_size = 0, checkpoint.text_config.get("vocab_size")
-    for path in checkpoint.weight_files:
-        if path.suffix != ".safetensors":
-            total += path.stat().st_size
-            continue
-        for tensor in read_tensors(path)[1].values():
-            if forced is not None and tensor.dtype in FLOATS:
-                keeps_8_bits = options.quantize == "int4" and vocab_size in tensor.shape
-                each = BYTES_A_WEIGHT["int8"] if keeps_8_bits else forced
-                total += int(each * math.prod(tensor.shape))
-            elif method == "compressed-tensors" and tensor.dtype not in FLOATS:
-                # transformers unpacks these to 16 bits, from 4 in an int32 or from 8.
-                total += (16 if tensor.dtype == "I32" else 2) * math.prod(tensor.shape)
-            else:
-                total += tensor.data_offsets[1] - tensor.data_offsets[0]
+    total, vocab_size = _pickled_bytes(checkpoint), checkpoint.text_config.get("vocab_size")
+    for weight in loaded_weights(checkpoint):
+        if forced is not None and weight.dtype in FLOATS:
+            keeps_8_bits = options.quantize == "int4" and vocab_size in weight.shape
+            total += int((BYTES_A_WEIGHT["int8"] if keeps_8_bits else forced) * weight.count)
+        elif quantized.foreign_format(checkpoint) == "compressed-tensors":
+            total += 2 * _num_unpacked(weight)
+        else:
+            total += weight.num_bytes
     return total
+
+
+def torch_weight_bytes(
+    checkpoint: Checkpoint, options: LoadOptions, itemsize: int, packs: bool
+) -> int:
+    """Of a model that generates in transformers, with arithmetic of `itemsize` bytes a number.
+
+    Where `packed` `packs` the weights, a 16-bit matrix stays so even in float32 arithmetic, and a
+    tied output head is a copy. Experts are always held in the arithmetic's format.
+    """
+    method = quantized.foreign_format(checkpoint)
+    is_mxfp4 = quantized.own_format(checkpoint) == "mxfp4"
+    weights = loaded_weights(checkpoint)
+    stored_size = 4 if checkpoint.dtype == "float32" else 2
+    total: float = _pickled_bytes(checkpoint) * itemsize / stored_size
+
+    def bytes_of(weight: Weight, is_table: bool) -> float:
+        if is_mxfp4 and weight.dtype == "U8":
+            return 2 * weight.count * itemsize if weight.name.endswith("_blocks") else 0
+        if method == "compressed-tensors":
+            return _num_unpacked(weight) * itemsize
+        if weight.dtype not in FLOATS:
+            return weight.num_bytes
+        is_matrix = len(weight.shape) == 2 and not EXPERT.search(weight.name)
+        if is_matrix and options.quantize.startswith("bnb") and not is_table:
+            return BYTES_A_WEIGHT[options.quantize] * weight.count
+        if is_matrix and packs and (options.dtype == "auto" or not is_table):
+            return min(weight.num_bytes, itemsize * weight.count)
+        return itemsize * weight.count
+
+    for weight in weights:
+        is_head = not packs and HEAD.search(weight.name) is not None  # bitsandbytes leaves it
+        total += bytes_of(weight, is_head or TABLE.search(weight.name) is not None)
+    if packs and not any(HEAD.search(weight.name) for weight in weights):
+        words = (weight for weight in weights if WORD_TABLE.search(weight.name))
+        total += sum(bytes_of(weight, is_table=False) for weight in words)
+    return int(total)
+
+
+def loaded_weights(checkpoint: Checkpoint) -> list[Weight]:
+    """All but a wrapper's towers, layers that only draft, and a tied head that is stored twice."""
+    is_wrapper = wrappers.is_wrapper(checkpoint.config)
+    is_fp8 = quantized.own_format(checkpoint) == "fp8"
+    is_tied = checkpoint.config.get("tie_word_embeddings")
+    weights = []
+    for path in (path for path in checkpoint.base_files if path.suffix == ".safetensors"):
+        for name, tensor in read_tensors(path)[1].items():
+            if name.startswith("mtp.") or (is_wrapper and wrappers.is_in_tower(name)):
+                continue
+            dtype, num_bytes = tensor.dtype, tensor.data_offsets[1] - tensor.data_offsets[0]
+            if is_fp8 and dtype.startswith("F8_"):
+                dtype, num_bytes = "BF16", 2 * num_bytes
+            weights.append(Weight(name, tensor.shape, dtype, num_bytes))
+    if is_tied and any(WORD_TABLE.search(weight.name) for weight in weights):
+        return [weight for weight in weights if not HEAD.search(weight.name)]
+    return weights
+
+
+def _pickled_bytes(checkpoint: Checkpoint) -> int:
+    return sum(path.stat().st_size for path in checkpoint.base_files if path.suffix == ".bin")
+
+
+def _num_unpacked(weight: Weight) -> int:
+    """transformers unpacks compressed-tensors' weights, of which an int32 holds eight."""
+    return 8 * weight.count if weight.dtype == "I32" else weight.count
 
 
 def hidden_width(checkpoint: Checkpoint) -> int:
@@ -47,6 +129,8 @@ def hidden_width(checkpoint: Checkpoint) -> int:
 def kv_numbers_per_token(checkpoint: Checkpoint) -> int:
     """The keys and values that transformers' attention layers keep for one token."""
     config, width = checkpoint.text_config, hidden_width(checkpoint)
+    if wrappers.text_model_type(checkpoint.config) == "gemma3_text":
+        config = GEMMA3_DEFAULTS | config
     num_layers = _first(config, *LAYERS, "num_layers") or 1
     if kinds := config.get("layer_types") or config.get("layers_block_type"):
         num_layers = sum(kind not in LAYERS_WITH_NO_KV for kind in kinds)
@@ -61,8 +145,24 @@ def kv_numbers_per_token(checkpoint: Checkpoint) -> int:
     if "qk_nope_head_dim" in config:  # DeepSeek's keys are wider than its values
         key_width = config["qk_nope_head_dim"] + config["qk_rope_head_dim"]
         value_width = config["v_head_dim"]
+    if wrappers.text_model_type(checkpoint.config).startswith("gemma4"):
+        return _gemma4_kv_numbers(config, num_layers, num_kv_heads, key_width)
     num_attentions = 2 if checkpoint.is_encoder_decoder else 1  # to itself, and to the encoder
     return num_attentions * num_layers * num_kv_heads * (key_width + value_width)
+
+
+def _gemma4_kv_numbers(config: dict[str, Any], num_layers: int, num_heads: int, width: int) -> int:
+    """Its full layers have heads of their own size, which a config states in one of two ways."""
+    own_heads = config.get("attention_k_eq_v") and config.get("num_global_key_value_heads")
+    of_full = {"head_dim": config.get("global_head_dim", 512), "num_key_value_heads": own_heads}
+    kinds = enumerate(config.get("layer_types") or ())
+    by_kind = {index: of_full for index, kind in kinds if kind == "full_attention"}
+    layers = list((config.get("per_layer_config") or by_kind).values())
+    layers += [{}] * (num_layers - len(layers))
+    return sum(
+        2 * (layer.get("num_key_value_heads") or num_heads) * layer.get("head_dim", width)
+        for layer in layers
+    )
 
 
 def _first(config: dict[str, Any], *keys: str) -> int | None:

@@ -1,8 +1,11 @@
 from pathlib import Path
 
 import pytest
+import transformers
 
-from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.config import DEFAULT_WINDOWS, Checkpoint
+from adapters.checkpoint.sizes import GEMMA3_DEFAULTS
+from adapters.checkpoint.wrappers import WRAPPERS
 from adapters.system import machine
 
 ORIGINAL = "original_max_position_embeddings"
@@ -25,11 +28,22 @@ def scaled(window, kind, factor, **more):
         (scaled(131072, "yarn", 32, **{ORIGINAL: 4096}), 131072),
         (scaled(131072, "llama3", 8, **{ORIGINAL: 8192}), 131072),
         ({"model_type": "gemma3", "text_config": scaled(131072, "linear", 8)}, 131072),
+        ({"model_type": "gemma3", "text_config": scaled(None, "linear", 8)}, 131072),
         ({"model_type": "mamba"}, None),
     ],
 )
 def test_the_window(config, window):
     assert Checkpoint(Path(), config, {}).window == window
+
+
+@pytest.mark.parametrize("kind", [*DEFAULT_WINDOWS, *WRAPPERS])
+def test_a_window_that_is_left_out_is_the_config_classs(kind):
+    default = transformers.AutoConfig.for_model(kind).get_text_config().max_position_embeddings
+    assert Checkpoint(Path(), {"model_type": kind}, {}).window == default
+
+
+def test_gemma_3s_heads_default_to_the_config_classs():
+    assert GEMMA3_DEFAULTS.items() <= transformers.Gemma3TextConfig().to_dict().items()
 
 
 @pytest.mark.parametrize(

@@ -3,23 +3,13 @@
 from typing import Any
 
 import torch
-import transformers
 from transformers.utils import logging as transformers_logging
 
 from adapters.checkpoint import quantized
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
-from adapters.runners.hf import quantizers
-
-
-def load_config(checkpoint: Checkpoint, options: LoadOptions) -> Any:
-    try:
-        return transformers.AutoConfig.from_pretrained(
-            checkpoint.folder, local_files_only=True, trust_remote_code=options.trust_remote_code
-        )
-    except Exception as error:
-        raise LoadError(f"Cannot read the config in {checkpoint.folder}: {error}") from error
+from adapters.runners.hf import classes, quantizers, weights
 
 
 def load_model(
@@ -30,16 +20,19 @@ def load_model(
     auto_class: Any = None,
 ) -> Any:
     """`auto_class` is by default the one that generates text."""
+    config = classes.load_config(checkpoint, options)
     if auto_class is None:
-        auto_class = (
-            transformers.AutoModelForSeq2SeqLM
-            if checkpoint.is_encoder_decoder
-            else transformers.AutoModelForCausalLM
-        )
+        model_class = classes.generator_class(checkpoint, config, options)
+    else:
+        model_class = classes.find_class(checkpoint, config, options, auto_class)
+    config = _config_for(model_class, config, checkpoint)
+    state_dict = weights.state_dict(checkpoint) if weights.needs_own_reading(checkpoint) else None
     transformers_logging.disable_progress_bar()
     try:
-        model, report = auto_class.from_pretrained(
-            checkpoint.folder,
+        model, report = model_class.from_pretrained(
+            checkpoint.base_folder if state_dict is None else None,
+            config=config,
+            state_dict=state_dict,
             dtype=dtype,
             local_files_only=True,
             trust_remote_code=options.trust_remote_code,
@@ -49,14 +42,28 @@ def load_model(
             **quantizers.load_arguments(checkpoint, options, dtype),
         )
     except Exception as error:
-        raise LoadError(f"Cannot load the model in {checkpoint.folder}: {error}") from error
+        raise LoadError(f"Cannot load the model in {checkpoint.base_folder}: {error}") from error
     # transformers fills absent weights with random numbers. No one uses an encoder's pooler.
     if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
         raise LoadError(
-            f"{checkpoint.folder} lacks {len(missing)} of the weights that {type(model).__name__} "
-            f"needs, such as {missing[0]}. It is incomplete, or a model for another task."
+            f"{checkpoint.base_folder} lacks {len(missing)} of the weights that "
+            f"{type(model).__name__} needs, such as {missing[0]}. It is incomplete, or a model "
+            "for another task."
         )
     return model.eval().requires_grad_(False)
+
+
+def _config_for(model_class: Any, config: Any, checkpoint: Checkpoint) -> Any:
+    """Some classes take only the text model's part. None is told of a format that we read."""
+    text = config.get_text_config()
+    if quantized.own_format(checkpoint):
+        for part in (config, text):
+            vars(part).pop("quantization_config", None)
+    if text is config or model_class.config_class is not config.sub_configs.get("text_config"):
+        return config
+    if stored := getattr(config, "quantization_config", None):
+        text.quantization_config = stored
+    return text
 
 
 def _placement(

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.quantized import method_of
+from adapters.checkpoint.quantized import method_of, own_format
 from adapters.options import LoadOptions
 from adapters.system.devices import dtype_name
 
@@ -42,4 +42,7 @@ def precision_of(checkpoint: Checkpoint, options: LoadOptions, dtype: torch.dtyp
         name = options.bnb_compute_dtype
         return f"bnb-4bit (nf4{double}) in {arithmetic if name == 'auto' else name}"
     method = method_of(checkpoint, options) if options.quantize == "none" else options.quantize
-    return f"{method} in {arithmetic}" if method else arithmetic
+    if method:
+        return f"{method} in {arithmetic}"
+    stored = own_format(checkpoint)
+    return f"{arithmetic} from {stored}" if stored else arithmetic

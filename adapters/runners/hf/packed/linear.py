@@ -6,6 +6,8 @@ here are private to torch, so each is tried, and a layer stays as it is where no
 
 import itertools
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -36,13 +38,23 @@ def pack_weights(model: nn.Module, dtype: torch.dtype) -> None:
     for module in model.modules():
         own = itertools.chain(module.parameters(recurse=False), module.buffers(recurse=False))
         # A table that is only looked up in can stay narrow.
-        stays_narrow = type(module) is nn.Embedding and not _is_tied(module, model)
+        is_scaled = type(module).__name__.endswith("ScaledWordEmbedding")  # as Gemma's are
+        is_table = type(module) is nn.Embedding or (is_scaled and hasattr(module, "embed_scale"))
+        stays_narrow = is_table and not _is_tied(module, model)
         for tensor in own:
             widens = dtype == torch.float32 and tensor.is_floating_point() and not stays_narrow
             # A copy either way, which lets go of the mapped file and its resident pages.
             tensor.data = tensor.data.to(dtype if widens else tensor.dtype, copy=True)
-        if stays_narrow:
+        if stays_narrow and is_scaled:
+            module.forward = partial(_look_up_scaled, module, dtype)
+        elif stays_narrow:
             module.register_forward_hook(lambda _module, _ids, rows: rows.to(dtype))
+
+
+def _look_up_scaled(table: Any, dtype: torch.dtype, ids: Tensor) -> Tensor:
+    """The rows are widened before they are scaled, or the product would be rounded."""
+    rows: Tensor = nn.functional.embedding(ids, table.weight).to(dtype) * table.embed_scale
+    return rows
 
 
 def _is_tied(embedding: nn.Module, model: nn.Module) -> bool:

@@ -11,11 +11,11 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runner import Span, Step, Traits
-from adapters.runners.hf import quantizers
+from adapters.runners.hf import classes, quantizers
 from adapters.runners.hf.packed import attention
 from adapters.runners.hf.packed.compiling import CompiledLayers, check_compiler
 from adapters.runners.hf.packed.linear import pack_weights
-from adapters.runners.hf.pretrained import load_config, load_model
+from adapters.runners.hf.pretrained import load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
 from adapters.sampling.sampler import sample
 from adapters.system import devices
@@ -47,15 +47,12 @@ class PackedRunner:
 
     @classmethod
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "PackedRunner":
-        if options.spreads:
-            raise UnsuitedRunner("its weights are spread by device_map or max_memory")
-        check_config(load_config(checkpoint, options))
+        check_suited(checkpoint, options)
         device, stored = devices.pick_device(options.device), devices.dtype_named(checkpoint.dtype)
         dtype = devices.pick_dtype(options.dtype, stored, device)
         if options.compile:
             check_compiler(device)
-        is_quantized = quantized.method_of(checkpoint, options) is not None
-        packs = device.type == "cpu" and not (is_quantized or options.compile)
+        packs = packs_weights(checkpoint, options, device)
         widens_later = packs and options.dtype == "auto" and dtype == torch.float32
         model = load_model(checkpoint, options, device, stored if widens_later else dtype)
         if packs:
@@ -113,8 +110,6 @@ class PackedRunner:
 
         Some models take a foreign attention function and then give wrong logits in silence.
         """
-        if not self._model.is_backend_compatible():
-            raise UnsuitedRunner("its attention cannot be replaced")
         tokens, half = probe_tokens(self._model), PROBE_TOKENS // 2
         own = self._model(input_ids=torch.tensor([tokens], device=self._device), use_cache=False)
         self._model.set_attn_implementation(attention.NAME)
@@ -140,7 +135,23 @@ class PackedRunner:
         return logits.shape[-1]
 
 
-def check_config(config: Any) -> None:
+def packs_weights(checkpoint: Checkpoint, options: LoadOptions, device: torch.device) -> bool:
+    is_quantized = quantized.method_of(checkpoint, options) is not None
+    return device.type == "cpu" and not (is_quantized or options.compile)
+
+
+def check_suited(checkpoint: Checkpoint, options: LoadOptions) -> None:
+    """All that can be known with no weight read."""
+    if options.spreads:
+        raise UnsuitedRunner("its weights are spread by device_map or max_memory")
+    config = classes.load_config(checkpoint, options)
+    model_class = classes.generator_class(checkpoint, config, options)
+    _check_config(config)
+    if not model_class.is_backend_compatible():
+        raise UnsuitedRunner("its attention cannot be replaced")
+
+
+def _check_config(config: Any) -> None:
     """Refuse what a short probe would not show."""
     if config.is_encoder_decoder:
         raise UnsuitedRunner("it is an encoder-decoder")
