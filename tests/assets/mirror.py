@@ -21,6 +21,7 @@ class Mirror(ThreadingHTTPServer):
         self.cut_at: int | None = None  # no byte of a file past this one is sent
         self.honours_range = True
         self.lists_commits = True  # if not, it lists branches by their names
+        self.limits: dict[str, list[dict[str, str]]] = {}  # a part of a path: each 429's headers
         self.before_listing: Callable[[], object] = lambda: None
 
     def publish(self, files: Files, name: str = NAME, ref: str = "main") -> str:
@@ -45,7 +46,12 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         mirror, url, span = self.server, urlsplit(self.path), self.headers["Range"]
         mirror.requests.append((url.path, span))
-        if mirror.token and self.headers["Authorization"] != f"Bearer {mirror.token}":
+        if limits := next((v for k, v in mirror.limits.items() if k in url.path and v), None):
+            self.send_response(429)
+            for name, value in (limits.pop(0) | {"Content-Length": "0"}).items():
+                self.send_header(name, value)
+            self.end_headers()
+        elif mirror.token and self.headers["Authorization"] != f"Bearer {mirror.token}":
             self.answer(401, b"")
         elif url.path in mirror.trees:
             mirror.before_listing()

@@ -8,6 +8,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -18,7 +19,7 @@ from huggingface_hub.utils import build_hf_headers, httpx  # type: ignore[attr-d
 from msgspec import Struct
 
 from gateway import __version__
-from gateway.assets.fetch import network
+from gateway.assets.fetch import network, rate_limit
 from gateway.assets.find.hub_cache import OBJECT_ID, object_id
 from gateway.assets.store.streams import ProgressBar, read_chunks
 from gateway.contract.errors import AssetError
@@ -155,15 +156,21 @@ class HubModel:
     @contextmanager
     def _get(self, url: str, extra: Mapping[str, str] | None = None) -> Iterator[httpx.Response]:
         headers = build_hf_headers(library_name="inhouse", library_version=__version__)
-        with network.get(get_session(), url, {**headers, **(extra or {})}) as response:
-            status = response.status_code
-            if status == 429 or status >= 500:
-                raise network.Interrupted(f"{network.shown(url)} answered {status}; it may pass.")
-            if status >= 400:
-                kind = _NotOnHub if status == 404 else AssetError
-                raise kind(
-                    f"{network.shown(constants.ENDPOINT)} answered {status} for {self._label}. "
-                    "Check the name and the revision. For a gated or private model, accept its "
-                    "terms on its page and set HF_TOKEN."
-                )
-            yield response
+        for num_refusals in count(1):
+            with network.get(get_session(), url, {**headers, **(extra or {})}) as response:
+                if response.status_code != 429:
+                    self._check_status(url, response.status_code)
+                    yield response
+                    return
+            rate_limit.wait_out(response.headers, num_refusals)
+
+    def _check_status(self, url: str, status: int) -> None:
+        if status >= 500:
+            raise network.Interrupted(f"{network.shown(url)} answered {status}; it may pass.")
+        if status >= 400:
+            kind = _NotOnHub if status == 404 else AssetError
+            raise kind(
+                f"{network.shown(constants.ENDPOINT)} answered {status} for {self._label}. "
+                "Check the name and the revision. For a gated or private model, accept its "
+                "terms on its page and set HF_TOKEN."
+            )
