@@ -56,7 +56,8 @@ class Fp8Tensors:
         values, block = VALUES[self._files.dtypes[name]], self._blocks[name]
         if codes.ndim == 1:  # one row of a matrix
             assert index is not None
-            return _dequantise(values, codes[None], scales[0, index // block[0]][None], block)[0]
+            of_row = scales[0, index // block[0]]
+            return _dequantise(values, codes[None], of_row[None], block).reshape(-1)
         if codes.ndim == 2:
             return _dequantise(values, codes, scales[index or 0], block)
         return np.stack([_dequantise(values, *e, block) for e in zip(codes, scales, strict=True)])

@@ -60,14 +60,12 @@ def check(checkpoint: Checkpoint, options: LoadOptions) -> None:
     if foreign_format(checkpoint) and checkpoint.lora:
         raise LoadError(
             f"{checkpoint.lora.adapter} cannot be merged into {checkpoint.base_folder}, which is "
-            f"quantised with {method}. Name the 16-bit model as base_model_name_or_path in its "
-            "adapter_config.json."
+            f"quantised with {method}. Set `base` in its [[models]] entry to the 16-bit model."
         )
     if checkpoint.lora and any(file.suffix != ".safetensors" for file in checkpoint.base_files):
         raise LoadError(
             f"{checkpoint.lora.adapter} cannot be merged into {checkpoint.base_folder}, whose "
-            "weights are pickled. Name a safetensors release as base_model_name_or_path in its "
-            "adapter_config.json."
+            "weights are pickled. Set `base` in its [[models]] entry to a safetensors release."
         )
     if foreign_format(checkpoint) and options.quantize != "none":
         raise LoadError(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from adapters.checkpoint.config import VOCABULARY
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import MAX_FILE_SIZE, Contents, encoding_manifest, identify
@@ -18,7 +19,7 @@ from gateway.assets.store.change import Change, changing
 from gateway.assets.store.folders import LFS_POINTER, check_file, checked_files, list_files
 from gateway.assets.store.manifest import Manifest, describe_file
 from gateway.assets.store.reading import Store
-from gateway.assets.store.selection import VOCABULARY, gguf_refusal
+from gateway.assets.store.selection import gguf_refusal
 from gateway.assets.store.streams import counted, progress, read_chunks, write_file
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
@@ -92,7 +93,8 @@ def describe_model(
         for path, location in files.items():
             chunks = counted(read_chunks(location), bar)
             entry = write_file(copy_to, path, chunks) if copy_to else describe_file(path, chunks)
-            hub_cache.verify_blob(path, location, entry.sha256)
+            if is_snapshot:
+                hub_cache.verify_blob(folder, path, location, entry.sha256)
             entries.append(entry)
 
     card = b"".join(read_chunks(folder / "README.md")) if (folder / "README.md").is_file() else b""

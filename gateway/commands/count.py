@@ -14,7 +14,7 @@ from adapters.system.threads import Threads
 from adapters.text import pieces
 from adapters.text.encodings import encoding_name_for
 from gateway.assets.find.encodings import Encodings
-from gateway.assets.find.models import find_model
+from gateway.assets.find.models import locate
 from gateway.contract.errors import InvalidRequest
 from gateway.settings import ModelSettings, Settings, load_settings
 from gateway.settings.errors import SettingsError
@@ -81,7 +81,7 @@ def model_counter(settings: Settings, model: ModelSettings) -> CountTokens:
         if model.tokenizer is None:
             raise SettingsError(f"{model.name} is an upstream model. Give it a `tokenizer`.")
         return encoding_counter(settings, model.tokenizer)
-    folder = find_model(settings, model, weights=False)
+    folder = locate(settings, model, weights=False).read_checkpoint().folder
     from adapters.text.tokenizers import Tokenizer
 
     tokenizer = Tokenizer(folder, trust_remote_code=model.trust_remote_code)

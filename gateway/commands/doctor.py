@@ -113,10 +113,14 @@ def check_models(settings: Settings) -> Iterator[Finding]:
     def tokenize(model: ModelSettings) -> str:
         located = locate(settings, model, weights=not model.upstream)
         _verify(settings, model, located)
-        found[model.name] = Checkpoint.read(located.folder)
+        checkpoint = found[model.name] = located.read_checkpoint()
+        if checkpoint.lora and not model.upstream:
+            from adapters.checkpoint.opening import open_tensors
+
+            open_tensors(checkpoint)  # it matches the adapter's tensors with the base's
         from adapters.text.tokenizers import Tokenizer
 
-        tokenizer = Tokenizer(located.folder, trust_remote_code=model.trust_remote_code)
+        tokenizer = Tokenizer(checkpoint.folder, trust_remote_code=model.trust_remote_code)
         count = len(tokenizer.encode(SAMPLE, add_special_tokens=False))
         return f"in {located.folder}; {SAMPLE!r} is {count} tokens"
 
@@ -141,12 +145,14 @@ def check_models(settings: Settings) -> Iterator[Finding]:
 def _verify(settings: Settings, model: ModelSettings, located: Found) -> None:
     """The hashes that `check_hashes` only warns of, or does not see."""
     store = Store(settings)
+    if located.base:
+        _verify(settings, model, located.base)
     if (manifest := located.manifest) and manifest.id != store.version_ids(manifest.name)[0]:
         store.verify(manifest)
     elif hub_cache.is_snapshot(located.folder):
         listed = hub_cache.snapshot_files(located.folder)
         for name, path in checked_files(model, listed, weights=not model.upstream).items():
-            hub_cache.verify_blob(name, path)
+            hub_cache.verify_blob(located.folder, name, path)
 
 
 def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from adapters.runners.fused.native import Core
 from adapters.runners.fused.preparation import CACHE_CURE, Preparation
 from adapters.runners.fused.runner import decoder_library
 from adapters.system.machine import format_size
-from gateway.assets.find.models import find_model
+from gateway.assets.find.models import locate
 from gateway.assets.store.streams import progress
 from gateway.contract.errors import AssetError
 from gateway.models.card import read_tokenizer
@@ -53,7 +53,7 @@ def _to_quantise(settings: Settings) -> Iterator[tuple[str, Checkpoint, LoadOpti
     for model in settings.models:
         if model.upstream or not (model.quantize in CALIBRATED or model.drafter):
             continue
-        checkpoint = Checkpoint.read(find_model(settings, model))
+        checkpoint = locate(settings, model).read_checkpoint()
         if is_embedder(checkpoint):
             continue
         tokenizer = read_tokenizer(model, checkpoint)

@@ -34,7 +34,7 @@ class Drafter:
 
     def check_vocabulary(self, tokenizer: Tokenizer) -> None:
         """Against its model's. Added tokens may differ, as between a base and a chat model."""
-        own = Tokenizer(self.found.folder, trust_remote_code=self.settings.trust_remote_code)
+        own = Tokenizer(self.checkpoint.folder, trust_remote_code=self.settings.trust_remote_code)
         for token_id in range(max(tokenizer.vocab_size, own.vocab_size)):
             if token_id in tokenizer.added or token_id in own.added:
                 continue
@@ -61,9 +61,10 @@ def find_drafter(
         found = locate(settings, model.drafter)
     except AssetError as error:
         raise AssetError(f"{model.name} needs its `draft`. {error}") from error
-    if found.folder == checkpoint.folder and not model.own.draft and len(settings.models) > 1:
+    own = found.read_checkpoint()
+    is_itself = (own.folder, own.lora) == (checkpoint.folder, checkpoint.lora)
+    if is_itself and not model.own.draft and len(settings.models) > 1:
         return None  # it is named for the others
-    own = Checkpoint.read(found.folder)
     drafter = Drafter(model.drafter, model.name, found, own, _options_for(model, options, own))
     if is_embedder(own):
         raise drafter.unsuited("it makes vectors, and no text")

@@ -97,11 +97,7 @@ class Loader:
         drafter = self._drafters.get(card.name)
         with self._watch("model", card.name):
             for needed in [checkpoint, drafter.checkpoint] if drafter else [checkpoint]:
-                if not needed.folder.is_dir():
-                    raise AssetError(
-                        f"{needed.folder} was there when the server started, and is gone. "
-                        "Put it back, or restart the server to look for the model again."
-                    )
+                _check_still_there(needed)
             assembly.check_fit(card.name, card.need, checkpoint, options)
             self._threads.lend(footprint.has_own_team)
             worker = self._worker_for(footprint.device)
@@ -120,7 +116,7 @@ class Loader:
         for model in (model for model in self._settings.models if model.has_files):
             weights = not (self._settings.count_only or model.upstream)
             found = locate(self._settings, model, weights=weights)
-            checkpoint = self._checkpoints[model.name] = Checkpoint.read(found.folder)
+            checkpoint = self._checkpoints[model.name] = found.read_checkpoint()
             if not weights:
                 continue
             _hold(found)
@@ -135,6 +131,17 @@ class Loader:
         return self._workers[device]
 
 
+def _check_still_there(checkpoint: Checkpoint) -> None:
+    lora = checkpoint.lora
+    for folder in (lora.adapter, lora.base) if lora else (checkpoint.folder,):
+        if not folder.is_dir():
+            raise AssetError(
+                f"{folder} was there when the server started, and is gone. "
+                "Put it back, or restart the server to look for the model again."
+            )
+
+
 def _hold(found: Found) -> None:
-    if found.manifest:
-        holds.hold(found.folder.parent)
+    for part in found.parts:
+        if part.manifest:
+            holds.hold(part.folder.parent)

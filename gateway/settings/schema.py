@@ -64,6 +64,7 @@ class ModelSettings(ModelOptions, kw_only=True):
     name: str
     path: str  # a folder, or a Hub id with an optional @revision; the file may omit either
     aliases: list[str] = []
+    base: str | None = None  # of a LoRA adapter, in place of the one that the adapter names
     chat_template: str | None = None  # a file's path, or the template's text
     tool_format: str | None = None  # by default, found from the template
     token_inputs: Literal["cl100k_base", "model"] = "cl100k_base"  # whose ids embedding inputs are

@@ -32,7 +32,7 @@ S = TypeVar("S", bound=Struct)
 PREFIX = "INHOUSE_"
 PATH_KEYS = "home cache_dir tiktoken_dir api_key_file tls_cert tls_key calibration_text".split()
 MODEL_PATH_KEYS = ("chat_template", "offload_folder", "calibration_text")
-DRAFTER_KEYS = ("name", "path", "trust_remote_code", "allow_pickle")
+DRAFTER_KEYS = ("name", "path", "base", "trust_remote_code", "allow_pickle")
 SIMPLE_KEY = {"api_key", "api_key_file"}
 # Kubernetes describes each Service to every pod, so one named `inhouse` sets INHOUSE_PORT.
 KUBERNETES_NAME = re.compile(r".*_(SERVICE_(HOST|PORT(_.*)?)|PORT_\d+_(TCP|UDP|SCTP).*)")
@@ -168,7 +168,7 @@ def _anchor_paths(table: Table, folder: Path) -> None:
             table[key] = str(folder / Path(table[key]).expanduser())
     _anchor_model_paths(table, ["draft"], folder)
     for entry in table.get("models", []):
-        _anchor_model_paths(entry, ["path", "tokenizer", "draft", *MODEL_PATH_KEYS], folder)
+        _anchor_model_paths(entry, ["path", "base", "tokenizer", "draft", *MODEL_PATH_KEYS], folder)
 
 
 def _anchor_model_paths(entry: Table, keys: list[str], folder: Path) -> None:

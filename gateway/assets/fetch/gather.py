@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -10,8 +11,9 @@ from gateway.assets.fetch.pull import pull_model
 from gateway.assets.fetch.pull_encoding import pull_encoding
 from gateway.assets.fetch.wanted import Wanted
 from gateway.assets.find import hub_cache
+from gateway.assets.find.bases import base_of, do_without_base
 from gateway.assets.find.encodings import Encodings, encoding_manifest
-from gateway.assets.find.models import Found, is_hub_id, locate, split_revision
+from gateway.assets.find.models import Found, is_hub_id, locate_alone, split_revision
 from gateway.assets.importing import describe_model
 from gateway.assets.store.bundle import Packed
 from gateway.assets.store.folders import checked_files, list_files
@@ -36,11 +38,14 @@ def pull_all(wanted: Wanted, weights: bool, only_missing: bool) -> Iterator[str]
     for model, behind in _in_order(wanted.models):
         with_weights = weights and not model.upstream
         if only_missing or not is_hub_id(model):
-            found = _find_or_pull(settings, model, with_weights, behind)
-            yield f"{model.name} is in {found.folder}"
+            folder = _find_or_pull(settings, model, with_weights, behind).folder
+            yield f"{model.name} is in {folder}"
         else:
             manifest = pull_model(settings, model, with_weights, behind=behind)
-            yield f"{manifest.label} is in {store.folder(manifest)}"
+            folder = store.folder(manifest)
+            yield f"{manifest.label} is in {folder}"
+        for base, found in _gather_base(settings, model, folder, with_weights):
+            yield f"Its base, {base.path}, is in {found.folder}"
 
     here = Encodings(settings).available() if only_missing else []
 
@@ -66,10 +71,13 @@ def pack_all(wanted: Wanted, weights: bool) -> list[Packed]:
         by_name = {file.name: data for file, data in contents.items()}
         return Packed(encoding_manifest(name, contents), lambda path: [by_name[path]])
 
-    models = [
-        _pack_model(settings, m, weights and not m.upstream, behind)
-        for m, behind in _in_order(wanted.models)
-    ]
+    models = []
+    for model, behind in _in_order(wanted.models):
+        with_weights = weights and not model.upstream
+        found = _find_or_pull(settings, model, with_weights, behind)
+        models.append(_pack_model(model, found, with_weights))
+        for base, found_base in _gather_base(settings, model, found.folder, with_weights):
+            models.append(_pack_model(base, found_base, with_weights))
     return models + list(_each_encoding(wanted, pack_encoding))
 
 
@@ -84,9 +92,8 @@ def _in_order(models: list[ModelSettings]) -> list[tuple[ModelSettings, bool]]:
     return [(m, False) for m in unpinned] + [(m, split_revision(m)[0] in names) for m in pinned]
 
 
-def _pack_model(settings: Settings, model: ModelSettings, weights: bool, behind: bool) -> Packed:
+def _pack_model(model: ModelSettings, found: Found, weights: bool) -> Packed:
     """A folder or the Hub cache is packed from where it lies, with no copy in the store."""
-    found = _find_or_pull(settings, model, weights, behind)
     name, revision = split_revision(model)
     if found.manifest is None:
         manifest = describe_model(model, name, found.folder, weights)
@@ -103,12 +110,26 @@ def _pack_model(settings: Settings, model: ModelSettings, weights: bool, behind:
 
 def _find_or_pull(settings: Settings, model: ModelSettings, weights: bool, behind: bool) -> Found:
     try:
-        return locate(settings, model, weights=weights)
+        return locate_alone(settings, model, weights=weights)
     except AssetError as error:
         if isinstance(error, Refused) or not is_hub_id(model):
             raise
     pull_model(settings, model, weights, behind=behind)
-    return locate(settings, model, weights=weights)
+    return locate_alone(settings, model, weights=weights)
+
+
+def _gather_base(
+    settings: Settings, model: ModelSettings, folder: Path, weights: bool
+) -> list[tuple[ModelSettings, Found]]:
+    """Empty unless it is an adapter. Others may use the base, so its name keeps its meaning."""
+    if (base := base_of(settings, model, folder)) is None:
+        return []
+    is_pinned = split_revision(base)[1] is not None
+    try:
+        return [(base, _find_or_pull(settings, base, weights, behind=is_pinned))]
+    except AssetError as error:
+        do_without_base(model, folder, weights, error)
+        return []
 
 
 def _each_encoding(wanted: Wanted, action: Callable[[str], T]) -> Iterator[T]:

@@ -42,4 +42,5 @@ def _model(settings: Settings, config: str | None, name: str) -> ModelSettings:
         if "@" in name and entry.path.partition("@")[0] == name.partition("@")[0]:
             model.trust_remote_code = entry.trust_remote_code
             model.allow_pickle = entry.allow_pickle
+            model.base = entry.base
     return model

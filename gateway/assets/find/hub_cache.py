@@ -1,4 +1,8 @@
-"""Reads Hugging Face's cache, also one that was copied by hand and lost its refs or links."""
+"""Reads Hugging Face's cache, also one that was copied by hand and lost its refs or links.
+
+A file of a snapshot is a link to its model's `blobs/HASH`. That may be a link in turn, to
+`blobs/XX/XET_HASH` at the top of the cache, where models share their large files.
+"""
 
 import hashlib
 import os
@@ -69,19 +73,30 @@ def is_snapshot(folder: Path) -> bool:
 
 def snapshot_files(snapshot: Path) -> dict[str, Path]:
     """Each file's blob where its link, whole or broken, names one; else the file itself."""
-    files = list_files(snapshot)
-    for name, path in files.items():
-        blob = _link_target(path)
-        if blob is not None and (snapshot.parents[1] / "blobs" / blob).is_file():
-            files[name] = snapshot.parents[1] / "blobs" / blob
-    return files
+    return {name: _blob_of(snapshot, path) or path for name, path in list_files(snapshot).items()}
 
 
-def verify_blob(name: str, path: Path, sha256: str | None = None) -> None:
-    """A blob is named by its hash; any other file passes. A known `sha256` saves reading it."""
-    if path.parent.name != "blobs" or not OBJECT_ID.fullmatch(path.name) or path.name == sha256:
+def _blob_of(snapshot: Path, file: Path) -> Path | None:
+    if (name := _link_target(file)) is None:
+        return None
+    repo = snapshot.parents[1]
+    blob = repo / "blobs" / name
+    if shared := _link_target(blob):
+        in_cache = repo.parent / "blobs" / shared[:2] / shared
+        if in_cache.is_file():
+            return in_cache
+    return blob if blob.is_file() or blob.is_symlink() else None
+
+
+def verify_blob(snapshot: Path, name: str, path: Path, sha256: str | None = None) -> None:
+    """A snapshot's link gives the hash of `path`; a file that is no link passes.
+
+    A known `sha256` saves reading it.
+    """
+    wanted = _link_target(snapshot / name)
+    if wanted is None or not OBJECT_ID.fullmatch(wanted) or wanted == sha256:
         return
-    if object_id(read_chunks(path), path.stat().st_size, path.name) != path.name:
+    if object_id(read_chunks(path), path.stat().st_size, wanted) != wanted:
         raise AssetError(
             f"{name} ({path}) was altered. Copy it again, or `inhouse pull` the model."
         )

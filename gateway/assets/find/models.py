@@ -5,14 +5,16 @@ import os
 import re
 import shlex
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from adapters.checkpoint.config import ADAPTER_CONFIG, Checkpoint
 from gateway.assets.find import hub_cache
+from gateway.assets.find.bases import base_of, do_without_base, has_tokenizer
 from gateway.assets.store.folders import checked_files, list_files
 from gateway.assets.store.manifest import Manifest
 from gateway.assets.store.reading import Store
-from gateway.assets.store.selection import Refused, gguf_refusal, has_weights
+from gateway.assets.store.selection import Refused, gguf_refusal, has_weights, is_adapter
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
 
@@ -25,14 +27,58 @@ SMALL_FILE = 40_000_000  # hashed at every start; the largest tokenizers fit
 class Found:
     folder: Path
     manifest: Manifest | None = None  # only the store has one
+    base: "Found | None" = None  # of a LoRA adapter
+
+    @property
+    def parts(self) -> list["Found"]:
+        return [self, self.base] if self.base else [self]
+
+    def read_checkpoint(self) -> Checkpoint:
+        return Checkpoint.read(self.folder, self.base.folder if self.base else None)
 
 
 def find_model(settings: Settings, model: ModelSettings, *, weights: bool = True) -> Path:
-    """A folder to load from, its sizes and small files checked. Never touches the network."""
+    """The model's own folder: for a LoRA, the adapter's."""
     return locate(settings, model, weights=weights).folder
 
 
 def locate(settings: Settings, model: ModelSettings, *, weights: bool = True) -> Found:
+    """What to load from, its sizes and small files checked. Never touches the network."""
+    found = locate_alone(settings, model, weights=weights)
+    if (base := base_of(settings, model, found.folder)) is None:
+        if (found.folder / ADAPTER_CONFIG).exists():
+            log.warning(
+                "%s holds a whole model and a LoRA adapter. The model is served, and the adapter "
+                "is not merged: to have that, move it to a folder of its own.",
+                found.folder,
+            )
+        return found
+    try:
+        found_base = locate_alone(settings, base, weights=weights)
+    except AssetError as error:
+        do_without_base(model, found.folder, weights, error)
+        return found
+    if is_adapter(list_files(found_base.folder)):
+        raise Refused(
+            f"The base of {model.name}, {base.path}, is an adapter too. Merge that one with PEFT, "
+            "and name the result as `base` in the [[models]] entry."
+        )
+    _check_template_is_used(model, found.folder)
+    return replace(found, base=found_base)
+
+
+def _check_template_is_used(model: ModelSettings, adapter: Path) -> None:
+    """A tokenizer and its template come from one folder."""
+    if any(adapter.glob("chat_template.*")) and not (model.chat_template or has_tokenizer(adapter)):
+        log.warning(
+            "%s has a chat template and no tokenizer, so its base's template is used. To use its "
+            "own, name that file as `chat_template` in its [[models]] entry.",
+            adapter,
+        )
+
+
+def locate_alone(settings: Settings, model: ModelSettings, *, weights: bool = True) -> Found:
+    """As `locate`, but an adapter's base is not looked for."""
     folder, store = Path(model.path).absolute(), Store(settings)
     if os.path.isdir(folder):  # noqa: PTH112 (false, not an error, where it cannot be searched)
         if (folder / "snapshots").is_dir():  # one model's folder from a Hub cache
@@ -115,7 +161,7 @@ def is_pinned_beside_plain(settings: Settings, manifest: Manifest) -> bool:
 def pinned_versions(settings: Settings, name: str) -> dict[str, str]:
     """The ids of the stored versions of `name` that the config pins, each with a model's name."""
     store, pinned = Store(settings), {}
-    for model in settings.models_and_drafters:
+    for model in [*settings.models_and_drafters, *_configured_bases(settings)]:
         stored_as, revision = split_revision(model)
         if stored_as != name or revision is None:
             continue
@@ -125,6 +171,16 @@ def pinned_versions(settings: Settings, name: str) -> dict[str, str]:
                     pinned[version_id] = model.name
                     break
     return pinned
+
+
+def _configured_bases(settings: Settings) -> list[ModelSettings]:
+    bases = []
+    for model in (model for model in settings.models_and_drafters if model.has_files):
+        with suppress(AssetError):  # an adapter that is not here pins nothing
+            folder = locate_alone(settings, model, weights=False).folder
+            if base := base_of(settings, model, folder):
+                bases.append(base)
+    return bases
 
 
 def _missing(model: ModelSettings, places: list[str], cure: str) -> AssetError:

@@ -15,7 +15,7 @@ from gateway.settings import ModelSettings
 
 LFS_POINTER = b"version https://git-lfs"
 # What is left of a Hub cache's link after a copy through a system that has none.
-FLATTENED_LINK = re.compile(rb"(?:\.\.[/\\])+blobs[/\\]([0-9a-f]{40,64})\s*")
+FLATTENED_LINK = re.compile(rb"(?:\.\.[/\\])+blobs[/\\](?:[0-9a-f]{2}[/\\])?([0-9a-f]{40,64})\s*")
 
 
 def list_files(folder: Path) -> dict[str, Path]:
@@ -61,7 +61,7 @@ def check_file(name: str, path: Path) -> None:
         if FLATTENED_LINK.fullmatch(head):
             raise AssetError(
                 f"{where} was a link, and copying turned it into text. Run `inhouse import` on "
-                "the cache's folder, which follows such links."
+                "the whole cache's folder, which follows such links."
             )
         if head.startswith(b"GGUF"):
             raise gguf_refusal(where)
@@ -75,7 +75,8 @@ def check_file(name: str, path: Path) -> None:
         if path.is_symlink() and not path.exists():
             raise AssetError(
                 f"{where} is a link to {path.readlink()}, which is not there. Copy the cache "
-                "again with its blobs/ folder (`cp -a` or tar), and run `inhouse import` on it."
+                "again (`cp -a` or tar) with the model's blobs/ folder and any blobs/ that lies "
+                "beside the models, and run `inhouse import` on it."
             ) from error
         raise AssetError(
             f"Cannot read {where}: {error.strerror}. Check its permissions."

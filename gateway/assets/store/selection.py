@@ -7,12 +7,10 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any
 
+from adapters.checkpoint.config import ADAPTER_CONFIG, ADAPTER_WEIGHTS, VOCABULARY
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings
 
-VOCABULARY = re.compile(
-    r"tokenizer\.json|vocab\.(json|txt)|[^/]+\.(model|spm|tiktoken)|tekken\.json"
-)
 TOKENIZER_EXTRAS = re.compile(
     r"(generation_)?config\.json|(tokenizer_config|special_tokens_map|added_tokens)\.json"
     r"|merges\.txt|chat_template\.(jinja|json)|additional_chat_templates/[^/]+\.jinja"
@@ -34,27 +32,32 @@ def select_files(
     model: ModelSettings, paths: Collection[str], read: Callable[[str], bytes], weights: bool
 ) -> list[str]:
     """`paths` are the files of a folder or Hub repository, and `read` gives a small one's bytes."""
-    if "config.json" not in paths and any(path.endswith(".gguf") for path in paths):
+    has_config = "config.json" in paths or is_adapter(paths)
+    if not has_config and any(path.endswith(".gguf") for path in paths):
         raise gguf_refusal(model.path)
     chosen = {p for p in paths if VOCABULARY.fullmatch(p) or TOKENIZER_EXTRAS.fullmatch(p)}
     if model.trust_remote_code:
         chosen |= {path for path in paths if path.endswith(".py")}
     if weights:
-        if "config.json" not in paths:
-            what = "is a LoRA adapter" if "adapter_config.json" in paths else "has no config.json"
-            raise AssetError(f"{model.path} {what}. Name a whole model in Hugging Face format.")
-        _check_code(model, _read_json("config.json", model, read))
+        if is_adapter(paths):
+            chosen |= _adapter_weights(model, paths)
+        else:
+            chosen |= _model_weights(model, paths, read)
         chosen |= {path for path in paths if MODEL_EXTRAS.fullmatch(path)}
-        if not (found := _weights(model, "", paths, read)):
-            if any(path.endswith(".gguf") for path in paths):
-                raise gguf_refusal(model.path)
-            raise AssetError(f"{model.path} has no weights ({SAFE}, or an index of shards).")
-        chosen |= found
         for folder in {match[0] for path in paths if (match := MODULE_FOLDER.match(path))}:
             chosen |= _weights(model, folder, paths, read)
-    if not any(VOCABULARY.fullmatch(path) for path in chosen):
+    if is_adapter(paths):  # it may leave the tokenizer to its base
+        _read_json(ADAPTER_CONFIG, model, read)
+        chosen.add(ADAPTER_CONFIG)
+    elif not any(VOCABULARY.fullmatch(path) for path in chosen):
         raise AssetError(f"{model.path} has no tokenizer (tokenizer.json, or a vocabulary file).")
     return sorted(chosen)
+
+
+def is_adapter(paths: Collection[str]) -> bool:
+    """A folder that holds a whole model too is that model, which is taken to be the merged one."""
+    whole = {SAFE, PICKLED, f"{SAFE}.index.json", f"{PICKLED}.index.json"}
+    return ADAPTER_CONFIG in paths and whole.isdisjoint(paths)
 
 
 def has_weights(paths: Iterable[str]) -> bool:
@@ -66,6 +69,32 @@ def gguf_refusal(where: object) -> Refused:
         f"{where} is in GGUF, llama.cpp's format, which inhouse does not serve. Use the model's "
         "safetensors release: its Hub page names it as the base model."
     )
+
+
+def _model_weights(
+    model: ModelSettings, paths: Collection[str], read: Callable[[str], bytes]
+) -> set[str]:
+    if "config.json" not in paths:
+        raise AssetError(
+            f"{model.path} has no config.json. Name a whole model in Hugging Face format."
+        )
+    _check_code(model, _read_json("config.json", model, read))
+    if found := _weights(model, "", paths, read):
+        return found
+    if any(path.endswith(".gguf") for path in paths):
+        raise gguf_refusal(model.path)
+    raise AssetError(f"{model.path} has no weights ({SAFE}, or an index of shards).")
+
+
+def _adapter_weights(model: ModelSettings, paths: Collection[str]) -> set[str]:
+    if ADAPTER_WEIGHTS in paths:
+        return {ADAPTER_WEIGHTS}
+    if "adapter_model.bin" in paths:
+        raise Refused(
+            f"{model.path} is a LoRA adapter with only pickled weights, which are not merged. "
+            f"Load it with PEFT and save it again, which writes {ADAPTER_WEIGHTS}."
+        )
+    raise AssetError(f"{model.path} is a LoRA adapter with no {ADAPTER_WEIGHTS}.")
 
 
 def _weights(

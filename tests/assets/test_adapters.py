@@ -1,0 +1,136 @@
+"""A LoRA adapter is a model: it is found, pulled, carried and served together with its base."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import transformers
+
+from gateway.assets.find.models import locate
+from gateway.contract.errors import AssetError
+from gateway.settings import load_settings
+from tests.assets.samples import NAME, contents, safetensors, tiny_model, write
+from tests.support.server import Server
+from tests.support.stored import save_lora
+from tests.support.tiny import reference_greedy, save_model
+
+TUNED = "acme/tuned"
+UP = "model.layers.1.mlp.up_proj"
+
+
+def adapter(base=NAME, **config):
+    config = {"peft_type": "LORA", "base_model_name_or_path": str(base)} | config
+    return {
+        "adapter_config.json": json.dumps(config).encode(),
+        "adapter_model.safetensors": safetensors(b"lora"),
+    }
+
+
+def found(name=TUNED, config=None, weights=True):
+    settings = load_settings(config, [str(name)])
+    both = locate(settings, settings.models[0], weights=weights)
+    return contents(both.folder), contents(both.base.folder)
+
+
+def test_pull_and_bundle_carry_both(mirror, spawn, inhouse, home):
+    mirror.publish(tiny_model())
+    mirror.publish(adapter() | {"optimizer.pt": b"unwanted"}, TUNED)
+    assert f"Its base, {NAME}" in spawn("pull", TUNED).out
+    assert found() == (adapter(), tiny_model())
+
+    shutil.rmtree(home)
+    spawn("bundle", TUNED, "-o", "both.tar")
+    shutil.rmtree(home)
+    inhouse("import", "both.tar")
+    assert found() == (adapter(), tiny_model())
+
+
+def test_a_tokenizer_only_pull_brings_the_bases_tokenizer(mirror, spawn):
+    mirror.publish(tiny_model())
+    mirror.publish(adapter(), TUNED)
+    spawn("pull", "--tokenizer-only", TUNED)
+    assert mirror.downloads() == {"adapter_config.json", "config.json", "tokenizer.json"}
+    assert "tokenizer.json" in found(weights=False)[1]
+
+
+def test_an_adapters_own_tokenizer_is_enough_to_count_with(find, tmp_path, caplog):
+    folder = write(tmp_path / "run", adapter() | {"tokenizer.json": b"{}"})
+    assert find(folder, weights=False) == folder
+    assert "without its base" in caplog.text
+
+
+def test_a_pinned_base_goes_behind_the_one_in_use_and_is_kept(mirror, spawn, inhouse, find):
+    old = mirror.publish(tiny_model(b"old"))
+    mirror.publish(tiny_model(b"new"))
+    mirror.publish(adapter(revision=old), TUNED)
+    spawn("pull", NAME, TUNED)
+    Path("inhouse.toml").write_text(f"[[models]]\nname = '{TUNED}'")
+    inhouse("remove", NAME, "--old", "--config", "inhouse.toml")
+    assert (contents(find()), found()[1]) == (tiny_model(b"new"), tiny_model(b"old"))
+
+
+def test_a_base_that_is_a_folder_is_found_after_it_is_carried(inhouse, tmp_path):
+    base = write(tmp_path / "training" / "base", tiny_model())
+    inhouse("bundle", write(tmp_path / "training" / "run", adapter(base)), "-o", "both.tar")
+    shutil.rmtree(tmp_path / "training")
+    inhouse("import", "both.tar")
+    assert found("run") == (adapter(base), tiny_model())
+
+
+def test_a_missing_base_is_named_and_the_setting_replaces_it(tmp_path):
+    folder = write(tmp_path / "run", adapter())
+    with pytest.raises(AssetError, match=rf"(?s)needs its base.*inhouse pull {NAME}.*set `base`"):
+        found(folder)
+    write(tmp_path, {"a.toml": b"[[models]]\npath = './run'\nbase = './whole'"})
+    write(tmp_path / "whole", tiny_model())
+    assert found("run", "a.toml")[1] == tiny_model()
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "words"),
+    [
+        (adapter(""), {}, "does not name its base"),
+        (adapter("./run"), {}, "an adapter too"),
+        ({"adapter_config.json": b"{}", "adapter_model.bin": b"PK"}, {}, "pickled"),
+        (tiny_model(), {"base": NAME}, "no LoRA adapter"),
+    ],
+)
+def test_refusals(find, tmp_path, files, options, words):
+    with pytest.raises(AssetError, match=words):
+        find(write(tmp_path / "run", files), **options)
+
+
+@pytest.mark.parametrize(
+    ("files", "words"),
+    [
+        (tiny_model() | adapter(), "adapter is not merged"),
+        (adapter("./base") | {"chat_template.jinja": b"x"}, "base's template is used"),
+    ],
+)
+def test_a_file_that_goes_unused_is_warned_of(find, tmp_path, caplog, files, words):
+    write(tmp_path / "base", tiny_model())
+    find(write(tmp_path / "run", files))
+    assert words in caplog.text
+
+
+def test_a_server_runs_an_adapter_beside_its_base(inhouse, tmp_path):
+    base = save_model(tmp_path / "base")
+    model = transformers.AutoModelForCausalLM.from_pretrained(base)
+    expected = {"base": reference_greedy(model, [1, 2, 3], 6)[1]}
+    product = save_lora(tmp_path / "tuned", base, {UP: (96, 64)})[UP]
+    model.get_submodule(UP).weight.data += 2 * product
+    expected["tuned"] = reference_greedy(model, [1, 2, 3], 6)[1]
+    assert expected["tuned"] != pytest.approx(expected["base"], abs=1e-2)
+
+    with Server("./base", "./tuned", "--runner", "packed") as server:
+        options = {"max_tokens": 6, "logprobs": 0, "ignore_eos": True}
+        replies = {name: server.complete([1, 2, 3], model=name, **options) for name in expected}
+    for name, reply in replies.items():
+        logprobs = reply["choices"][0]["logprobs"]["token_logprobs"]
+        assert logprobs == pytest.approx(expected[name], abs=1e-3)
+    assert replies["base"]["system_fingerprint"] != replies["tuned"]["system_fingerprint"]
+
+    save_lora(tmp_path / "dora", base, {UP: (96, 64)}, use_dora=True)
+    write(tmp_path, {"a.toml": b"[[models]]\npath = './dora'"})
+    assert "use_dora" in inhouse("doctor", "--config", "a.toml", status=1).out
