@@ -74,6 +74,8 @@ class Checkpoint:
     @property
     def dtype(self) -> str:
         name = self.text_config.get("dtype") or self.text_config.get("torch_dtype")
+        if name is None and self.text_config.get("quantization_config"):
+            return "bfloat16"  # gpt-oss states none, and in float32 would take twice the memory
         return name if name in ("bfloat16", "float16") else "float32"
 
     @property

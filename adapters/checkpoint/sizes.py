@@ -13,6 +13,7 @@ from adapters.options import LoadOptions
 FLOATS = {"F64", "F32", "BF16", "F16"}
 BYTES_A_WEIGHT = {"float32": 4, "bfloat16": 2, "float16": 2, "int8": 1.01, "int4": 0.62}
 BYTES_A_WEIGHT |= {"bnb-8bit": 1.1, "bnb-4bit": 0.7}
+NARROW_BLOCK = 512  # the kernel for 16-bit weights pads a row to a multiple of this
 
 HEAD = re.compile(r"(^|\.)(lm_head|embed_out)\.weight$")
 WORD_TABLE = re.compile(r"(^|\.)(embed_tokens|embed_in|wte|word_embeddings)\.weight$")
@@ -26,6 +27,7 @@ LAYERS = ("num_decoder_layers", "decoder_layers", "num_hidden_layers", "n_layer"
 LAYERS_WITH_NO_KV = {"mamba", "conv", "linear_attention", "recurrent", "mlp", "moe"}
 # Gemma 3's published configs leave these to its config class.
 GEMMA3_DEFAULTS = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
+GEMMA3_DEFAULTS |= {"vocab_size": 262_208}
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,22 @@ class Weight:
         return math.prod(self.shape)
 
 
+@dataclass(frozen=True)
+class Holding:
+    """How a runner holds a transformers model."""
+
+    itemsize: int  # of its arithmetic, in bytes
+    packs: bool  # it lays matrices out anew, so a tied head is a copy, and tables are not widened
+    narrows: bool  # 16-bit matrices stay so in float32 arithmetic, but experts do not
+
+
 def weight_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
     """In the format that the options ask for, or else as stored. MXFP4 counts as 4 bits."""
     forced = BYTES_A_WEIGHT.get(options.quantize) or BYTES_A_WEIGHT.get(options.dtype)
-    total, vocab_size = _pickled_bytes(checkpoint), checkpoint.text_config.get("vocab_size")
+    total, num_words = _pickled_bytes(checkpoint), vocab_size(checkpoint)
     for weight in loaded_weights(checkpoint):
         if forced is not None and weight.dtype in FLOATS:
-            keeps_8_bits = options.quantize == "int4" and vocab_size in weight.shape
+            keeps_8_bits = options.quantize == "int4" and num_words in weight.shape
             total += int((BYTES_A_WEIGHT["int8"] if keeps_8_bits else forced) * weight.count)
         elif quantized.foreign_format(checkpoint) == "compressed-tensors":
             total += 2 * _num_unpacked(weight)
@@ -57,14 +68,9 @@ def weight_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
     return total
 
 
-def torch_weight_bytes(
-    checkpoint: Checkpoint, options: LoadOptions, itemsize: int, packs: bool
-) -> int:
-    """Of a model that generates in transformers, with arithmetic of `itemsize` bytes a number.
-
-    Where `packed` `packs` the weights, a 16-bit matrix stays so even in float32 arithmetic, and a
-    tied output head is a copy. Experts are always held in the arithmetic's format.
-    """
+def torch_weight_bytes(checkpoint: Checkpoint, options: LoadOptions, holding: Holding) -> int:
+    """Of a model that generates in transformers."""
+    itemsize, packs = holding.itemsize, holding.packs
     method = quantized.foreign_format(checkpoint)
     is_mxfp4 = quantized.own_format(checkpoint) == "mxfp4"
     weights = loaded_weights(checkpoint)
@@ -81,8 +87,11 @@ def torch_weight_bytes(
         is_matrix = len(weight.shape) == 2 and not EXPERT.search(weight.name)
         if is_matrix and options.quantize.startswith("bnb") and not is_table:
             return BYTES_A_WEIGHT[options.quantize] * weight.count
-        if is_matrix and packs and (options.dtype == "auto" or not is_table):
-            return min(weight.num_bytes, itemsize * weight.count)
+        if is_table and packs and options.dtype == "auto":
+            return min(stored_size, itemsize) * weight.count
+        if is_matrix and holding.narrows and not is_table and weight.dtype in ("BF16", "F16"):
+            outputs, inputs = weight.shape
+            return 2 * outputs * math.ceil(inputs / NARROW_BLOCK) * NARROW_BLOCK
         return itemsize * weight.count
 
     for weight in weights:
@@ -126,14 +135,18 @@ def hidden_width(checkpoint: Checkpoint) -> int:
     return _first(checkpoint.text_config, *WIDTH) or 1
 
 
+def vocab_size(checkpoint: Checkpoint) -> int:
+    return _first(_text_config(checkpoint), "vocab_size") or 0
+
+
 def kv_numbers_per_token(checkpoint: Checkpoint) -> int:
     """The keys and values that transformers' attention layers keep for one token."""
-    config, width = checkpoint.text_config, hidden_width(checkpoint)
-    if wrappers.text_model_type(checkpoint.config) == "gemma3_text":
-        config = GEMMA3_DEFAULTS | config
+    config, width = _text_config(checkpoint), hidden_width(checkpoint)
     num_layers = _first(config, *LAYERS, "num_layers") or 1
     if kinds := config.get("layer_types") or config.get("layers_block_type"):
         num_layers = sum(kind not in LAYERS_WITH_NO_KV for kind in kinds)
+    elif "full_attn_idxs" in config:  # as LFM2 first stated it
+        num_layers = len(config["full_attn_idxs"] or range(num_layers))
     num_heads = _first(config, *HEADS)
     if not (num_layers and num_heads) or str(config.get("model_type")).startswith("mamba"):
         return 2 * width  # a state of fixed size, which `sequential` rations as one layer
@@ -163,6 +176,11 @@ def _gemma4_kv_numbers(config: dict[str, Any], num_layers: int, num_heads: int, 
         2 * (layer.get("num_key_value_heads") or num_heads) * layer.get("head_dim", width)
         for layer in layers
     )
+
+
+def _text_config(checkpoint: Checkpoint) -> dict[str, Any]:
+    is_gemma3 = wrappers.text_model_type(checkpoint.config) == "gemma3_text"
+    return (GEMMA3_DEFAULTS if is_gemma3 else {}) | checkpoint.text_config
 
 
 def _first(config: dict[str, Any], *keys: str) -> int | None:

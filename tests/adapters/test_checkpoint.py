@@ -42,6 +42,14 @@ def test_a_window_that_is_left_out_is_the_config_classs(kind):
     assert Checkpoint(Path(), {"model_type": kind}, {}).window == default
 
 
+def test_a_quantised_checkpoint_that_states_no_dtype_is_not_widened():
+    config = {"quantization_config": {"quant_method": "mxfp4"}}
+    assert (Checkpoint(Path(), config, {}).dtype, Checkpoint(Path(), {}, {}).dtype) == (
+        "bfloat16",
+        "float32",
+    )
+
+
 def test_gemma_3s_heads_default_to_the_config_classs():
     assert GEMMA3_DEFAULTS.items() <= transformers.Gemma3TextConfig().to_dict().items()
 

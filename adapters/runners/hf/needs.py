@@ -1,9 +1,12 @@
 """What a model that generates will take on `packed` or `sequential`, with no weight read."""
 
+import torch
+
 from adapters.checkpoint import sizes
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
+from adapters.runners.hf.packed.linear import keeps_16_bits
 from adapters.runners.hf.packed.runner import check_suited, packs_weights
 from adapters.system import devices
 
@@ -13,7 +16,10 @@ def foresee_bytes(checkpoint: Checkpoint, options: LoadOptions) -> tuple[int, in
     device, stored = devices.pick_device(options.device), devices.dtype_named(checkpoint.dtype)
     dtype = devices.pick_dtype(options.dtype, stored, device)
     packs = packs_weights(checkpoint, options, device) and _goes_to_packed(checkpoint, options)
-    weights = sizes.torch_weight_bytes(checkpoint, options, dtype.itemsize, packs)
+    narrows = packs and dtype == torch.float32 and keeps_16_bits()
+    weights = sizes.torch_weight_bytes(
+        checkpoint, options, sizes.Holding(dtype.itemsize, packs, narrows)
+    )
     return weights, sizes.kv_numbers_per_token(checkpoint) * dtype.itemsize
 
 

@@ -4,7 +4,6 @@
 here are private to torch, so each is tried, and a layer stays as it is where none works.
 """
 
-import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -36,19 +35,30 @@ def pack_weights(model: nn.Module, dtype: torch.dtype) -> None:
                 setattr(parent, name, PackedLinear(product, dtype))
 
     for module in model.modules():
-        own = itertools.chain(module.parameters(recurse=False), module.buffers(recurse=False))
         # A table that is only looked up in can stay narrow.
         is_scaled = type(module).__name__.endswith("ScaledWordEmbedding")  # as Gemma's are
         is_table = type(module) is nn.Embedding or (is_scaled and hasattr(module, "embed_scale"))
         stays_narrow = is_table and not _is_tied(module, model)
-        for tensor in own:
-            widens = dtype == torch.float32 and tensor.is_floating_point() and not stays_narrow
-            # A copy either way, which lets go of the mapped file and its resident pages.
-            tensor.data = tensor.data.to(dtype if widens else tensor.dtype, copy=True)
+        widens = dtype == torch.float32 and not stays_narrow
+        for weight in module.parameters(recurse=False):
+            weight.data = _copy(weight, widens)
+        for name, buffer in list(module.named_buffers(recurse=False)):
+            setattr(module, name, _copy(buffer, widens))  # it is a view, which holds its base
         if stays_narrow and is_scaled:
             module.forward = partial(_look_up_scaled, module, dtype)
         elif stays_narrow:
             module.register_forward_hook(lambda _module, _ids, rows: rows.to(dtype))
+
+
+def _copy(tensor: Tensor, widens: bool) -> Tensor:
+    """Even in the same format, since that lets go of the mapped file and its resident pages."""
+    dtype = torch.float32 if widens and tensor.is_floating_point() else tensor.dtype
+    return tensor.data.to(dtype, copy=True)
+
+
+def keeps_16_bits() -> bool:
+    """Whether this CPU has a kernel for float32 arithmetic on 16-bit weights."""
+    return torch.backends.quantized.engine in ("x86", "fbgemm")
 
 
 def _look_up_scaled(table: Any, dtype: torch.dtype, ids: Tensor) -> Tensor:
@@ -78,7 +88,7 @@ def _pack(layer: nn.Module, dtype: torch.dtype) -> Product | None:
 
 def _pack_narrow(weight: Tensor, bias: Tensor | None) -> Product | None:
     """float32 arithmetic on weights kept in 16 bits, where that is all that they have."""
-    if weight.dtype != torch.float32 or torch.backends.quantized.engine not in ("x86", "fbgemm"):
+    if weight.dtype != torch.float32 or not keeps_16_bits():
         return None
     if any((rows - rows.half()).abs_().max() > FLOAT16_SPACING for rows in weight.split(256)):
         return None
