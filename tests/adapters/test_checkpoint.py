@@ -4,6 +4,7 @@ import pytest
 import transformers
 
 from adapters.checkpoint.config import DEFAULT_WINDOWS, Checkpoint
+from adapters.checkpoint.recipe import Recipe
 from adapters.checkpoint.sizes import GEMMA3_DEFAULTS
 from adapters.checkpoint.wrappers import WRAPPERS
 from adapters.system import machine
@@ -40,6 +41,11 @@ def test_the_window(config, window):
 def test_a_window_that_is_left_out_is_the_config_classs(kind):
     default = transformers.AutoConfig.for_model(kind).get_text_config().max_position_embeddings
     assert Checkpoint(Path(), {"model_type": kind}, {}).window == default
+
+
+def test_robertas_514_positions_hold_512_tokens(tmp_path):
+    config = {"model_type": "roberta", "max_position_embeddings": 514}
+    assert Recipe.read(Checkpoint(tmp_path, config, {})).window == 512
 
 
 def test_a_quantised_checkpoint_that_states_no_dtype_is_not_widened():

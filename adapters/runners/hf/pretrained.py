@@ -9,7 +9,7 @@ from adapters.checkpoint import quantized
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
-from adapters.runners.hf import classes, quantizers, weights
+from adapters.runners.hf import classes, quantizers
 
 
 def load_model(
@@ -26,7 +26,11 @@ def load_model(
     else:
         model_class = classes.find_class(checkpoint, config, options, auto_class)
     config = _config_for(model_class, config, checkpoint)
-    state_dict = weights.state_dict(checkpoint) if weights.needs_own_reading(checkpoint) else None
+    state_dict = None
+    if checkpoint.lora or quantized.own_format(checkpoint):
+        from adapters.runners.hf import weights  # and msgspec, which the selfcheck does without
+
+        state_dict = weights.state_dict(checkpoint)
     transformers_logging.disable_progress_bar()
     try:
         model, report = model_class.from_pretrained(

@@ -30,10 +30,6 @@ class Deferred:
         return self.read()[index]
 
 
-def needs_own_reading(checkpoint: Checkpoint) -> bool:
-    return bool(checkpoint.lora or quantized.own_format(checkpoint))
-
-
 def state_dict(checkpoint: Checkpoint) -> dict[str, Deferred]:
     tensors = open_tensors(checkpoint)
     weights = {name: Deferred(partial(_read, tensors, name)) for name in tensors.shapes}

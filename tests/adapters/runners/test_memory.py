@@ -30,7 +30,8 @@ def fp8(root):
 
 def gemma4(root):
     """It has stored buffers, any one of which could keep the whole file mapped."""
-    return save_wrapper(root, "gemma4", intermediate_size=4096, **LARGE)
+    sizes = {"intermediate_size": 4096, "vocab_size_per_layer_input": LARGE["vocab_size"]}
+    return save_wrapper(root, "gemma4", **LARGE, **sizes)
 
 
 @pytest.mark.parametrize(

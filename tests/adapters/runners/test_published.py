@@ -212,3 +212,26 @@ def test_a_model_that_cannot_be_served_gets_two_lines(tmp_path, kind, architectu
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert f"of type {kind} ({architecture})" in what and what_to_do.startswith(cure)
     assert len(what + what_to_do) < 400
+
+
+OWN_CODE = """
+import transformers
+
+class OwnConfig(transformers.LlamaConfig):
+    model_type = "own"
+
+class OwnModel(transformers.LlamaForCausalLM):
+    config_class = OwnConfig
+"""
+
+
+def test_a_models_own_code_runs_with_a_lora(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
+    model, head = reference(base := save_model(tmp_path / "base")), {"lm_head": (272, 64)}
+    (base / "own.py").write_text(OWN_CODE)
+    classes = {"AutoConfig": "own.OwnConfig", "AutoModelForCausalLM": "own.OwnModel"}
+    edit_config(base, model_type="own", auto_map=classes)
+    check(runner := load(base, "sequential", trust_remote_code=True), model)
+    assert type(runner._model).__name__ == "OwnModel"
+    model.lm_head.weight.data += 2 * save_lora(tmp_path / "adapter", base, head)["lm_head"]
+    check(load(tmp_path / "adapter", "sequential", base, trust_remote_code=True), model)
