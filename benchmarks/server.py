@@ -30,8 +30,10 @@ from gateway.cli import main
 log, step, sizes = open(sys.argv.pop(1), "w", buffering=1), Core.step, {}
 def bytes_read(core, model):  # by a step: of weights, and for each token of context
     layers = model.layers[: model.n_layers]
-    matrices = [m for each in layers for m in (each.qkv, each.out, each.gate_up, each.down)]
-    per_block = len(layers) * model.n_kv_heads * core.block_bytes(model.head_width)
+    matrices = [m for each in layers for m in (getattr(each.mixer, "in"), each.mixer.out)]
+    matrices += [m for each in layers for m in (each.dense.gate_up, each.dense.down)]
+    attention = layers[0].mixer.attention
+    per_block = len(layers) * attention.n_kv_heads * core.block_bytes(attention.head_width)
     return sum(map(core.matrix_bytes, [*matrices, model.head])), per_block // 16
 def timed(core, model, arguments):
     if core not in sizes:
@@ -62,6 +64,12 @@ def arrivals(url: str, prompt: Any, max_tokens: int, **options: Any) -> list[flo
     with httpx.stream("POST", f"{url}/completions", json=body | options, timeout=900) as reply:
         reply.raise_for_status()
         return [time.time() for line in reply.iter_lines() if line.startswith("data: {")]
+
+
+def compile_limits(folder: Path) -> Path:
+    source, program = Path(__file__).with_name("limits.c"), folder / "limits"
+    subprocess.run(["cc", "-O2", "-march=native", "-fopenmp", source, "-o", program], check=True)
+    return program
 
 
 def machine_limits(program: Path) -> list[float]:
@@ -117,11 +125,7 @@ def measure(url: str, server: subprocess.Popen[str], steps_file: Path, limits: P
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        compiled = Path(scratch, "limits")
-        source = Path(__file__).with_name("limits.c")
-        subprocess.run(
-            ["cc", "-O2", "-march=native", "-fopenmp", source, "-o", compiled], check=True
-        )
+        compiled = compile_limits(Path(scratch))
         print("This machine: {} GB/s, {} GFLOP/s".format(*machine_limits(compiled)))
 
         steps_file, start = Path(scratch, "steps"), time.time()

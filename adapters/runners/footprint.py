@@ -47,26 +47,20 @@ def foresee(checkpoint: Checkpoint, options: LoadOptions, generates: bool) -> Fo
     scratch = 4 * STEP_VECTORS * sizes.hidden_width(checkpoint)
     kv_bytes, is_fused = 0, False
     if generates:
-        scratch += 4 * STEP_LOGIT_ROWS * checkpoint.text_config.get("vocab_size", 0)
-        kv_bytes = _torch_kv_bytes(checkpoint, options)
+        from adapters.runners.hf.needs import foresee_bytes  # and torch
+
+        scratch += 4 * STEP_LOGIT_ROWS * sizes.vocab_size(checkpoint)
+        weights, kv_bytes = foresee_bytes(checkpoint, options)
     else:
         with suppress(UnsuitedRunner):
             is_fused = bool(FusedEmbedder.library(checkpoint, options))
         # The most that it takes: its table of words is never quantised, and is often most of it.
-        options = replace(options, quantize="none")
+        weights = sizes.weight_bytes(checkpoint, replace(options, quantize="none"))
     return Footprint(
         device=device,
-        weights=sizes.weight_bytes(checkpoint, options),
+        weights=weights,
         scratch=scratch,
         kv_bytes_per_token=kv_bytes,
         is_spread=options.spreads,
         has_own_team=is_fused,
     )
-
-
-def _torch_kv_bytes(checkpoint: Checkpoint, options: LoadOptions) -> int:
-    from adapters.system import devices
-
-    device, stored = devices.pick_device(options.device), devices.dtype_named(checkpoint.dtype)
-    dtype = devices.pick_dtype(options.dtype, stored, device)
-    return sizes.kv_numbers_per_token(checkpoint) * dtype.itemsize

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import Recipe
+from adapters.checkpoint.recipe import Recipe, recipe_folder
 from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.runner import BLOCK_SIZE, DRAW_VERSION, Runner, Sampling
@@ -157,7 +157,7 @@ def assemble_embedder(
     card: Card, checkpoint: Checkpoint, options: LoadOptions, worker: Worker
 ) -> LocalEmbedder:
     assert isinstance(card.tokenizer, Tokenizer) and card.window is not None
-    if not (checkpoint.folder / "modules.json").is_file():
+    if not (recipe_folder(checkpoint) / "modules.json").is_file():
         log.warning("%s has no modules.json, so its vectors are its tokens' mean.", card.name)
     if card.settings.quantize != options.quantize:
         log.warning(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from adapters.checkpoint import opening
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.opening import open_tensors
 from adapters.errors import LoadError
 from adapters.runners.fused import native
 from adapters.runners.fused.answers import ANSWERS
@@ -34,7 +34,7 @@ class Preparation:
         design = read_design(checkpoint.config)
         self.geometry, self._source = (
             design.geometry,
-            decoder_source(open_tensors(checkpoint), design),
+            decoder_source(opening.open_tensors(checkpoint), design),
         )
         size = self.geometry.vocab_size  # a tokenizer may have tokens that the model lacks
         known = ([token for token in tokens if token < size] for tokens in passages)
@@ -73,8 +73,12 @@ class Preparation:
         return int(WIDE_SHARE * with_layers_in("int8") + (1 - WIDE_SHARE) * with_layers_in("int4"))
 
     def key(self, cache: Cache) -> str:
-        """The code is a part of it: this package, and the build, which lays out the panels."""
-        code = [self._core.library, *sorted(Path(__file__).parent.rglob("*.py"))]
+        """The code is a part of it: what reads and packs weights, and the core's build."""
+        packages = Path(__file__).parent, Path(opening.__file__).parent
+        code = [
+            self._core.library,
+            *sorted(file for each in packages for file in each.rglob("*.py")),
+        ]
         try:
             files = [cache.digest_of(file) for file in self._checkpoint.weight_files]
             build = hashlib.sha256(b"".join(map(Path.read_bytes, code))).hexdigest()

@@ -9,9 +9,10 @@ import torch
 import transformers
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.wrappers import WRAPPERS
 from adapters.errors import UnsuitedRunner
 from adapters.runner import Span
-from adapters.runners.fused.families.design import FAMILIES, TYING_WRAPPERS, WRAPPERS, read_design
+from adapters.runners.fused.families.design import FAMILIES, TYING_WRAPPERS, read_design
 from adapters.runners.fused.families.family import read_attention
 from adapters.runners.fused.families.rope import read_rope
 from adapters.runners.fused.libraries import find_library
@@ -75,7 +76,7 @@ def test_a_record_knows_each_key_that_transformers_does(kind):
     assert not {key for key in keys - INERT - BY_PRESENCE if f'"{key}"' not in code}
 
 
-@pytest.mark.parametrize("kind", WRAPPERS)
+@pytest.mark.parametrize("kind", [kind for kind, text in WRAPPERS.items() if text in FAMILIES])
 def test_a_wrappers_defaults_are_transformers(kind):
     config = transformers.AutoConfig.for_model(kind)
     assert config.text_config.model_type == WRAPPERS[kind]

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.opening import open_tensors
 from adapters.checkpoint.recipe import Recipe
-from adapters.checkpoint.tensors import TensorFiles
 from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runners.fused import native
@@ -28,7 +28,7 @@ class FusedEmbedder:
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe, options: LoadOptions) -> None:
         core = native.Core(self.library(checkpoint, options), options.threads)
         blueprint = read_blueprint(checkpoint.config)
-        self._encoder = Encoder(core, blueprint, TensorFiles(checkpoint.weight_files))
+        self._encoder = Encoder(core, blueprint, open_tensors(checkpoint))
         self.precision, self.max_batch_tokens = "int16", self._encoder.max_batch_tokens
         if options.is_calibrated:
             self.precision, size = options.quantize, blueprint.geometry.vocab_size

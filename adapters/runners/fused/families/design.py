@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from adapters.checkpoint.wrappers import is_wrapper, text_model_type
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.families import gemma, gpt_oss, granite, lfm2, llama, phi, qwen
 from adapters.runners.fused.families.family import Family, Names
@@ -13,19 +14,6 @@ FAMILIES = {
     name: family
     for module in (llama, qwen, granite, gemma, gpt_oss, lfm2, phi)
     for name, family in module.FAMILIES.items()
-}
-# Models that also see or hear: the type of their text model, unless their config names another.
-WRAPPERS = {
-    "gemma3": "gemma3_text",
-    "gemma4": "gemma4_text",
-    "idefics3": "llama",
-    "mistral3": "mistral",
-    "qwen2_5_vl": "qwen2_5_vl_text",
-    "qwen3_5": "qwen3_5_text",
-    "qwen3_5_moe": "qwen3_5_moe_text",
-    "qwen3_vl": "qwen3_vl_text",
-    "qwen3_vl_moe": "qwen3_vl_moe_text",
-    "smolvlm": "llama",
 }
 TYING_WRAPPERS = ("gemma3", "gemma4", "mistral3")  # unless their config says otherwise
 # A key with such a word in it may change the arithmetic, and so a record must know of it.
@@ -56,7 +44,8 @@ class Design:
 
 def read_design(whole: Config) -> Design:
     """Raises UnsuitedRunner for a model that the core cannot run."""
-    kind, config = _text_model(whole)
+    kind = text_model_type(whole) if is_wrapper(whole) else whole.get("model_type", "unnamed")
+    config = whole.get("text_config") or whole  # Qwen2.5-VL's may be flat
     if (family := FAMILIES.get(kind)) is None:
         raise UnsuitedRunner(f"its type, {kind}, is not one that the C core has")
     _check_keys(family, config)
@@ -69,18 +58,9 @@ def read_design(whole: Config) -> Design:
     if geometry.long_after is None and any(rope.long_frequencies is not None for rope in ropes):
         raise UnsuitedRunner("the core has LongRoPE only for Phi")
     is_tied = config.get("tie_embedding", config.get("tie_word_embeddings"))
-    if whole["model_type"] in WRAPPERS:  # it has a say too
+    if is_wrapper(whole):  # it has a say too
         is_tied = is_tied or whole.get("tie_word_embeddings", whole["model_type"] in TYING_WRAPPERS)
     return Design(geometry, family.names, bool(is_tied))
-
-
-def _text_model(whole: Config) -> tuple[str, Config]:
-    kind = str(whole.get("model_type"))
-    if kind not in WRAPPERS:
-        return kind, whole
-    config = whole.get("text_config") or whole  # Qwen2.5-VL's may be flat
-    stated = config.get("model_type", kind)
-    return WRAPPERS.get(stated, stated), config
 
 
 def _check_keys(family: Family, config: Config) -> None:

@@ -1,21 +1,15 @@
 """A whole decoder's items, wherever in its checkpoint the text model lies."""
 
-import re
-
 import numpy as np
 
 from adapters.checkpoint.tensors import Tensors
+from adapters.checkpoint.wrappers import is_in_tower
 from adapters.runners.fused.families.design import Design
 from adapters.runners.fused.families.items import LayerItems, norm
 from adapters.runners.fused.source import Item, Items, Piece, Source, TensorShapes
 
 PREFIXES = ("model.", "model.language_model.", "language_model.model.", "model.text_model.")
 HEADS = ("lm_head.weight", "language_model.lm_head.weight")
-# What sees or hears, what predicts further tokens, and RoPE's frequencies.
-SPARE = re.compile(
-    r"(model\.)?(visual|vision_tower|vision_model|audio_tower|embed_vision|embed_audio"
-    r"|multi_modal_projector|connector|mtp)\..*|.*inv_freq"
-)
 SAMPLED_ROWS = 32
 
 
@@ -29,15 +23,17 @@ def decoder_source(tensors: Tensors, design: Design) -> Source:
         tensors, f"{prefix}embed_tokens.weight", head
     )
     # Layers that borrow their keys and values were saved with matrices for them all the same.
+    # And `mtp` is a drafter.
     borrowers = (
         index for index, each in design.geometry.attentions.items() if each.lender is not None
     )
-    unused = tuple(
-        f"{prefix}layers.{index}.self_attn.{kind}_" for index in borrowers for kind in "kv"
+    unused = (
+        "mtp.",
+        *(f"{prefix}layers.{index}.self_attn.{kind}_" for index in borrowers for kind in "kv"),
     )
 
     def is_spare(name: str) -> bool:
-        return name == head or name.startswith(unused) or bool(SPARE.fullmatch(name))
+        return name == head or name.startswith(unused) or is_in_tower(name) or "inv_freq" in name
 
     items = list_items(design, shapes, prefix, None if is_tied else head)
     return Source(tensors, design.geometry, dict(items), is_spare)
