@@ -23,6 +23,8 @@ def _read(config: Config) -> Geometry:
         long_after = parameters[ORIGINAL]
         factor = parameters.get("factor") or config["max_position_embeddings"] / long_after
         parameters |= {"rope_type": "longrope", "factor": factor}
+    if (config.get("sliding_window") or 0) >= config["max_position_embeddings"]:  # it never slides
+        config = config | {"sliding_window": None}
     head_width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
     rope = read_rope(parameters, head_width, may_be_partial=True)
     layer = Layer(
