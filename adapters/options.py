@@ -25,6 +25,7 @@ class LoadOptions:
     allow_pickle: bool = False
     cache_dir: Path | None = None  # with none, quantised weights are not kept
     cache_size: int = 0
+    max_context: int | None = None
     is_drafter: bool = False
     passages: Sequence[Sequence[int]] = ()  # the tokens that int8 and int4 are calibrated on
 

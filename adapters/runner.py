@@ -41,12 +41,8 @@ class Span:
     blocks: list[int]  # position p lives in blocks[p // BLOCK_SIZE], at p % BLOCK_SIZE
     num_logits: int  # wanted for this many of the last tokens; 0 in the middle of a prompt
     num_prompt_tokens: int  # an encoder-decoder splits the sequence here
-    window_blocks: list[int] = field(
-        default_factory=list
-    )  # with `WindowBlocks`, for sliding layers
-    state: StatePlan | None = (
-        None  # with `StateSlots`. With none, it starts at 0 and keeps no state
-    )
+    window_blocks: list[int] = field(default_factory=list)  # the same, with `WindowBlocks`
+    state: StatePlan | None = None  # with `StateSlots`. If None, it starts at 0 and saves no state
     is_long: bool = False  # see `Traits.long_after`
 
     @property
@@ -85,7 +81,8 @@ class Runner(Protocol):
     def run(self, step: Step) -> Logits:
         """Store each span's keys and values, and return the wanted logits, span after span.
 
-        The caller may overwrite them, and is done with them before the next step.
+        The caller may overwrite them, and is done with them before the next step. If it raises,
+        the states in `StateSlots` are as they were.
         """
 
     def sample(self, logits: Logits, draws: "Sequence[Draw]") -> "list[Token | None]":

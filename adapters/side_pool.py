@@ -5,8 +5,8 @@ Its size follows from the first pool's, so that the ledger, the engine and the r
 
 from dataclasses import dataclass
 
-WINDOW_SEQUENCES = 8  # that can each read a long prompt at once, however small the first pool is
-WINDOW_SHARE = 16  # and one more window block for each so many of the first pool's
+CACHE_SHARE = 16  # there is a window block to cache in for each so many of the first pool's
+MOST_WINDOWS = 64
 LEAST_STATES = 4
 
 
@@ -17,10 +17,13 @@ class WindowBlocks:
     unit_bytes: int  # of a block
     window: int  # tokens; the widest of any sliding layer
     blocks_per_sequence: int  # the most that one holds: its window, and a step's tokens
+    context_blocks: int = 0  # of the longest sequence that is wanted
 
     def size(self, num_blocks: int) -> int:
-        wanted = WINDOW_SEQUENCES * self.blocks_per_sequence + num_blocks // WINDOW_SHARE
-        return min(num_blocks, wanted)
+        """Memory goes first to the length of one sequence, and then to more sequences."""
+        for_sequences = self.blocks_per_sequence + max(0, num_blocks - self.context_blocks)
+        for_sequences = min(for_sequences, MOST_WINDOWS * self.blocks_per_sequence)
+        return min(num_blocks, for_sequences + num_blocks // CACHE_SHARE)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from adapters.errors import GrammarError
-from adapters.runner import Draw, Runner, Sampler, Span, Token
+from adapters.runner import Draw, Logits, Runner, Sampler, Span, Token
 from gateway.contract.errors import GatewayError, GenerationFailed, InvalidRequest, describe
 from gateway.engine.budget import StepBudget
 from gateway.engine.drafts.chain import Chain
@@ -85,10 +85,8 @@ class Engine:
         for sequence in sequences:
             self.scheduler.remove(sequence)
             self._release(sequence)
-        pool = self.scheduler.pool
-        if not self.scheduler.running:
-            assert pool.num_free == pool.num_blocks, "a block has leaked"
-            assert self.scheduler.keeper.holds_nothing, "a part of the side pool has leaked"
+        num_held = self.scheduler.pool.num_held + self.scheduler.keeper.pool.num_held
+        assert self.scheduler.running or not num_held, "a block has leaked"
 
     def step(self, is_alone: bool = True) -> list[Report]:
         """`is_alone` says that no other model waits for the device."""
@@ -151,15 +149,19 @@ class Engine:
 
     def _run_or_fail(self, lanes: list[Lane]) -> list[Progress]:
         """A step that fails is run again in halves, so that it ends only whom it concerns."""
+        started, has_run = self._clock(), False
         try:
-            tokens = iter(self._run(lanes))
+            logits = self._runner.run([lane.span for lane in lanes])
+            has_run = True
+            tokens = iter(self._finish_step(lanes, logits, started))
         except Exception as error:
-            if len(lanes) == 1:
+            # Recurrent states that have taken a step in cannot take it again.
+            if len(lanes) == 1 or (has_run and lanes[0].span.state):
                 log.error("A step failed.\n%s", describe(error))
-                return [Progress(lanes[0].sequence, error=GenerationFailed.by(error))]
+                return [Progress(lane.sequence, error=GenerationFailed.by(error)) for lane in lanes]
         else:
             return self._record_all(lanes, tokens)
-        if not self.traits.rewinds or lanes[0].span.state:  # it may have taken the tokens in
+        if not self.traits.rewinds:  # the runner may have taken the tokens in: start these afresh
             lanes = [self._from_start(lane) for lane in lanes]
         half = len(lanes) // 2
         return self._run_or_fail(lanes[:half]) + self._run_or_fail(lanes[half:])
@@ -167,12 +169,9 @@ class Engine:
     def _from_start(self, lane: Lane) -> Lane:
         self._runner.release(lane.sequence.id)
         tokens = [*lane.sequence.tokens[: lane.span.start], *lane.span.tokens]
-        state = lane.span.state and replace(lane.span.state, origin=None)
-        return replace(lane, span=replace(lane.span, start=0, tokens=tokens, state=state))
+        return replace(lane, span=replace(lane.span, start=0, tokens=tokens))
 
-    def _run(self, lanes: list[Lane]) -> list[Token | None]:
-        started = self._clock()
-        logits = self._runner.run([lane.span for lane in lanes])
+    def _finish_step(self, lanes: list[Lane], logits: Logits, started: float) -> list[Token | None]:
         draws = [draw for lane in lanes for draw in lane.draws]
         tokens = self._sample(logits, draws) if draws else []
         num_tokens = sum(len(lane.span.tokens) for lane in lanes)

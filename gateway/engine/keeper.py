@@ -1,15 +1,15 @@
 """How the scheduler deals with a model's side pool, where it has one."""
 
 from adapters.runner import Span
+from gateway.engine.pool import BlockPool
 from gateway.engine.sequence import Sequence
 
 
 class Keeper:
     """For a model that keeps all in its blocks. `windows.py` and `states.py` have the others."""
 
-    @property
-    def holds_nothing(self) -> bool:
-        return True
+    def __init__(self) -> None:
+        self.pool = BlockPool(0)
 
     def reusable(self, keys: list[bytes]) -> int:
         """The blocks of these keys are found. After how many of them can a sequence take up?"""

@@ -27,12 +27,18 @@ class BlockPool:
         # A stack, so that a block is used again before a new one makes the system commit memory.
         self._blank = list(reversed(range(num_blocks)))
         self._idle: OrderedDict[int, None] = OrderedDict()  # findable, not held; oldest first
+        self._idle_spares: OrderedDict[int, None] = OrderedDict()  # the same, but dropped sooner
+        self._spares: set[int] = set()  # held or not
         self._block_of: dict[bytes, int] = {}
         self._key_of: dict[int, bytes] = {}
 
     @property
     def num_free(self) -> int:
-        return len(self._blank) + len(self._idle)
+        return len(self._blank) + len(self._idle) + len(self._idle_spares)
+
+    @property
+    def num_held(self) -> int:
+        return self.num_blocks - self.num_free
 
     def __contains__(self, key: bytes) -> bool:
         return key in self._block_of
@@ -48,10 +54,10 @@ class BlockPool:
 
     def take(self, num_new: int, shared: Sequence[int] = ()) -> list[int] | None:
         """Hold `shared` and that many more, or nothing: half-served sequences would deadlock."""
-        if num_new + sum(block in self._idle for block in shared) > self.num_free:
+        if num_new + sum(block not in self._num_holders for block in shared) > self.num_free:
             return None
         for block in shared:
-            self._idle.pop(block, None)
+            self._queue_of(block).pop(block, None)
         blocks = [*shared, *(self._take_one() for _ in range(num_new))]
         for block in blocks:
             self._num_holders[block] = self._num_holders.get(block, 0) + 1
@@ -73,9 +79,20 @@ class BlockPool:
 
     def forget(self, key: bytes) -> None:
         """Make its block blank, unless someone holds it."""
-        if (block := self._block_of.get(key)) is not None and block in self._idle:
-            del self._idle[block], self._block_of[key], self._key_of[block]
-            self._blank.append(block)
+        if (block := self._block_of.get(key)) is not None and block not in self._num_holders:
+            del self._queue_of(block)[block]
+            self._blank.append(self._wipe(block))
+
+    def rank(self, block: int, is_spare: bool) -> None:
+        """A spare is dropped before any other findable block. This counts as a use of it."""
+        if block not in self._key_of:
+            return
+        self._queue_of(block).pop(block, None)
+        self._spares.discard(block)
+        if is_spare:
+            self._spares.add(block)
+        if block not in self._num_holders:
+            self._queue_of(block)[block] = None
 
     def release(self, blocks: Sequence[int]) -> None:
         # Last first: a prefix is worth more than what follows it, so it should go last.
@@ -84,13 +101,20 @@ class BlockPool:
             if self._num_holders[block] == 0:
                 del self._num_holders[block]
                 if block in self._key_of:
-                    self._idle[block] = None
+                    self._queue_of(block)[block] = None
                 else:
                     self._blank.append(block)
 
     def _take_one(self) -> int:
         if self._blank:
             return self._blank.pop()
-        block, _ = self._idle.popitem(last=False)
+        block, _ = (self._idle_spares or self._idle).popitem(last=False)
+        return self._wipe(block)
+
+    def _wipe(self, block: int) -> int:
         del self._block_of[self._key_of.pop(block)]
+        self._spares.discard(block)
         return block
+
+    def _queue_of(self, block: int) -> OrderedDict[int, None]:
+        return self._idle_spares if block in self._spares else self._idle

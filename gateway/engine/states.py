@@ -5,6 +5,7 @@ of a block, and is found by that block's key. Its slot goes to whoever needs one
 """
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from adapters.runner import BLOCK_SIZE, Span, StatePlan
 from gateway.engine.keeper import Keeper
@@ -15,12 +16,18 @@ LEAST_INTERVAL = 512  # tokens between the snapshots that a prompt gets whatever
 MOST_INTERVALS = 8
 
 
+class Worth(Enum):
+    SPARE = auto()  # it may serve, and is the first to be dropped
+    NEXT_TURN = auto()  # it is spare once a later request has gone past it
+    FORK = auto()  # many requests go on from it, as from a system turn
+
+
 @dataclass(slots=True)
 class Holding:
     slot: int
     settled: int  # the position that its state is at
     origin: int | None  # the snapshot that it starts from, until its first step is done
-    landmarks: set[int]  # positions that are worth a snapshot
+    landmarks: dict[int, Worth]  # positions that are to have a snapshot
     snapshots: dict[int, int] = field(default_factory=dict)  # being taken: slots, by position
     latest: bytes | None = None  # the key of its reply's last snapshot
 
@@ -29,37 +36,32 @@ class StateKeeper(Keeper):
     def __init__(self, num_slots: int) -> None:
         self.pool = BlockPool(num_slots)
         self._holdings: dict[Sequence, Holding] = {}
-
-    @property
-    def holds_nothing(self) -> bool:
-        return self.pool.num_free == self.pool.num_blocks
+        self._forks: set[int] = set()  # the slots whose last snapshot was one
 
     def reusable(self, keys: list[bytes]) -> int:
         return next((count for count in range(len(keys), 0, -1) if keys[count - 1] in self.pool), 0)
 
     def expect(self, sequence: Sequence, position: int) -> None:
-        self._holdings[sequence].landmarks.add(position)
+        self._holdings[sequence].landmarks[position] = Worth.FORK
 
     def start(self, sequence: Sequence, keys: list[bytes], num_running: int) -> bool:
         if (slots := self.pool.take(1, self.pool.find(keys[-1:]))) is None:
             return False
-        origin = slots[0] if keys else None
-        self._holdings[sequence] = Holding(
-            slots[-1], len(keys) * BLOCK_SIZE, origin, _landmarks(sequence)
-        )
+        for slot in (slot for key in keys for slot in self.pool.find([key])):
+            self.pool.rank(slot, is_spare=slot not in self._forks)
+        position, origin = len(keys) * BLOCK_SIZE, slots[0] if keys else None
+        self._holdings[sequence] = Holding(slots[-1], position, origin, _landmarks(sequence))
         return True
 
     def describe(self, sequence: Sequence, span: Span) -> None:
         holding, settled = self._holdings[sequence], min(span.end, len(sequence.tokens))
-        first_block, keys = holding.settled // BLOCK_SIZE, sequence.keys(holding.settled, settled)
         # No one knows where a reply will end. So it has a snapshot that moves on with it.
-        for index, key in reversed([*enumerate(keys, first_block + 1)]):
+        latest = _block_start(len(sequence.tokens))
+        keys = sequence.keys(holding.settled, settled)
+        for index, key in enumerate(keys, holding.settled // BLOCK_SIZE + 1):
             position = index * BLOCK_SIZE
-            is_latest = (
-                position >= len(sequence.prompt) and len(sequence.tokens) - position < BLOCK_SIZE
-            )
-            is_wanted = (is_latest or position in holding.landmarks) and key not in self.pool
-            if is_wanted and (slots := self.pool.take(1)):
+            is_wanted = position in holding.landmarks or position == latest >= len(sequence.prompt)
+            if is_wanted and key not in self.pool and (slots := self.pool.take(1)):
                 holding.snapshots[position] = slots[0]
         span.state = StatePlan(holding.slot, settled, holding.origin, dict(holding.snapshots))
         holding.settled = settled
@@ -68,8 +70,13 @@ class StateKeeper(Keeper):
         holding = self._holdings[sequence]
         for position, slot in holding.snapshots.items():
             [key] = sequence.keys(position - BLOCK_SIZE, position)
+            worth = holding.landmarks.get(position)
             self.pool.publish(slot, key)
-            if position not in holding.landmarks:
+            self.pool.rank(slot, is_spare=worth is Worth.SPARE)
+            self._forks.discard(slot)
+            if worth is Worth.FORK:
+                self._forks.add(slot)
+            elif worth is None:
                 if holding.latest:
                     self.pool.forget(holding.latest)
                 holding.latest = key
@@ -86,11 +93,18 @@ class StateKeeper(Keeper):
         holding.snapshots, holding.origin = {}, None
 
 
-def _landmarks(sequence: Sequence) -> set[int]:
+def _landmarks(sequence: Sequence) -> dict[int, Worth]:
     """Where a later request is likely to part from this one's prompt."""
     length, interval = len(sequence.prompt), LEAST_INTERVAL
     while interval * MOST_INTERVALS < length:
         interval *= 2
+    marks = [(position, Worth.SPARE) for position in range(interval, length, interval)]
     # The same prompt again needs logits of its last token, and so cannot reuse that one.
-    positions = [*sequence.turn_ends, length - 1, *range(interval, length, interval)]
-    return {position - position % BLOCK_SIZE for position in positions}
+    marks += [(length - 1, Worth.SPARE if sequence.turn_ends else Worth.NEXT_TURN)]
+    marks += [(position, Worth.NEXT_TURN) for position in sequence.turn_ends[1:]]
+    marks += [(position, Worth.FORK) for position in sequence.turn_ends[:1]]
+    return {_block_start(position): worth for position, worth in marks}
+
+
+def _block_start(position: int) -> int:
+    return position - position % BLOCK_SIZE

@@ -9,7 +9,6 @@ from functools import partial
 
 from adapters.runner import Constraint, Sampling
 from adapters.sampling.options import overlay
-from adapters.side_pool import StateSlots
 from adapters.system.helpers import in_helper, stop_if_abandoned
 from adapters.text.grammar import Grammars
 from adapters.text.tokenizers import Tokenizer
@@ -82,8 +81,10 @@ class LocalGenerator:
             "batch_size": len(scheduler.running),
             "waiting_sequences": len(scheduler.waiting),
             "kv_blocks": scheduler.pool.num_blocks,
-            "kv_blocks_used": scheduler.pool.num_blocks - scheduler.pool.num_free,
+            "kv_blocks_used": scheduler.pool.num_held,
         }
+        if (side := scheduler.keeper.pool).num_blocks:
+            figures |= {"side_pool_slots": side.num_blocks, "side_pool_slots_used": side.num_held}
         if (gpu_memory := self.gpu_memory()) is not None:
             figures["gpu_memory_bytes"] = gpu_memory
         if self.engine.draft_model:
@@ -158,7 +159,7 @@ class LocalGenerator:
 
     def _turn_ends(self, ids: abc.Sequence[int]) -> list[int]:
         """Of the first turn, which is often the system's, and of the last."""
-        if not isinstance(self.engine.traits.side, StateSlots):
+        if not self.engine.traits.side:
             return []
         ends = [position for position, token in enumerate(ids, 1) if token in self.prompter.eos_ids]
         return ends[:1] + ends[-1:]

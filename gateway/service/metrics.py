@@ -21,6 +21,8 @@ MODEL_FIGURES = {
     "waiting_sequences": "Sequences that wait for a place.",
     "kv_blocks": "Blocks in the KV pool.",
     "kv_blocks_used": "Blocks that running sequences hold.",
+    "side_pool_slots": "Blocks of sliding layers, or states of recurrent ones.",
+    "side_pool_slots_used": "Those that running sequences hold.",
     "steps_total": "Steps of the engine.",
     "preemptions_total": "Times that a sequence gave up its blocks.",
     "drafted_tokens_total": "Draft tokens that were tried.",

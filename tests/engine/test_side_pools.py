@@ -71,7 +71,7 @@ def test_a_running_sequence_holds_only_its_window():
     bench.add(prompt, 100)
     while not bench.engine.is_idle:
         bench.step()
-        held.append(pool.num_blocks - pool.num_free)
+        held.append(pool.num_held)
     assert max(held) <= 4
     assert (
         serve(bench, prompt[:500] + text(2, 9), 1).num_cached == 496
@@ -82,6 +82,27 @@ def test_a_prefix_whose_window_is_gone_is_computed_again():
     bench, prompt = Bench(SLIDING, num_blocks=100), text(1, 1000)
     serve(bench, prompt, 1)
     assert serve(bench, prompt[:500] + text(2, 9), 1).num_cached == 0
+
+
+@pytest.mark.parametrize(
+    ("traits", "num_chats", "length"), [(SLIDING, 2, 1000), (RECURRENT, 20, 60)]
+)
+def test_what_no_one_will_take_up_at_does_not_push_out_what_someone_will(traits, num_chats, length):
+    """The side pool holds a fifth of the sliding layers' tokens, or 2.5 snapshots for each chat."""
+    side = replace(traits.side, most=50) if traits is RECURRENT else traits.side
+    bench = Bench(replace(traits, side=side), num_blocks=800 if traits is RECURRENT else 400)
+    histories = [text("system", 40) + text(number, length) for number in range(num_chats)]
+    for turn in range(4):
+        for number, history in enumerate(histories):
+            prompt = history + text(f"{turn} {number}", 50)
+            sequence = serve(bench, prompt, 30, turn_ends=[40, len(prompt) - 20])
+            assert turn == 0 or len(history) - sequence.num_cached <= 16
+            histories[number] = list(sequence.tokens)
+
+
+def test_window_blocks_go_to_one_long_sequence_first_and_then_to_a_crowd():
+    side = WindowBlocks(1, 1024, blocks_per_sequence=100, context_blocks=8000)
+    assert [side.size(each) for each in (50, 8000, 10_000, 32_000)] == [50, 600, 2725, 8400]
 
 
 def test_a_sequence_that_grows_long_starts_again_and_shares_only_with_long_ones():

@@ -11,9 +11,7 @@ from gateway.engine.sequence import Sequence
 
 PAGED = Traits(max_step_tokens=40)
 PLAIN = Traits(chunks=False, shares_prefixes=False, rewinds=False, max_step_tokens=40)
-SLIDING = replace(
-    PAGED, side=WindowBlocks(1, window=20, blocks_per_sequence=1)
-)  # so few, to be fought for
+SLIDING = replace(PAGED, side=WindowBlocks(1, 20, blocks_per_sequence=6, context_blocks=10_000))
 RECURRENT = replace(PAGED, side=StateSlots(1, blocks_per_slot=4, most=100))
 LONG_ROPE = replace(PAGED, long_after=50)
 POISON, FAULT, SECRET = 666, 667, "words of a prompt"
@@ -42,6 +40,8 @@ class FakeRunner:
     def run(self, step):
         self.steps.append(step)
         rows = []
+        if step[0].state and any(FAULT in span.tokens for span in step):  # before any state changes
+            raise RuntimeError(SECRET)
         for span in step:
             if FAULT in span.tokens:
                 raise RuntimeError(SECRET)

@@ -115,18 +115,19 @@ class Calibration:
         self, index: int, treatments: dict[str, Treatment], stream: Floats
     ) -> dict[Unit, float]:
         """How far each unit, alone at 4 bits, moves the first batch's stream."""
-        source, batch, harms = self._source, self.batches[0], {}
+        source, batch, streams = self._source, self.batches[0], {}
         weights = pack(source, self._core, source.names(f"{index}."), treatments)
         for unit in units_of(treatments):
             narrow = {name: treatments[name]._replace(format="int4") for name in unit}
             biases = [f"{name}.bias" for name in unit if f"{name}.bias" in source]
             trial = pack(source, self._core, [*unit, *biases], narrow)
-            harms[unit] = self._run(self._layer(index, weights, trial), batch, stream)
+            streams[unit] = self._run(self._layer(index, weights, trial), batch, stream)
         # Last, so that a layer that borrows this one's keys and values finds them unharmed.
         expected = self._run(self._layer(index, weights), batch, stream)
         sizes = _row_squares(expected) + self._geometry.epsilon
         return {
-            unit: math.fsum(_row_squares(moved - expected) / sizes) for unit, moved in harms.items()
+            unit: math.fsum(_row_squares(moved - expected) / sizes)
+            for unit, moved in streams.items()
         }
 
     def measure_tables(self) -> dict[str, Treatment]:

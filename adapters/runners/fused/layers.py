@@ -21,7 +21,7 @@ def bare_model(geometry: Geometry) -> CModel:
     borrowers = {index for index, each in geometry.attentions.items() if each.lender is not None}
     return CModel(
         width=geometry.width,
-        last_keeper=max(set(range(len(geometry.layers))) - borrowers),
+        last_writer=max(set(range(len(geometry.layers))) - borrowers),
         epsilon=geometry.epsilon,
         embedding_scale=geometry.embedding_scale,
         residual_scale=geometry.residual_scale,

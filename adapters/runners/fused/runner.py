@@ -17,9 +17,9 @@ from adapters.runners.fused.cache import Cache
 from adapters.runners.fused.calibration import Passages
 from adapters.runners.fused.decoder import Decoder
 from adapters.runners.fused.families.design import read_design
-from adapters.runners.fused.keeping import MAX_STEP_TOKENS, Keeping
 from adapters.runners.fused.libraries import library_for
 from adapters.runners.fused.passages import read_passages
+from adapters.runners.fused.pools import MAX_STEP_TOKENS, Pools, Use
 from adapters.runners.fused.preparation import Preparation
 from adapters.runners.fused.sampler import CoreSampler
 from adapters.runners.fused.workspace import Workspace
@@ -50,23 +50,23 @@ class FusedRunner:
         threads: int,
         passages: Passages = (),
         cache: Cache | None = None,
-        is_drafter: bool = False,
+        use: Use | None = None,
     ) -> None:
         """With no `passages`, a quantised model is calibrated on our own text."""
         if precision != "bfloat16" and not passages:
             passages = read_passages(Tokenizer(checkpoint.folder))
         core = native.Core(library, threads)
         preparation = Preparation(checkpoint, core, precision, passages)
-        self._decoder = Decoder(core, preparation.geometry, preparation.load(cache), is_drafter)
+        self._decoder = Decoder(core, preparation.geometry, preparation.load(cache), use)
         self.precision = precision
         self.arithmetic = f"{preparation.arithmetic}; sampler {ANSWERS['sampler']}"
         self.vocab_size = preparation.geometry.vocab_size
         self._sampler = CoreSampler(core, self.vocab_size)
-        self.kv_bytes_per_token = self._decoder.keeping.kv_bytes_per_token
+        self.kv_bytes_per_token = self._decoder.pools.kv_bytes_per_token
         self.traits = Traits(
             has_own_team=True,
             max_step_tokens=MAX_STEP_TOKENS,
-            side=self._decoder.keeping.side,
+            side=self._decoder.pools.side,
             long_after=preparation.geometry.long_after,
         )
 
@@ -74,30 +74,23 @@ class FusedRunner:
     def load(cls, checkpoint: Checkpoint, options: LoadOptions) -> "FusedRunner":
         library = decoder_library(checkpoint, options)
         cache = Cache(options.cache_dir, options.cache_size) if options.cache_dir else None
-        return cls(
-            checkpoint,
-            library,
-            _precision(options),
-            options.threads,
-            options.passages,
-            cache,
-            options.is_drafter,
-        )
+        precision, use = _precision(options), _use(checkpoint, options)
+        return cls(checkpoint, library, precision, options.threads, options.passages, cache, use)
 
     @staticmethod
     def foresee(checkpoint: Checkpoint, options: LoadOptions) -> FusedNeed:
         """From the config and the files' headers. Raises as `load` does."""
         core = native.Core(decoder_library(checkpoint, options), num_threads=1)
         preparation = Preparation(checkpoint, core, _precision(options), ())
-        keeping = Keeping(core, preparation.geometry, options.is_drafter)
+        pools = Pools(core, preparation.geometry, _use(checkpoint, options))
         buffers = Workspace(core, preparation.geometry).sizes(
             MAX_STEP_TOKENS, STEP_LOGIT_ROWS, 0, 1
         )
         return FusedNeed(
             preparation.weight_bytes,
             sum(buffers.values()),
-            keeping.kv_bytes_per_token,
-            keeping.side,
+            pools.kv_bytes_per_token,
+            pools.side,
         )
 
     def allocate(self, num_blocks: int) -> None:
@@ -110,7 +103,7 @@ class FusedRunner:
         return self._sampler(logits, draws)
 
     def release(self, sequence_id: int) -> None:
-        self._decoder.keeping.states.release(sequence_id)
+        self._decoder.pools.states.release(sequence_id)
 
 
 def decoder_library(checkpoint: Checkpoint, options: LoadOptions) -> Path:
@@ -124,6 +117,11 @@ def decoder_library(checkpoint: Checkpoint, options: LoadOptions) -> Path:
     if checkpoint.dtype == "float32" and not is_asked_for:
         raise UnsuitedRunner("its weights are float32, which only --dtype bfloat16 would round")
     return library_for(checkpoint, options)
+
+
+def _use(checkpoint: Checkpoint, options: LoadOptions) -> Use:
+    context = min(filter(None, (checkpoint.window, options.max_context)), default=0)
+    return Use(context, options.is_drafter)
 
 
 def _precision(options: LoadOptions) -> str:

@@ -24,9 +24,8 @@ class Journal:
 
 class States:
     def __init__(self, core: native.Core, geometry: Geometry) -> None:
-        self._offsets: dict[
-            int, tuple[int, int]
-        ] = {}  # by layer: in a state, and in a journal's row
+        # By layer: where its share starts in a state, and in a journal's row.
+        self._offsets: dict[int, tuple[int, int]] = {}
         self.state_bytes = self._row_bytes = self._num_slots = 0
         for index, recurrence in geometry.recurrences.items():
             self._offsets[index] = self.state_bytes // 4, self._row_bytes // 4
@@ -43,8 +42,14 @@ class States:
             recurrence.state_offset, recurrence.journal_offset = offsets
 
     def plan(self, step: Step) -> list[CRun]:
-        """The journals then stand as they will once the runs are done."""
         return [self._run_of(span) for span in step] if self._offsets else []
+
+    def record(self, step: Step) -> None:
+        """Once the core has done the runs."""
+        for span in step if self._offsets else ():
+            if span.state:
+                journal = self._journals[span.sequence_id]
+                journal.start, journal.end = min(span.state.settled, span.end), span.end
 
     def release(self, sequence_id: int) -> None:
         self._journals.pop(sequence_id, None)
@@ -65,7 +70,6 @@ class States:
             longer = native.allocate(num_bytes)
             longer[: len(journal.rows)] = journal.rows
             journal.rows = longer
-        journal.start, journal.end = settled, span.end
         saves = [*sorted(plan.snapshots.items()), (settled, plan.slot)]
         return CRun(
             state=self._address(plan.slot if plan.origin is None else plan.origin)

@@ -89,7 +89,7 @@ class CGate(Structure):
 
 class CModel(Structure):
     _fields_ = _fields(
-        (c_int32, "n_layers width last_keeper journal_width"),
+        (c_int32, "n_layers width last_writer journal_width"),
         (c_float, "epsilon embedding_scale residual_scale logit_scale logit_cap"),
         (CGate, "gate"),
         (c_int32, "reach"),

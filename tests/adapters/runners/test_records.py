@@ -87,6 +87,7 @@ def test_a_wrappers_defaults_are_transformers(kind):
     ("change", "reason"),
     [
         ({"hidden_act": "relu"}, "lacks its hidden_act"),
+        ({"is_causal": False}, "lacks its is_causal"),
         ({"qk_clip": 8.0}, "does not know what its qk_clip does"),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, r"RoPE scaling \(dynamic\)"),
         ({"rope_parameters": {"wobble": 2}}, "does not know its RoPE's wobble"),

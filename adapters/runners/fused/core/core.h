@@ -108,7 +108,7 @@ typedef struct {
 
 typedef struct {
     int32_t n_layers, width;
-    int32_t last_keeper;   /* the last layer that keeps something of each token for later steps */
+    int32_t last_writer;   /* the last layer that stores something of each token for later steps */
     int32_t journal_width; /* the floats in a row of Run.journal */
     float epsilon, embedding_scale, residual_scale, logit_scale, logit_cap;
     Gate gate;

@@ -18,20 +18,20 @@ static void embed(const void *job, int first, int end, int thread) {
     }
 }
 
-/* Once the last keeper has taken them in, tokens that want no logits have done their part. */
-static void mix(Pass pass, const Layer *layer, bool is_last_keeper) {
+/* Once the last writer has taken them in, tokens that want no logits have done their part. */
+static void mix(Pass pass, const Layer *layer, bool is_last_writer) {
     const Mixer *mixer = &layer->mixer;
     Step *step = pass.step;
     run_product(pass, stream_times(pass, mixer->gain, &mixer->in, SET, step->projected));
     if (mixer->kind == ATTENTION) {
         remember(pass.team, pass.model, mixer, step);
-        if (is_last_keeper) keep_wanted(pass, step->projected, padded(mixer->in.n_out));
+        if (is_last_writer) keep_wanted(pass, step->projected, padded(mixer->in.n_out));
         attend(pass.team, pass.model, mixer, step);
     } else {
         if (mixer->kind == DELTA_NET) run_delta_net(pass, layer);
         if (mixer->kind == MAMBA) run_mamba(pass, layer);
         if (mixer->kind == SHORT_CONVOLUTION) run_short_convolution(pass, layer);
-        if (is_last_keeper) keep_wanted(pass, step->mixed, (size_t)mixer->out.n_in);
+        if (is_last_writer) keep_wanted(pass, step->mixed, (size_t)mixer->out.n_in);
     }
     add_product(pass, (size_t)mixer->out.n_in, &mixer->out, mixer->post_gain);
 }
@@ -49,8 +49,8 @@ static void feed_forward(Pass pass, const Layer *layer) {
     add_branch(pass, layer->post_gain);
 }
 
-static void run_layer(Pass pass, const Layer *layer, bool is_last_keeper) {
-    mix(pass, layer, is_last_keeper);
+static void run_layer(Pass pass, const Layer *layer, bool is_last_writer) {
+    mix(pass, layer, is_last_writer);
     feed_forward(pass, layer);
     if (layer->reminder.gain) run_reminder(pass, layer);
     if (layer->stream_scale) scale_stream(pass, *layer->stream_scale);
@@ -61,7 +61,7 @@ void ih_step(Team *team, const Model *model, Step *step) {
     team_wake(team);
     share_out(pass, NULL, embed, step->n_tokens);
     for (int index = 0; index < model->n_layers; index++)
-        run_layer(pass, &model->layers[index], index == model->last_keeper);
+        run_layer(pass, &model->layers[index], index == model->last_writer);
     Product logits = stream_times(pass, model->final_gain, &model->head, model->logit_cap ? CAP : SET, step->logits);
     logits.scale = model->logit_cap ? model->logit_cap : model->logit_scale;
     run_product(pass, logits);

@@ -16,6 +16,8 @@ FAMILIES = {
     for name, family in module.FAMILIES.items()
 }
 TYING_WRAPPERS = ("gemma3", "gemma4", "mistral3")  # unless their config says otherwise
+# transformers' masks read these in any family.
+ALWAYS_EXPECTED: Config = {"is_causal": True, "attention_chunk_size": None}
 # A key with such a word in it may change the arithmetic, and so a record must know of it.
 TELLING = re.compile(r"scal|multiplier|softcap|clip|clamp|rope|rotary|alibi|sink|norm|window")
 # Those that a record reads without a default, and published ones that only repeat another key.
@@ -64,7 +66,7 @@ def read_design(whole: Config) -> Design:
 
 
 def _check_keys(family: Family, config: Config) -> None:
-    for key, value in family.expected.items():
+    for key, value in (ALWAYS_EXPECTED | family.expected).items():
         if (config.get(key, value) or None) != (value or None):
             raise UnsuitedRunner(f"the core lacks its {key}")
     for key, value in config.items():

@@ -53,12 +53,9 @@ class Names:
     stream_scale: str | None = None
 
     experts: tuple[ExpertNames, ...] = (APART, TOGETHER)  # whichever a checkpoint has
-    gated_shared_expert: str | None = (
-        None  # the dense part beside experts, where it is not as above
-    )
-    has_parallel_norms: bool = (
-        False  # Gemma 4: experts, their router and the dense part have their own
-    )
+    gated_shared_expert: str | None = None  # the dense part beside experts, if not as above
+    # Gemma 4: the experts, their router and the dense part each have norms of their own.
+    has_parallel_norms: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,9 +63,8 @@ class Family:
     read: Callable[[Config], Geometry]
     defaults: Config  # as in transformers. A size needs none, since the tensors' shapes are checked
     names: Names = Names()
-    expected: Config = field(
-        default_factory=lambda: {"hidden_act": "silu"}
-    )  # the core has no other
+    # Keys for which the core has no other value.
+    expected: Config = field(default_factory=lambda: {"hidden_act": "silu"})
 
 
 def read_attention(config: Config, **own: Any) -> Attention:

@@ -112,10 +112,10 @@ def _read_gemma4(config: Config) -> Geometry:
         )
 
     # The last layers make no keys and values. Each reads those of the last of its type that does.
-    num_keepers, width = len(types) - config["num_kv_shared_layers"], config["intermediate_size"]
-    lenders = {each: index for index, each in enumerate(types[:num_keepers])}
-    layers = [Layer(attentions[each], width, experts) for each in types[:num_keepers]]
-    for each in types[num_keepers:]:
+    num_owners, width = len(types) - config["num_kv_shared_layers"], config["intermediate_size"]
+    lenders = {each: index for index, each in enumerate(types[:num_owners])}
+    layers = [Layer(attentions[each], width, experts) for each in types[:num_owners]]
+    for each in types[num_owners:]:
         borrower = replace(attentions[each], lender=lenders[each])
         layers.append(
             Layer(borrower, 2 * width if config["use_double_wide_mlp"] else width, experts)

@@ -1,6 +1,7 @@
 """What a model keeps of its sequences between steps, and in which pool."""
 
 import math
+from dataclasses import dataclass
 
 from adapters.runner import BLOCK_SIZE
 from adapters.runners.fused import native
@@ -10,36 +11,40 @@ from adapters.side_pool import LEAST_STATES, SidePool, StateSlots, WindowBlocks
 
 MAX_STEP_TOKENS = 576
 # States take about as much memory as the blocks do, within these bounds.
-BLOCKS_PER_STATE = range(4, 65)
+LEAST_BLOCKS_PER_STATE, MOST_BLOCKS_PER_STATE = 4, 64
 MOST_STATES = 96  # unless more fit into the next many bytes
 SMALL_STATES_BYTES = 2**28
 
 
-class Keeping:
-    """A drafter shares its model's blocks. So it has no window blocks, and no snapshots."""
+@dataclass(frozen=True)
+class Use:
+    context: int = 0  # the tokens of the longest sequence that is wanted
+    is_drafter: bool = False  # it shares its model's blocks: no window blocks, and no snapshots
 
-    def __init__(self, core: native.Core, geometry: Geometry, is_drafter: bool = False) -> None:
+
+class Pools:
+    def __init__(self, core: native.Core, geometry: Geometry, use: Use) -> None:
         self._core, self.states = core, States(core, geometry)
-        self._has_window_pool = not (is_drafter or self.states.state_bytes)
-        keepers = [each for each in geometry.attentions.values() if each.lender is None]
-        sliding = [each for each in keepers if self.has_window_blocks(each)]
+        self._has_window_pool = not (use.is_drafter or self.states.state_bytes)
+        owners = [each for each in geometry.attentions.values() if each.lender is None]
+        sliding = [each for each in owners if self.has_window_blocks(each)]
         window_bytes = sum(map(self.block_bytes, sliding))
-        block_bytes = sum(map(self.block_bytes, keepers)) - window_bytes
+        block_bytes = sum(map(self.block_bytes, owners)) - window_bytes
         self.kv_bytes_per_token = max(1, block_bytes // BLOCK_SIZE)  # 0 if all layers slide
 
         self.side: SidePool | None = None
         if sliding:
             window = max(each.window for each in sliding)
-            held = math.ceil((window + MAX_STEP_TOKENS) / BLOCK_SIZE) + 1
-            self.side = WindowBlocks(window_bytes, window, held)
+            held = math.ceil((window + MAX_STEP_TOKENS) / BLOCK_SIZE) + 2
+            self.side = WindowBlocks(window_bytes, window, held, use.context // BLOCK_SIZE)
         elif state_bytes := self.states.state_bytes:
-            spacing = min(
-                max(state_bytes // block_bytes, BLOCKS_PER_STATE[0]), BLOCKS_PER_STATE[-1]
+            spacing = max(state_bytes // block_bytes, LEAST_BLOCKS_PER_STATE)
+            most = max(MOST_STATES, SMALL_STATES_BYTES // state_bytes)
+            self.side = StateSlots(
+                state_bytes,
+                blocks_per_slot=min(spacing, MOST_BLOCKS_PER_STATE),
+                most=LEAST_STATES if use.is_drafter else most,
             )
-            most = (
-                LEAST_STATES if is_drafter else max(MOST_STATES, SMALL_STATES_BYTES // state_bytes)
-            )
-            self.side = StateSlots(state_bytes, spacing, most)
 
     def has_window_blocks(self, attention: Attention) -> bool:
         return self._has_window_pool and attention.window != NO_WINDOW
