@@ -18,6 +18,7 @@ FOR_TRAINING = {"lora_dropout", "inference_mode", "auto_mapping", "peft_version"
 FOR_TRAINING |= {"megatron_core", "qalora_group_size", "runtime_config"}
 # The other ways to start (PiSSA, OLoRA, LoftQ and more) change the base's weights too.
 PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal", "nora")
+USUAL_CURE = "Merge it with PEFT's merge_and_unload(), save the whole model, and serve that."
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,14 @@ class LoraConfig:
 
     def _for_module(self, module: str, key: str, patterns_key: str) -> float:
         """A pattern is a regular expression for the end of a module's name. The first one wins."""
-        for pattern, value in (self.config.get(patterns_key) or {}).items():
-            if re.fullmatch(rf"(.*\.)?({pattern})", module):
-                return float(value)
-        return float(self.config.get(key, 8))  # PEFT's default for both
+        try:
+            for pattern, value in (self.config.get(patterns_key) or {}).items():
+                if re.fullmatch(rf"(.*\.)?({pattern})", module):
+                    return float(value)
+            return float(self.config.get(key, 8))  # PEFT's default for both
+        except (TypeError, ValueError, AttributeError, re.error) as error:
+            reason = f"its {key} or {patterns_key} cannot be read ({error})"
+            raise self.refusal(reason, f"Correct its {ADAPTER_CONFIG}.") from error
 
-    def refusal(self, reason: str) -> LoadError:
-        return LoadError(
-            f"The adapter in {self.folder} cannot be merged: {reason}.\n"
-            "Merge it with PEFT's merge_and_unload(), save the whole model, and serve that."
-        )
+    def refusal(self, reason: str, cure: str = USUAL_CURE) -> LoadError:
+        return LoadError(f"The adapter in {self.folder} cannot be merged: {reason}.\n{cure}")

@@ -89,7 +89,8 @@ class MergedTensors:
         if len(shape) != 2 or (a, b) != ((rank, *inputs), (outputs, rank)):
             raise self._lora.refusal(
                 f"its factors for {module} are {b} and {a}, which do not make the base's {shape} "
-                f"at rank {rank}. It may be for another base"
+                f"at rank {rank}",
+                self._other_base_cure(),
             )
         if target in self._updates:
             raise self._lora.refusal(f"it changes {target} twice")
@@ -106,8 +107,13 @@ class MergedTensors:
         found = [wanted] if wanted in self.shapes else self._by_plain_name[_unnested(wanted)]
         if len(found) != 1:
             how_many = "several weights" if found else "no weight"
-            raise self._lora.refusal(f"its {adapter_name} matches {how_many} of the base")
+            reason = f"its {adapter_name} matches {how_many} of the base"
+            raise self._lora.refusal(reason, self._other_base_cure())
         return found[0]
+
+    def _other_base_cure(self) -> str:
+        base = self._checkpoint.base_folder
+        return f"If it was trained on another base than {base}, set `base` in its [[models]] entry."
 
     def _ties_vocabulary(self) -> bool:
         has_head = any(

@@ -71,6 +71,19 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
     raise LoadError(f"No runner can serve {name}.")
 
 
+def check_generates(checkpoint: Checkpoint, options: LoadOptions) -> None:
+    """Raises what `load_runner` would of a model that no runner knows. Reads no weight."""
+    from adapters.runners.fused.runner import FusedRunner
+
+    quantized.check(checkpoint, options)
+    try:
+        FusedRunner.foresee(checkpoint, options)
+    except UnsuitedRunner:
+        from adapters.runners.hf import classes
+
+        classes.generator_class(checkpoint, classes.load_config(checkpoint, options), options)
+
+
 def load_embedder(
     name: str, checkpoint: Checkpoint, recipe: Recipe, options: LoadOptions
 ) -> tuple[Embedder, int]:

@@ -25,7 +25,7 @@ from gateway.commands.hardware import describe_cache, describe_cpu, describe_mem
 from gateway.contract.errors import AssetError
 from gateway.models.card import read_template, read_tokenizer
 from gateway.models.drafter import Drafter
-from gateway.models.needs import drafter_of
+from gateway.models.needs import drafter_of, load_options
 from gateway.models.quantising import read_site_text
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
@@ -113,11 +113,16 @@ def check_models(settings: Settings) -> Iterator[Finding]:
     def tokenize(model: ModelSettings) -> str:
         located = locate(settings, model, weights=not model.upstream)
         _verify(settings, model, located)
-        checkpoint = found[model.name] = located.read_checkpoint()
+        checkpoint = located.read_checkpoint()
         if checkpoint.lora and not model.upstream:
             from adapters.checkpoint.opening import open_tensors
 
             open_tensors(checkpoint)  # it matches the adapter's tensors with the base's
+        if not (model.upstream or settings.count_only or is_embedder(checkpoint)):
+            from adapters.runners.loading import check_generates
+
+            check_generates(checkpoint, load_options(settings, model, checkpoint))
+        found[model.name] = checkpoint
         from adapters.text.tokenizers import Tokenizer
 
         tokenizer = Tokenizer(checkpoint.folder, trust_remote_code=model.trust_remote_code)

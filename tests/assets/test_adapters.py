@@ -5,13 +5,15 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 
 from gateway.assets.find.models import locate
 from gateway.contract.errors import AssetError
 from gateway.settings import load_settings
 from tests.assets.samples import NAME, contents, safetensors, tiny_model, write
-from tests.support.server import Server
+from tests.support.server import Server, run
+from tests.support.shapes import edit_config, rewrite
 from tests.support.stored import save_lora
 from tests.support.tiny import reference_greedy, save_model
 
@@ -78,6 +80,18 @@ def test_a_base_that_is_a_folder_is_found_after_it_is_carried(inhouse, tmp_path)
     assert found("run") == (adapter(base), tiny_model())
 
 
+@pytest.mark.parametrize("pattern", ["./run{}/final", "run{}/final", "runs/{}/final"])
+def test_bases_whose_folders_end_alike_stay_apart(inhouse, tmp_path, pattern):
+    for name in "ab":
+        write(tmp_path / pattern.format(name), tiny_model(name.encode()))
+        write(tmp_path / name, adapter(pattern.format(name)))
+    inhouse("bundle", "./a", "./b", "-o", "all.tar")
+    for folder in ("a", "b", pattern.format("a"), pattern.format("b")):
+        shutil.rmtree(tmp_path / folder)
+    inhouse("import", "all.tar")
+    assert [found(name)[1] for name in "ab"] == [tiny_model(b"a"), tiny_model(b"b")]
+
+
 def test_a_missing_base_is_named_and_the_setting_replaces_it(tmp_path):
     folder = write(tmp_path / "run", adapter())
     with pytest.raises(AssetError, match=rf"(?s)needs its base.*inhouse pull {NAME}.*set `base`"):
@@ -106,6 +120,11 @@ def test_refusals(find, tmp_path, files, options, words):
     [
         (tiny_model() | adapter(), "adapter is not merged"),
         (adapter("./base") | {"chat_template.jinja": b"x"}, "base's template is used"),
+        (
+            adapter("./base") | {"tokenizer_config.json": b'{"chat_template": "x"}'},
+            "base's template",
+        ),
+        (adapter("./base") | {"config.json": b'{"rope_theta": 5}'}, "the base's is used"),
     ],
 )
 def test_a_file_that_goes_unused_is_warned_of(find, tmp_path, caplog, files, words):
@@ -134,3 +153,24 @@ def test_a_server_runs_an_adapter_beside_its_base(inhouse, tmp_path):
     save_lora(tmp_path / "dora", base, {UP: (96, 64)}, use_dora=True)
     write(tmp_path, {"a.toml": b"[[models]]\npath = './dora'"})
     assert "use_dora" in inhouse("doctor", "--config", "a.toml", status=1).out
+
+    shutil.rmtree(tmp_path / "dora")
+    save_lora(tmp_path / "dora", base, {UP: (96, 64)}, rank_pattern={"*.up_proj": 4})
+    assert "Correct its adapter_config" in inhouse("doctor", "--config", "a.toml", status=1).out
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"quantization_config": {"quant_method": "other"}}, "quantised with other"),
+        ({}, "quantised to F8_E4M3 with no quantization_config"),
+    ],
+)
+def test_fp8_that_nothing_would_scale_is_refused(inhouse, tmp_path, changes, words):
+    folder = save_model(tmp_path / "model", dtype=torch.bfloat16)
+    name = f"{UP}.weight"
+    rewrite(folder, lambda tensors: tensors.update({name: tensors[name].to(torch.float8_e4m3fn)}))
+    rewrite(folder, lambda tensors: tensors.update({f"{name}_scale": torch.ones(1)}))
+    edit_config(folder, **changes)
+    assert words in inhouse("doctor", folder, status=1).out
+    assert words in run("serve", folder, "--port", "0").stderr

@@ -6,8 +6,9 @@ from typing import Any
 import transformers
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto.auto_factory import add_generation_mixin_to_remote_model
+from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
-from adapters.checkpoint import wrappers
+from adapters.checkpoint import quantized, wrappers
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
@@ -29,12 +30,33 @@ def load_config(checkpoint: Checkpoint, options: LoadOptions) -> Any:
             f"{_described(checkpoint)}, which transformers {transformers.__version__} does not "
             f"know.\nUpgrade transformers if a later release has it, or {ELSEWHERE}."
         )
+    _check_quantisation(checkpoint)
     try:
         return transformers.AutoConfig.from_pretrained(
             folder, local_files_only=True, trust_remote_code=options.trust_remote_code
         )
     except Exception as error:
         raise LoadError(f"Cannot read the config in {folder}: {error}") from error
+
+
+def _check_quantisation(checkpoint: Checkpoint) -> None:
+    """transformers would take such weights for plain numbers, and drop their scales."""
+    from adapters.checkpoint import sizes  # and msgspec, which the selfcheck does without
+
+    method, form = quantized.foreign_format(checkpoint), None
+    if method and method not in {*AUTO_QUANTIZER_MAPPING, "bitsandbytes"}:
+        form = f"with {method}"
+    elif not quantized.stored_config(checkpoint):
+        matrices = (
+            each for each in sizes.loaded_weights(checkpoint) if each.name.endswith(".weight")
+        )
+        if odd := next((each for each in matrices if each.dtype not in sizes.FLOATS), None):
+            form = f"to {odd.dtype} with no quantization_config"
+    if form:
+        raise LoadError(
+            f"{checkpoint.base_folder} is quantised {form}, which inhouse cannot read.\n"
+            f"Use the model's 16-bit release, or {ELSEWHERE}."
+        )
 
 
 def generator_class(checkpoint: Checkpoint, config: Any, options: LoadOptions) -> Any:

@@ -1,5 +1,6 @@
 """The base that a LoRA adapter names, as a model that can be found, pulled and packed."""
 
+import hashlib
 import logging
 from pathlib import Path, PureWindowsPath
 
@@ -24,15 +25,21 @@ def base_of(settings: Settings, model: ModelSettings, folder: Path) -> ModelSett
             name, path = entry.name, entry.path
             break
     else:
-        # A folder on the machine that trained it goes by its last part, as `import` would name it.
-        is_folder = PureWindowsPath(path).anchor or path.startswith(".") or Path(path).is_dir()
-        name, entry = PureWindowsPath(path).name if is_folder else path.partition("@")[0], model
+        name, entry = _stored_name(path), model
     return ModelSettings(
         name=name,
         path=path,
         trust_remote_code=entry.trust_remote_code or model.trust_remote_code,
         allow_pickle=entry.allow_pickle or model.allow_pickle,
     )
+
+
+def _stored_name(path: str) -> str:
+    """A folder's last part is often just `final`, so its name takes in the whole path."""
+    folder = PureWindowsPath(path)
+    if folder.anchor or path.startswith(".") or len(folder.parts) > 2:
+        return f"{folder.name}-{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}"
+    return path.partition("@")[0]
 
 
 def has_tokenizer(folder: Path) -> bool:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from adapters.checkpoint.config import ADAPTER_CONFIG, Checkpoint
+from adapters.checkpoint.config import ADAPTER_CONFIG, Checkpoint, read_json
 from gateway.assets.find import hub_cache
 from gateway.assets.find.bases import base_of, do_without_base, has_tokenizer
 from gateway.assets.store.folders import checked_files, list_files
@@ -63,16 +63,24 @@ def locate(settings: Settings, model: ModelSettings, *, weights: bool = True) ->
             f"The base of {model.name}, {base.path}, is an adapter too. Merge that one with PEFT, "
             "and name the result as `base` in the [[models]] entry."
         )
-    _check_template_is_used(model, found.folder)
+    _warn_of_unused_files(model, found.folder, found_base.folder)
     return replace(found, base=found_base)
 
 
-def _check_template_is_used(model: ModelSettings, adapter: Path) -> None:
-    """A tokenizer and its template come from one folder."""
-    if any(adapter.glob("chat_template.*")) and not (model.chat_template or has_tokenizer(adapter)):
+def _warn_of_unused_files(model: ModelSettings, adapter: Path, base: Path) -> None:
+    """The config is the base's. A tokenizer and its template come from one folder."""
+    if read_json(adapter / "config.json") not in ({}, read_json(base / "config.json")):
+        log.warning(
+            "%s has a config.json that differs from its base's, and the base's is used. To use "
+            "its own, merge it with PEFT and serve the result.",
+            adapter,
+        )
+    in_settings = "chat_template" in read_json(adapter / "tokenizer_config.json")
+    has_template = in_settings or any(adapter.glob("chat_template.*"))
+    if has_template and not (model.chat_template or has_tokenizer(adapter)):
         log.warning(
             "%s has a chat template and no tokenizer, so its base's template is used. To use its "
-            "own, name that file as `chat_template` in its [[models]] entry.",
+            "own, give that as `chat_template` in its [[models]] entry.",
             adapter,
         )
 

@@ -50,7 +50,12 @@ def select_files(
         _read_json(ADAPTER_CONFIG, model, read)
         chosen.add(ADAPTER_CONFIG)
     elif not any(VOCABULARY.fullmatch(path) for path in chosen):
-        raise AssetError(f"{model.path} has no tokenizer (tokenizer.json, or a vocabulary file).")
+        kind = "config.json" in paths and _read_json("config.json", model, read).get("model_type")
+        raise AssetError(
+            f"{model.path} has no tokenizer (tokenizer.json, or a vocabulary file).\n"
+            f"If this {kind or 'kind of'} model reads text, add its tokenizer. One for images or "
+            "sound alone cannot be served."
+        )
     return sorted(chosen)
 
 
