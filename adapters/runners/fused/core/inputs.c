@@ -95,12 +95,13 @@ void prepare_rows(const Product *p, int first, int end, int thread) {
     int n_groups = count_groups(p->matrix);
     for (int row = first; row < end; row++) {
         float *x = read_row(p, row, thread);
-        size_t tile = (size_t)(row / TILE_ROWS) * n_groups;
+        size_t tile = (size_t)tile_of(p, row) * n_groups;
+        int r = row - first_row_of(p, tile_of(p, row));
         switch (p->matrix->format) {
-            case BF16: put_wide(x, n_groups, (WideGroup *)p->tiles + tile, row % TILE_ROWS); break;
+            case BF16: put_wide(x, n_groups, (WideGroup *)p->tiles + tile, r); break;
             case INT16:
-            case MXFP4: put_short(x, n_groups, (ShortGroup *)p->tiles + tile, row % TILE_ROWS); break;
-            default: put_narrow(p->matrix, x, (NarrowGroup *)p->tiles + tile, row % TILE_ROWS);
+            case MXFP4: put_short(x, n_groups, (ShortGroup *)p->tiles + tile, r); break;
+            default: put_narrow(p->matrix, x, (NarrowGroup *)p->tiles + tile, r);
         }
     }
 }

@@ -23,6 +23,11 @@ typedef struct {
     float scales[TILE_ROWS];       /* of whole rows, in the first group */
 } NarrowGroup;
 
+/* Rows are shared evenly among the tiles: a last tile of one or two would wait on its own sums. */
+INLINE int count_tiles(const Product *p) { return ceil_div(p->n_rows, TILE_ROWS); }
+INLINE int first_row_of(const Product *p, int tile) { return ceil_div(tile * p->n_rows, count_tiles(p)); }
+INLINE int tile_of(const Product *p, int row) { return row * count_tiles(p) / p->n_rows; }
+
 /* Gives each product its share of the scratch. */
 void place_inputs(const Team *team, Product *products, int n_products, void *scratch);
 /* Fills product->tiles with these rows. */

@@ -151,7 +151,7 @@ static void multiply_panels(const Product *p, int first, int end, int thread) {
     (void)thread;
     const Matrix *matrix = p->matrix;
     int n_groups = count_groups(matrix), n_panels = count_panels(matrix);
-    int n_tiles = ceil_div(p->n_rows, TILE_ROWS), n_bands = ceil_div(n_tiles, BAND_TILES);
+    int n_tiles = count_tiles(p), n_bands = ceil_div(n_tiles, BAND_TILES);
     size_t size = panel_bytes(matrix), pair_bytes = group_bytes(matrix->format) / HALF_GROUP;
     for (int item = first; item < end; item++) {
         int band = item / n_panels, panel = item % n_panels;
@@ -162,7 +162,7 @@ static void multiply_panels(const Product *p, int first, int end, int thread) {
             /* Several tiles read a panel from cache, and each fetches its share of the next. */
             Ahead ahead = {(uintptr_t)w + (share == 1 ? LOOKAHEAD : size + (tile - first_tile) * size / share),
                            (pair_bytes + share - 1) / share};
-            int n_rows = min(TILE_ROWS, p->n_rows - tile * TILE_ROWS);
+            int first_row = first_row_of(p, tile), n_rows = first_row_of(p, tile + 1) - first_row;
             const WideGroup *wide = (const WideGroup *)p->tiles + (size_t)tile * n_groups;
             const ShortGroup *shorts = (const ShortGroup *)p->tiles + (size_t)tile * n_groups;
             const NarrowGroup *narrow = (const NarrowGroup *)p->tiles + (size_t)tile * n_groups;
@@ -174,7 +174,7 @@ static void multiply_panels(const Product *p, int first, int end, int thread) {
                 case INT4: WITH_ROWS(n_rows, tile_int4, w, narrow, n_groups, ahead, sums); break;
                 case MXFP4: WITH_ROWS(n_rows, tile_mxfp4, w, shorts, n_groups, ahead, sums); break;
             }
-            finish(p, tile * TILE_ROWS, n_rows, panel, sums);
+            finish(p, first_row, n_rows, panel, sums);
         }
     }
 }
