@@ -66,9 +66,8 @@ class Scheduler:
         """Give a running sequence room for that many tokens, if there are free blocks."""
         if self._crosses_into_long(sequence, num_tokens):
             return False
-        return self.pool.extend(sequence.blocks, num_tokens) and self.keeper.grow(
-            sequence, num_tokens
-        )
+        has_blocks = self.pool.extend(sequence.blocks, num_tokens)
+        return has_blocks and self.keeper.grow(sequence, num_tokens)
 
     def advance(self, sequence: Sequence, num_computed: int) -> None:
         """Record that a step stored this many of the sequence's accepted tokens."""
@@ -159,9 +158,8 @@ class Scheduler:
         # Leave each running sequence a block to grow into, or this one would be preempted soon.
         if num_new + len(self.running) > self.pool.num_free:
             return False
-        if not self.keeper.start(
-            sequence, sequence.keys(0, len(found) * BLOCK_SIZE), len(self.running)
-        ):
+        keys = sequence.keys(0, len(found) * BLOCK_SIZE)
+        if not self.keeper.start(sequence, keys, len(self.running)):
             return False
         if (blocks := self.pool.take(num_new, found)) is None:
             self.keeper.release(sequence)

@@ -23,7 +23,7 @@ class Worth(Enum):
 
 
 @dataclass(slots=True)
-class Holding:
+class Tenancy:
     slot: int
     settled: int  # the position that its state is at
     origin: int | None  # the snapshot that it starts from, until its first step is done
@@ -35,14 +35,14 @@ class Holding:
 class StateKeeper(Keeper):
     def __init__(self, num_slots: int) -> None:
         self.pool = BlockPool(num_slots)
-        self._holdings: dict[Sequence, Holding] = {}
+        self._tenancies: dict[Sequence, Tenancy] = {}
         self._forks: set[int] = set()  # the slots whose last snapshot was one
 
     def reusable(self, keys: list[bytes]) -> int:
         return next((count for count in range(len(keys), 0, -1) if keys[count - 1] in self.pool), 0)
 
     def expect(self, sequence: Sequence, position: int) -> None:
-        self._holdings[sequence].landmarks[position] = Worth.FORK
+        self._tenancies[sequence].landmarks[position] = Worth.FORK
 
     def start(self, sequence: Sequence, keys: list[bytes], num_running: int) -> bool:
         if (slots := self.pool.take(1, self.pool.find(keys[-1:]))) is None:
@@ -50,47 +50,47 @@ class StateKeeper(Keeper):
         for slot in (slot for key in keys for slot in self.pool.find([key])):
             self.pool.rank(slot, is_spare=slot not in self._forks)
         position, origin = len(keys) * BLOCK_SIZE, slots[0] if keys else None
-        self._holdings[sequence] = Holding(slots[-1], position, origin, _landmarks(sequence))
+        self._tenancies[sequence] = Tenancy(slots[-1], position, origin, _landmarks(sequence))
         return True
 
     def describe(self, sequence: Sequence, span: Span) -> None:
-        holding, settled = self._holdings[sequence], min(span.end, len(sequence.tokens))
+        tenancy, settled = self._tenancies[sequence], min(span.end, len(sequence.tokens))
         # No one knows where a reply will end. So it has a snapshot that moves on with it.
         latest = _block_start(len(sequence.tokens))
-        keys = sequence.keys(holding.settled, settled)
-        for index, key in enumerate(keys, holding.settled // BLOCK_SIZE + 1):
+        keys = sequence.keys(tenancy.settled, settled)
+        for index, key in enumerate(keys, tenancy.settled // BLOCK_SIZE + 1):
             position = index * BLOCK_SIZE
-            is_wanted = position in holding.landmarks or position == latest >= len(sequence.prompt)
+            is_wanted = position in tenancy.landmarks or position == latest >= len(sequence.prompt)
             if is_wanted and key not in self.pool and (slots := self.pool.take(1)):
-                holding.snapshots[position] = slots[0]
-        span.state = StatePlan(holding.slot, settled, holding.origin, dict(holding.snapshots))
-        holding.settled = settled
+                tenancy.snapshots[position] = slots[0]
+        span.state = StatePlan(tenancy.slot, settled, tenancy.origin, dict(tenancy.snapshots))
+        tenancy.settled = settled
 
     def advance(self, sequence: Sequence, num_computed: int) -> None:
-        holding = self._holdings[sequence]
-        for position, slot in holding.snapshots.items():
+        tenancy = self._tenancies[sequence]
+        for position, slot in tenancy.snapshots.items():
             [key] = sequence.keys(position - BLOCK_SIZE, position)
-            worth = holding.landmarks.get(position)
+            worth = tenancy.landmarks.get(position)
             self.pool.publish(slot, key)
             self.pool.rank(slot, is_spare=worth is Worth.SPARE)
             self._forks.discard(slot)
             if worth is Worth.FORK:
                 self._forks.add(slot)
             elif worth is None:
-                if holding.latest:
-                    self.pool.forget(holding.latest)
-                holding.latest = key
-        self._let_go_of_snapshots(holding)
+                if tenancy.latest:
+                    self.pool.forget(tenancy.latest)
+                tenancy.latest = key
+        self._let_go_of_snapshots(tenancy)
 
     def release(self, sequence: Sequence) -> None:
-        holding = self._holdings.pop(sequence)
-        self._let_go_of_snapshots(holding)
-        self.pool.release([holding.slot])
+        tenancy = self._tenancies.pop(sequence)
+        self._let_go_of_snapshots(tenancy)
+        self.pool.release([tenancy.slot])
 
-    def _let_go_of_snapshots(self, holding: Holding) -> None:
-        origins = [] if holding.origin is None else [holding.origin]
-        self.pool.release([*holding.snapshots.values(), *origins])
-        holding.snapshots, holding.origin = {}, None
+    def _let_go_of_snapshots(self, tenancy: Tenancy) -> None:
+        origins = [] if tenancy.origin is None else [tenancy.origin]
+        self.pool.release([*tenancy.snapshots.values(), *origins])
+        tenancy.snapshots, tenancy.origin = {}, None
 
 
 def _landmarks(sequence: Sequence) -> dict[int, Worth]:

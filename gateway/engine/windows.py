@@ -13,7 +13,7 @@ from gateway.engine.sequence import Sequence
 
 
 @dataclass(slots=True)
-class Table:
+class WindowTable:
     blocks: list[int]  # by position, as in `Sequence.blocks`
     first_held: int  # the entries before it are void
     landmarks: set[int]  # positions at which a later request is likely to part from it
@@ -22,7 +22,7 @@ class Table:
 class WindowKeeper(Keeper):
     def __init__(self, num_blocks: int, window: int, max_step_tokens: int) -> None:
         self.pool, self._window, self._step_tokens = BlockPool(num_blocks), window, max_step_tokens
-        self._tables: dict[Sequence, Table] = {}
+        self._tables: dict[Sequence, WindowTable] = {}
 
     def reusable(self, keys: list[bytes]) -> int:
         best = first_of_run = 0  # of findable blocks
@@ -49,7 +49,7 @@ class WindowKeeper(Keeper):
             # The last of them is for another question on the same document.
             end = len(sequence.prompt) - 1
             landmarks = {*sequence.turn_ends, end, end - self._window}
-            self._tables[sequence] = Table([0] * first + blocks, first, landmarks)
+            self._tables[sequence] = WindowTable([0] * first + blocks, first, landmarks)
         return blocks is not None
 
     def grow(self, sequence: Sequence, num_tokens: int) -> bool:
@@ -71,7 +71,7 @@ class WindowKeeper(Keeper):
         table.landmarks.add(sequence.num_computed)
         self._let_go(table, len(table.blocks))
 
-    def _let_go(self, table: Table, end: int) -> None:
+    def _let_go(self, table: WindowTable, end: int) -> None:
         for index in range(table.first_held, end):
             is_spare = not any(self._is_needed(index, position) for position in table.landmarks)
             self.pool.rank(table.blocks[index], is_spare)

@@ -168,8 +168,8 @@ def test_what_cannot_be_prepared_says_why(inhouse, prepare, monkeypatch):
         return inhouse("prepare", *args, status=1).err
 
     assert "Add --quantize int8" in refusal("./model")
-    save_model(Path("other"), "phi3")
-    assert "not Llama-shaped" in refusal("./other", "--quantize", "int8")
+    save_model(Path("other"), "gpt_neox", num_key_value_heads=None)
+    assert "not one that the C core has" in refusal("./other", "--quantize", "int8")
 
     monkeypatch.setenv("INHOUSE_CACHE_SIZE", str(prepare()[1].stat().st_size + 1000))
     save_model(Path("second"), initializer_range=0.1)

@@ -22,7 +22,7 @@ def root(tmp_path_factory):
     save_model(root / "in-torch", num_hidden_layers=6)
     save_model(root / "narrow", dtype=torch.bfloat16, num_hidden_layers=1, vocab_size=259)
     save_model(root / "wide", dtype=torch.bfloat16, num_hidden_layers=1, vocab_size=400)
-    save_model(root / "other", "phi3", num_hidden_layers=1)
+    save_model(root / "other", "gpt_neox", num_key_value_heads=None, num_hidden_layers=1)
     save_model(root / "stateful", "mamba", num_hidden_layers=1)
     return root
 

@@ -24,7 +24,7 @@ from adapters.runners.fused.encoders.encoder import Encoder
 from adapters.runners.fused.encoders.families import list_stacks, read_blueprint
 from adapters.runners.fused.families.design import Design, read_design
 from adapters.runners.fused.families.family import TOGETHER, Names
-from adapters.runners.fused.families.whole import list_items
+from adapters.runners.fused.families.whole import list_operands
 from adapters.runners.fused.geometry import Attention, Experts, Gate, Geometry, Layer, Recurrence
 from adapters.runners.fused.sampler import CoreSampler
 from adapters.runners.fused.source import Source
@@ -138,9 +138,13 @@ def compute_kinds(core: native.Core) -> NDArray[np.float32]:
 def _hashed_source(design: Design, optional: str) -> Source:
     """`optional` is a tensor that a layer need not have, and here does."""
     present = {optional.format(index): () for index in range(len(design.geometry.layers))}
-    items = dict(list_items(design, present, "model.", None))
-    shapes = {piece.tensor: piece.shape for item in items.values() for piece in item.pieces}
-    return Source(HashedTensors(shapes), design.geometry, items, lambda _: False)
+    operands = dict(list_operands(design, present, "model.", None))
+    shapes = {
+        excerpt.tensor: excerpt.shape
+        for operand in operands.values()
+        for excerpt in operand.excerpts
+    }
+    return Source(HashedTensors(shapes), design.geometry, operands, lambda _: False)
 
 
 def _run_steps(

@@ -14,10 +14,10 @@ from adapters.runners.fused.geometry import Geometry
 MXFP4_BLOCK = 32  # weights that share an exponent
 
 TensorShapes = Mapping[str, tuple[int, ...]]
-Change = Callable[[NDArray[np.float32]], NDArray[np.float32]]
+VectorChange = Callable[[NDArray[np.float32]], NDArray[np.float32]]
 
 
-class Piece(NamedTuple):
+class Excerpt(NamedTuple):
     """A tensor, or a part of one. The last three fields apply in their order."""
 
     tensor: str
@@ -33,19 +33,19 @@ class Piece(NamedTuple):
         return shape if self.rows is None else (len(self.rows), *shape[1:])
 
 
-class Item(NamedTuple):
+class Operand(NamedTuple):
     """A matrix or a vector of the core's."""
 
-    pieces: Sequence[Piece]  # one below the other. For mxfp4, the codes and the exponents
+    excerpts: Sequence[Excerpt]  # one below the other. For mxfp4, the codes and the exponents
     format: str | None = None  # "float32" for a vector; None for a matrix in the model's precision
-    change: Change | None = None  # of a vector
+    change: VectorChange | None = None  # of a vector
 
 
-Items = Iterator[tuple[str, Item]]
+Operands = Iterator[tuple[str, Operand]]
 
 
-def vector(tensor: str, *shape: int, change: Change | None = None) -> Item:
-    return Item([Piece(tensor, shape)], "float32", change)
+def vector(tensor: str, *shape: int, change: VectorChange | None = None) -> Operand:
+    return Operand([Excerpt(tensor, shape)], "float32", change)
 
 
 class Source:
@@ -55,13 +55,17 @@ class Source:
         self,
         tensors: Tensors,
         geometry: Geometry,
-        items: dict[str, Item],
+        operands: dict[str, Operand],
         is_spare: Callable[[str], bool],
     ) -> None:
-        self.geometry, self._tensors, self._items = geometry, tensors, items
+        self.geometry, self._tensors, self._operands = geometry, tensors, operands
         self.was_rounded_from: str | None = None  # the format of any matrix that was not bfloat16
 
-        wanted = {piece.tensor: piece.shape for item in items.values() for piece in item.pieces}
+        wanted = {
+            excerpt.tensor: excerpt.shape
+            for operand in operands.values()
+            for excerpt in operand.excerpts
+        }
         for name, shape in wanted.items():
             if name not in tensors.shapes:
                 raise UnsuitedRunner(f"it has no weight named {name}")
@@ -73,19 +77,19 @@ class Source:
                 raise UnsuitedRunner(f"the core has no use for its weight {name}")
 
     def __contains__(self, name: str) -> bool:
-        return name in self._items
+        return name in self._operands
 
     def names(self, prefix: str = "") -> list[str]:
-        return [name for name in self._items if name.startswith(prefix)]
+        return [name for name in self._operands if name.startswith(prefix)]
 
     def quantisable(self, prefix: str = "") -> list[str]:
         return [name for name in self.names(prefix) if self.format(name) is None]
 
     def format(self, name: str) -> str | None:
-        return self._items[name].format
+        return self._operands[name].format
 
     def shape(self, name: str) -> tuple[int, ...]:
-        shapes = [piece.taken_shape for piece in self._items[name].pieces]
+        shapes = [excerpt.taken_shape for excerpt in self._operands[name].excerpts]
         if self.format(name) == "float32":
             return (sum(map(math.prod, shapes)),)
         if self.format(name) == "mxfp4":
@@ -97,29 +101,31 @@ class Source:
 
     def stored(self, name: str) -> NDArray[Any]:
         """A single tensor, in the checkpoint's own format."""
-        [piece] = self._items[name].pieces
-        return self._read(piece)
+        [excerpt] = self._operands[name].excerpts
+        return self._read(excerpt)
 
     def floats(self, name: str) -> NDArray[np.float32]:
-        item = self._items[name]
-        floats = np.concatenate([to_float32(self._read(piece)) for piece in item.pieces])
-        return (item.change(floats) if item.change else floats).reshape(self.shape(name))
+        operand = self._operands[name]
+        floats = np.concatenate([to_float32(self._read(excerpt)) for excerpt in operand.excerpts])
+        return (operand.change(floats) if operand.change else floats).reshape(self.shape(name))
 
     def matrix(self, name: str) -> NDArray[np.uint16]:
-        parts = [self._round(self._read(piece)) for piece in self._items[name].pieces]
+        parts = [self._round(self._read(excerpt)) for excerpt in self._operands[name].excerpts]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def mxfp4(self, name: str) -> NDArray[np.uint8]:
         """Each row is its codes, and then its exponents."""
-        codes, exponents = (self._read(piece, np.uint8) for piece in self._items[name].pieces)
+        codes, exponents = (
+            self._read(excerpt, np.uint8) for excerpt in self._operands[name].excerpts
+        )
         return np.hstack([codes.reshape(len(codes), -1), exponents])
 
-    def _read(self, piece: Piece, dtype: Any = None) -> NDArray[Any]:
-        tensor = self._tensors.read(piece.tensor, piece.expert)
+    def _read(self, excerpt: Excerpt, dtype: Any = None) -> NDArray[Any]:
+        tensor = self._tensors.read(excerpt.tensor, excerpt.expert)
         if (tensor.dtype == np.uint8) != (dtype == np.uint8):
-            raise UnsuitedRunner(f"its weight {piece.tensor} is {tensor.dtype}")
-        tensor = tensor.T if piece.is_transposed else tensor
-        return np.ascontiguousarray(tensor if piece.rows is None else tensor[piece.rows])
+            raise UnsuitedRunner(f"its weight {excerpt.tensor} is {tensor.dtype}")
+        tensor = tensor.T if excerpt.is_transposed else tensor
+        return np.ascontiguousarray(tensor if excerpt.rows is None else tensor[excerpt.rows])
 
     def _round(self, tensor: NDArray[Any]) -> NDArray[np.uint16]:
         if tensor.dtype != np.uint16:

@@ -1,7 +1,7 @@
 """The states of the recurrent layers, and each sequence's journal. See `core/recurrence.h`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,9 @@ from adapters.runners.fused.structs import CLayer, CModel, CRun, CSave, CStep
 class Journal:
     """What the recurrent layers were given from `start`, where the state is, to `end`."""
 
-    rows: NDArray[np.uint8]
-    start: int = 0
-    end: int = 0
+    start: int
+    end: int
+    rows: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))
 
 
 class States:
@@ -58,9 +58,7 @@ class States:
         if (plan := span.state) is None:
             return fresh_run(span)
         if span.start == 0 or plan.origin is not None:
-            self._journals[span.sequence_id] = Journal(
-                np.empty(0, np.uint8), span.start, span.start
-            )
+            self._journals[span.sequence_id] = Journal(span.start, span.start)
         journal = self._journals[span.sequence_id]
         first, settled = journal.start, min(plan.settled, span.end)
         assert first <= span.start <= journal.end and first <= settled
@@ -70,15 +68,13 @@ class States:
             longer = native.allocate(num_bytes)
             longer[: len(journal.rows)] = journal.rows
             journal.rows = longer
-        saves = [*sorted(plan.snapshots.items()), (settled, plan.slot)]
+        places = [*sorted(plan.snapshots.items()), (settled, plan.slot)]
+        saves = [CSave(self._address(slot), position - first) for position, slot in places]
+        source = plan.slot if plan.origin is None else plan.origin
         return CRun(
-            state=self._address(plan.slot if plan.origin is None else plan.origin)
-            if first
-            else None,
+            state=self._address(source) if first else None,
             journal=journal.rows.ctypes.data,
-            saves=(CSave * len(saves))(
-                *(CSave(self._address(slot), position - first) for position, slot in saves)
-            ),
+            saves=(CSave * len(saves))(*saves),
             n_saves=len(saves),
             n_rows=span.end - first,
             n_replayed=span.start - first,

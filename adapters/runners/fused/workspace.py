@@ -44,16 +44,13 @@ class Workspace:
         if self._geometry.reminder_width:
             need("inputs", core.input_bytes(2, 2 * num_tokens, self._geometry.width))
         for experts in self._experts:
-            num_rows, widest = (
-                num_tokens * experts.num_active,
-                max(self._geometry.width, experts.width),
-            )
+            num_rows = num_tokens * experts.num_active
+            widest = max(self._geometry.width, experts.width)
             need("inputs", core.input_bytes(min(experts.count, num_rows), num_rows, widest))
             need("routing", core.routing_bytes(num_tokens, experts.count, experts.num_active))
         for each in self._recurrences:
-            need(
-                "rows", core.row_bytes(num_tokens + num_replayed, each.num_channels, each.num_heads)
-            )
+            num_rows = num_tokens + num_replayed
+            need("rows", core.row_bytes(num_rows, each.num_channels, each.num_heads))
         return sizes
 
     def arrange(self, step: Step, num_replayed: int = 0) -> CStep:

@@ -9,7 +9,7 @@ from adapters.checkpoint.recipe import padding_position
 from adapters.checkpoint.tensors import Tensors
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.geometry import Attention, Geometry, Layer
-from adapters.runners.fused.source import Item, Piece, Source
+from adapters.runners.fused.source import Excerpt, Operand, Source
 
 Stack = dict[str, tuple[int, ...]]  # tensors that lie one below the other, and their shapes
 
@@ -114,12 +114,12 @@ def encoder_source(tensors: Tensors, blueprint: Blueprint) -> Source:
         return next((each for each in spellings if each in tensors.shapes), name)
 
     prefixes = ("", blueprint.family.prefix)
-    items = {}
+    operands = {}
     for name, stack in list_stacks(blueprint):
-        pieces = [Piece(as_saved(part), shape) for part, shape in stack.items()]
-        items[name] = Item(pieces, "float32" if len(pieces[0].shape) == 1 else None)
+        excerpts = [Excerpt(as_saved(part), shape) for part, shape in stack.items()]
+        operands[name] = Operand(excerpts, "float32" if len(excerpts[0].shape) == 1 else None)
     spare = tuple(prefix + part for prefix in prefixes for part in SPARE_PARTS)
-    return Source(tensors, blueprint.geometry, items, lambda name: name.startswith(spare))
+    return Source(tensors, blueprint.geometry, operands, lambda name: name.startswith(spare))
 
 
 def list_stacks(blueprint: Blueprint) -> Iterator[tuple[str, Stack]]:

@@ -7,7 +7,7 @@ from adapters.checkpoint.wrappers import is_wrapper, text_model_type
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.families import gemma, gpt_oss, granite, lfm2, llama, phi, qwen
 from adapters.runners.fused.families.family import Family, Names
-from adapters.runners.fused.families.rope import ORIGINAL, Config
+from adapters.runners.fused.families.rope import Config
 from adapters.runners.fused.geometry import Geometry
 
 FAMILIES = {
@@ -21,17 +21,9 @@ ALWAYS_EXPECTED: Config = {"is_causal": True, "attention_chunk_size": None}
 # A key with such a word in it may change the arithmetic, and so a record must know of it.
 TELLING = re.compile(r"scal|multiplier|softcap|clip|clamp|rope|rotary|alibi|sink|norm|window")
 # Those that a record reads without a default, and published ones that only repeat another key.
-ALSO_KNOWN = {
-    *(
-        "rope_scaling",
-        "rope_parameters",
-        "rope_local_base_freq",
-        "sliding_window_pattern",
-        ORIGINAL,
-    ),
-    *("_sliding_window_pattern", "sliding_window_size", "block_norm_eps", "block_mlp_init_scale"),
-    *("block_out_init_scale", "scale_factor"),
-}
+ALSO_KNOWN = {"rope_scaling", "rope_parameters", "rope_local_base_freq", "scale_factor"}
+ALSO_KNOWN |= {"sliding_window_pattern", "_sliding_window_pattern", "sliding_window_size"}
+ALSO_KNOWN |= {"block_norm_eps", "block_mlp_init_scale", "block_out_init_scale"}
 KNOWN = ALSO_KNOWN.union(*(each.defaults | each.expected for each in FAMILIES.values()))
 
 

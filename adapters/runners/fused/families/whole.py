@@ -1,58 +1,50 @@
-"""A whole decoder's items, wherever in its checkpoint the text model lies."""
+"""A whole decoder's operands, wherever in its checkpoint the text model lies."""
 
 import numpy as np
 
 from adapters.checkpoint.tensors import Tensors
 from adapters.checkpoint.wrappers import is_in_tower
 from adapters.runners.fused.families.design import Design
-from adapters.runners.fused.families.items import LayerItems, norm
-from adapters.runners.fused.source import Item, Items, Piece, Source, TensorShapes
+from adapters.runners.fused.families.operands import LayerOperands, norm
+from adapters.runners.fused.source import Excerpt, Operand, Operands, Source, TensorShapes
 
 PREFIXES = ("model.", "model.language_model.", "language_model.model.", "model.text_model.")
 HEADS = ("lm_head.weight", "language_model.lm_head.weight")
+TABLE = "embed_tokens.weight"
 SAMPLED_ROWS = 32
 
 
 def decoder_source(tensors: Tensors, design: Design) -> Source:
     shapes = tensors.shapes
-    prefix = next(
-        (each for each in PREFIXES if f"{each}embed_tokens.weight" in shapes), PREFIXES[0]
-    )
+    prefix = next((each for each in PREFIXES if each + TABLE in shapes), PREFIXES[0])
     head = next((each for each in HEADS if each in shapes), HEADS[0])
-    is_tied = design.may_tie_head and not _has_own_head(
-        tensors, f"{prefix}embed_tokens.weight", head
-    )
-    # Layers that borrow their keys and values were saved with matrices for them all the same.
-    # And `mtp` is a drafter.
-    borrowers = (
-        index for index, each in design.geometry.attentions.items() if each.lender is not None
-    )
-    unused = (
-        "mtp.",
-        *(f"{prefix}layers.{index}.self_attn.{kind}_" for index in borrowers for kind in "kv"),
-    )
+    is_tied = design.may_tie_head and not _has_own_head(tensors, prefix + TABLE, head)
+    unused: tuple[str, ...] = ("mtp.",)  # layers that only draft
+    for index, attention in design.geometry.attentions.items():
+        if attention.lender is not None:  # it was saved with keys' and values' weights all the same
+            unused += tuple(f"{prefix}layers.{index}.self_attn.{kind}_" for kind in "kv")
 
     def is_spare(name: str) -> bool:
         return name == head or name.startswith(unused) or is_in_tower(name) or "inv_freq" in name
 
-    items = list_items(design, shapes, prefix, None if is_tied else head)
-    return Source(tensors, design.geometry, dict(items), is_spare)
+    operands = list_operands(design, shapes, prefix, None if is_tied else head)
+    return Source(tensors, design.geometry, dict(operands), is_spare)
 
 
-def list_items(design: Design, shapes: TensorShapes, prefix: str, head: str | None) -> Items:
+def list_operands(design: Design, shapes: TensorShapes, prefix: str, head: str | None) -> Operands:
     """The tables come first. They are the largest, and are so read while little else is held."""
     geometry = design.geometry
-    table = Piece(f"{prefix}embed_tokens.weight", (geometry.vocab_size, geometry.width))
+    table = Excerpt(prefix + TABLE, (geometry.vocab_size, geometry.width))
     if geometry.reminder_width:
         shape = (geometry.vocab_size, len(geometry.layers) * geometry.reminder_width)
-        yield "reminders", Item([Piece(f"{prefix}embed_tokens_per_layer.weight", shape)])
+        yield "reminders", Operand([Excerpt(f"{prefix}embed_tokens_per_layer.weight", shape)])
     if head:
-        yield "embedding", Item([table])
-    yield "head", Item([table._replace(tensor=head or table.tensor)])
+        yield "embedding", Operand([table])
+    yield "head", Operand([table._replace(tensor=head or table.tensor)])
     yield "final_gain", norm(design.names, prefix + design.names.final_norm, geometry.width)
     for index in range(len(geometry.layers)):
-        for field, item in LayerItems(geometry, design.names, shapes, prefix, index):
-            yield f"{index}.{field}", item
+        for field, operand in LayerOperands(geometry, design.names, shapes, prefix, index):
+            yield f"{index}.{field}", operand
 
 
 def _has_own_head(tensors: Tensors, embedding: str, head: str) -> bool:

@@ -1,6 +1,6 @@
 """Which of a checkpoint's tensors make each of the core's matrices and vectors.
 
-An item is named by the path to its field in `core.h`: `3.mixer.in`, `3.mixer.in.bias`,
+An operand is named by the path to its field in `core.h`: `3.mixer.in`, `3.mixer.in.bias`,
 `3.experts.downs.17`, `head`.
 """
 
@@ -11,17 +11,17 @@ from decimal import Decimal
 import numpy as np
 from numpy.typing import NDArray
 
-from adapters.runners.fused.families.experts import expert_items
+from adapters.runners.fused.families.experts import expert_operands
 from adapters.runners.fused.families.family import Names
 from adapters.runners.fused.geometry import Attention, Experts, Geometry, Recurrence
-from adapters.runners.fused.source import Item, Items, Piece, TensorShapes, vector
+from adapters.runners.fused.source import Excerpt, Operand, Operands, TensorShapes, vector
 
 
-def norm(names: Names, module: str, width: int) -> Item:
+def norm(names: Names, module: str, width: int) -> Operand:
     return vector(f"{module}.weight", width, change=_add_one if names.norms_add_one else None)
 
 
-class LayerItems:
+class LayerOperands:
     """`prefix` leads to the text model. A bias is taken wherever `shapes` has one."""
 
     def __init__(
@@ -31,7 +31,7 @@ class LayerItems:
         self._prefix, self._index, self._at = prefix, index, f"{prefix}layers.{index}."
         self._layer, self._width = geometry.layers[index], geometry.width
 
-    def __iter__(self) -> Items:
+    def __iter__(self) -> Operands:
         names, mixer = self._names, self._layer.mixer
         yield from self._norms(
             {"mixer.gain": names.mixer_norm, "mixer.post_gain": names.mixer_post_norm}
@@ -51,24 +51,24 @@ class LayerItems:
         if names.stream_scale:
             yield "stream_scale", vector(self._at + names.stream_scale, 1)
 
-    def _norms(self, modules: Mapping[str, str | None]) -> Items:
+    def _norms(self, modules: Mapping[str, str | None]) -> Operands:
         for field, module in modules.items():
             if module:
                 yield field, norm(self._names, self._at + module, self._width)
 
-    def _weight(self, module: str, num_out: int, num_in: int | None = None) -> Piece:
-        return Piece(f"{self._at}{module}.weight", (num_out, num_in or self._width))
+    def _weight(self, module: str, num_out: int, num_in: int | None = None) -> Excerpt:
+        return Excerpt(f"{self._at}{module}.weight", (num_out, num_in or self._width))
 
-    def _linear(self, field: str, *weights: Piece) -> Items:
-        yield field, Item(weights)
+    def _linear(self, field: str, *weights: Excerpt) -> Operands:
+        yield field, Operand(weights)
         biases = [
-            Piece(each.tensor.removesuffix("weight") + "bias", each.shape[:1], rows=each.rows)
+            Excerpt(each.tensor.removesuffix("weight") + "bias", each.shape[:1], rows=each.rows)
             for each in weights
         ]
         if biases[0].tensor in self._shapes:
-            yield f"{field}.bias", Item(biases, "float32")
+            yield f"{field}.bias", Operand(biases, "float32")
 
-    def _attention(self, attention: Attention) -> Items:
+    def _attention(self, attention: Attention) -> Operands:
         names, head_width = self._names, attention.head_width
         yield from self._linear("mixer.in", *self._projections(attention))
         yield from self._linear(
@@ -84,7 +84,7 @@ class LayerItems:
         if attention.has_sinks:
             yield "mixer.attention.sinks", vector(f"{self._at}self_attn.sinks", attention.num_heads)
 
-    def _projections(self, attention: Attention) -> Iterator[Piece]:
+    def _projections(self, attention: Attention) -> Iterator[Excerpt]:
         """Queries, keys, values and gates."""
         if len(self._names.qkv) == 1:
             yield self._weight(self._names.qkv[0], attention.projected_width)
@@ -101,7 +101,7 @@ class LayerItems:
         if attention.is_gated:  # each head's gates are saved after its queries
             yield queries._replace(rows=by_head[:, 1].ravel())
 
-    def _taps(self, module: str, recurrence: Recurrence) -> Items:
+    def _taps(self, module: str, recurrence: Recurrence) -> Operands:
         num_channels = recurrence.num_channels
         taps = vector(
             f"{self._at}{module}.weight", num_channels, 1, recurrence.num_taps, change=np.transpose
@@ -110,7 +110,7 @@ class LayerItems:
         if f"{self._at}{module}.bias" in self._shapes:
             yield "mixer.recurrence.tap_bias", vector(f"{self._at}{module}.bias", num_channels)
 
-    def _heads(self, module: str, recurrence: Recurrence, norm_width: int) -> Items:
+    def _heads(self, module: str, recurrence: Recurrence, norm_width: int) -> Operands:
         """What gated DeltaNet and Mamba 2 name alike."""
         at, num_heads = f"{self._at}{module}.", recurrence.num_heads
         yield from self._taps(f"{module}.conv1d", recurrence)
@@ -121,7 +121,7 @@ class LayerItems:
             "mixer.out", self._weight(f"{module}.out_proj", self._width, recurrence.mixed_width)
         )
 
-    def _delta_net(self, recurrence: Recurrence) -> Items:
+    def _delta_net(self, recurrence: Recurrence) -> Operands:
         sizes = {"qkv": recurrence.num_channels, "z": recurrence.mixed_width}
         sizes |= {"b": recurrence.num_heads, "a": recurrence.num_heads}
         weights = (
@@ -130,21 +130,21 @@ class LayerItems:
         yield from self._linear("mixer.in", *weights)
         yield from self._heads("linear_attn", recurrence, recurrence.value_width)
 
-    def _mamba(self, recurrence: Recurrence) -> Items:
+    def _mamba(self, recurrence: Recurrence) -> Operands:
         yield from self._linear(
             "mixer.in", self._weight("mamba.in_proj", recurrence.projected_width)
         )
         yield from self._heads("mamba", recurrence, recurrence.mixed_width)
         yield "mixer.recurrence.skips", vector(f"{self._at}mamba.D", recurrence.num_heads)
 
-    def _short_convolution(self, recurrence: Recurrence) -> Items:
+    def _short_convolution(self, recurrence: Recurrence) -> Operands:
         yield from self._linear(
             "mixer.in", self._weight("conv.in_proj", recurrence.projected_width)
         )
         yield from self._taps("conv.conv", recurrence)
         yield from self._linear("mixer.out", self._weight("conv.out_proj", self._width))
 
-    def _dense(self) -> Items:
+    def _dense(self) -> Operands:
         gate_up, down, width = self._names.gate_up, self._names.down, self._layer.dense_width
         if self._layer.experts and (shared := self._names.gated_shared_expert):
             gate_up, down = (f"{shared}.gate_proj", f"{shared}.up_proj"), f"{shared}.down_proj"
@@ -153,7 +153,7 @@ class LayerItems:
         yield from self._linear("dense.gate_up", *halves)
         yield from self._linear("dense.down", self._weight(down, self._width, width))
 
-    def _experts(self, experts: Experts) -> Items:
+    def _experts(self, experts: Experts) -> Operands:
         names = self._names
         saved = next(
             (each for each in names.experts if self._at + each.down.format(0) in self._shapes),
@@ -162,10 +162,10 @@ class LayerItems:
         router = [self._weight(saved.router, experts.count)]
         if names.gated_shared_expert and self._layer.dense_width:
             router.append(self._weight(f"{names.gated_shared_expert}_gate", 1))
-        for field, item in self._linear("experts.router", *router):
+        for field, operand in self._linear("experts.router", *router):
             # A choice between experts is all or nothing, so it is never made in 8 bits.
-            yield field, item._replace(format=item.format or "int16")
-        yield from expert_items(saved, self._at, experts, self._width, self._shapes)
+            yield field, operand._replace(format=operand.format or "int16")
+        yield from expert_operands(saved, self._at, experts, self._width, self._shapes)
         if not names.has_parallel_norms:
             yield from self._norms(
                 dict.fromkeys(("experts.gain", "experts.router_gain"), names.feed_norm)
@@ -185,13 +185,13 @@ class LayerItems:
         )
         yield "experts.scales", vector(f"{self._at}router.per_expert_scale", experts.count)
 
-    def _reminder(self, width: int) -> Items:
+    def _reminder(self, width: int) -> Operands:
         of_all_layers = (len(self._geometry.layers) * width, self._width)
         own_rows = np.arange(width) + self._index * width
-        projection = Piece(
+        projection = Excerpt(
             f"{self._prefix}per_layer_model_projection.weight", of_all_layers, rows=own_rows
         )
-        yield "reminder.projection", Item([projection])
+        yield "reminder.projection", Operand([projection])
         yield "reminder.gain", norm(self._names, f"{self._prefix}per_layer_projection_norm", width)
         yield from self._linear("reminder.gate", self._weight("per_layer_input_gate", width))
         yield from self._linear(
