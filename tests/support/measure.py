@@ -13,11 +13,11 @@ import torch
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.options import LoadOptions
-from adapters.runner import BLOCK_SIZE, Span
+from adapters.runner import BLOCK_SIZE, Span, StatePlan
 from adapters.runners.footprint import foresee
 from adapters.runners.hf import classes
-from adapters.runners.hf.needs import foresee_bytes
 from adapters.runners.loading import load_runner
+from adapters.side_pool import side_bytes
 from adapters.system.placement import return_memory
 
 NUM_TOKENS, NUM_LOGITS = 1024, 128  # a full step
@@ -31,15 +31,16 @@ def measure(folder, runner_name, dtype="auto"):
     """`weights` stands against `loaded`; `need`, with scratch and the step's KV, against `peak`."""
     checkpoint = Checkpoint.read(Path(folder))
     options = LoadOptions(threads=2, device="cpu", runner=runner_name, dtype=dtype)
-    weights, kv_bytes = foresee_bytes(checkpoint, options)
-    need = weights + foresee(checkpoint, options, generates=True).scratch + NUM_TOKENS * kv_bytes
+    footprint = foresee(checkpoint, options, generates=True)
+    need = footprint.weights + footprint.scratch + NUM_TOKENS * footprint.kv_bytes_per_token
+    need += side_bytes(footprint.side, NUM_TOKENS // BLOCK_SIZE)
     classes.generator_class(checkpoint, classes.load_config(checkpoint, options), options)
     before = status("VmRSS")  # with the libraries imported
 
     runner = load_runner("model", checkpoint, options)
     with torch.inference_mode():
-        for weight in runner._model.parameters():  # a mapped page is resident once it is read
-            weight.sum()
+        for weight in () if runner_name == "fused" else runner._model.parameters():
+            weight.sum()  # a mapped page is resident once it is read
     return_memory()
     loaded = status("VmRSS") - before
 
@@ -47,8 +48,12 @@ def measure(folder, runner_name, dtype="auto"):
     blocks = list(range(NUM_TOKENS // BLOCK_SIZE))
     runner.allocate(len(blocks))
     tokens = random.Random(0).choices(range(256), k=NUM_TOKENS)
-    runner.run([Span(0, tokens, 0, blocks, NUM_LOGITS, NUM_TOKENS)])
-    return {"weights": weights, "loaded": loaded, "need": need, "peak": status("VmHWM") - before}
+    for start in range(0, NUM_TOKENS, runner.traits.max_step_tokens):
+        chunk = tokens[start : start + runner.traits.max_step_tokens]
+        state = StatePlan(slot=0, settled=NUM_TOKENS)
+        runner.run([Span(0, chunk, start, blocks, NUM_LOGITS, NUM_TOKENS, blocks, state)])
+    peak = status("VmHWM") - before
+    return {"weights": footprint.weights, "loaded": loaded, "need": need, "peak": peak}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What `packed` and `sequential` are foreseen to hold, against what a process grows by."""
+"""What each runner is foreseen to hold, against what a process grows by."""
 
 import json
 import subprocess
@@ -35,7 +35,8 @@ def gemma4(root):
 
 
 @pytest.mark.parametrize(
-    ("save", "runner"), [(mxfp4, "packed"), (fp8, "sequential"), (gemma4, "packed")]
+    ("save", "runner"),
+    [(mxfp4, "packed"), (fp8, "sequential"), (gemma4, "packed"), (mxfp4, "fused")],
 )
 def test_weights_take_what_was_foreseen(tmp_path, save, runner):
     command = [sys.executable, "-m", "tests.support.measure", save(tmp_path), runner]
