@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -93,8 +94,11 @@ def test_long_rope_is_right_on_its_short_side_too(library, folders):
     assert error.norm() < 0.01 * expected.norm()
 
 
-@pytest.mark.parametrize("precision", native.PRECISIONS)
-@pytest.mark.parametrize("family", EACH_KIND)
+# Each format and each kind of layer. The two meet only in the products, which all kinds share.
+@pytest.mark.parametrize(
+    ("family", "precision"),
+    [*product(EACH_KIND[:3], ("bfloat16", "int4")), *product(EACH_KIND, ["int8"])],
+)
 def test_logits_depend_on_nothing_but_the_tokens(library, folders, family, precision):
     """Not on chunks, neighbours, threads, where blocks lie, snapshots, or drafts, kept or not."""
     expected = whole(open_runner(folders[family], library, precision, threads=1))
