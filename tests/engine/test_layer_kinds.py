@@ -67,6 +67,10 @@ def test_the_same_bytes_alone_and_in_a_crowd_with_drafts_and_preemption(plain, b
     assert [ask(busy, name, prompt)["choices"] for prompt in PROMPTS[:5]] == expected[:5]
     with ThreadPoolExecutor(20) as crowd:
         assert list(crowd.map(lambda p: ask(busy, name, p)["choices"], 2 * PROMPTS)) == 2 * expected
+    # These start together, and are sure to outgrow the pool.
+    short = [[token] for token in range(10)]
+    roomy, crowded = (ask(each, name, short, max_tokens=200)["choices"] for each in (plain, busy))
+    assert crowded == roomy
     seen = partial(busy.metric, model=name)
     assert 0 < seen("accepted_drafts_total") < seen("drafted_tokens_total")
     assert seen("drafter_tokens_total") and seen("preemptions_total")

@@ -47,11 +47,13 @@ def measure(folder, runner_name, dtype="auto"):
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts from here
     blocks = list(range(NUM_TOKENS // BLOCK_SIZE))
     runner.allocate(len(blocks))
+    side = runner.traits.side
+    ring = [block % side.size(len(blocks)) for block in blocks] if side else []
     tokens = random.Random(0).choices(range(256), k=NUM_TOKENS)
     for start in range(0, NUM_TOKENS, runner.traits.max_step_tokens):
         chunk = tokens[start : start + runner.traits.max_step_tokens]
         state = StatePlan(slot=0, settled=NUM_TOKENS)
-        runner.run([Span(0, chunk, start, blocks, NUM_LOGITS, NUM_TOKENS, blocks, state)])
+        runner.run([Span(0, chunk, start, blocks, NUM_LOGITS, NUM_TOKENS, ring, state)])
     peak = status("VmHWM") - before
     return {"weights": footprint.weights, "loaded": loaded, "need": need, "peak": peak}
 
