@@ -12,7 +12,7 @@ from http.client import HTTPConnection
 
 import pytest
 
-from tests.support.server import COMPLETIONS, GRANITE, INHOUSE, Server, run
+from tests.support.server import COMPLETIONS, GRANITE, INHOUSE, Server, run, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -116,7 +116,7 @@ sys.addaudithook(hook)
 sys.exit(main())
 """
     with Server("--count-only", "cl100k_base", command=[sys.executable, "-c", early]) as server:
-        assert "Read the keys again" in server.log
+        wait_for(lambda: "Read the keys again" in server.log)
 
 
 def test_env_names_https_under_tls():

@@ -4,7 +4,6 @@ import asyncio
 import json
 import socket
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
@@ -216,6 +215,10 @@ def test_a_reader_that_has_stopped_is_dropped(impatient):
     def running():
         return impatient.http.get("/health").json()["models"][0]["running"]
 
+    def num_dropped():
+        return impatient.log.count(f"route={COMPLETIONS} status=499")
+
+    num_before = num_dropped()
     body = {
         "prompt": "x",
         "max_tokens": 40_000,
@@ -225,10 +228,9 @@ def test_a_reader_that_has_stopped_is_dropped(impatient):
         "n": 8,
     }
     with connect(impatient, post(json.dumps(body))):
-        wait_for(running)
-        time.sleep(0.2)
+        # The link is still open, so it is the server that hangs up.
+        wait_for(lambda: num_dropped() > num_before)
         wait_for(lambda: not running())
-    assert "status=499" in impatient.log
     assert "Traceback" not in impatient.log
 
 

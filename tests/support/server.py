@@ -96,6 +96,7 @@ class Server:
 
     @property
     def log(self):
+        """A thread of the server's writes it, a little late: `wait_for` a request's line."""
         return self._log.read_text()
 
     def post(self, path, **body):
