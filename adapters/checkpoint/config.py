@@ -95,6 +95,10 @@ class Checkpoint:
             return int(stated * factor)
         return int(stated)
 
+    def window_within(self, max_context: int | None) -> int | None:
+        """The setting can only lower it."""
+        return min(filter(None, (self.window, max_context)), default=None)
+
     def _states_scaled_window(self, rope: dict[str, Any]) -> bool:
         is_gemma = str(self.config.get("model_type")).startswith("gemma")
         return is_gemma or "original_max_position_embeddings" in rope

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from adapters.checkpoint import quantized, wrappers
+from adapters.checkpoint import gemma_heads, quantized, wrappers
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.header import read_tensors
 from adapters.options import LoadOptions
@@ -25,9 +25,7 @@ WIDTH = ("hidden_size", "n_embd", "d_model")
 HEADS = ("num_attention_heads", "decoder_attention_heads", "n_head", "n_heads", "num_heads")
 LAYERS = ("num_decoder_layers", "decoder_layers", "num_hidden_layers", "n_layer", "n_layers")
 LAYERS_WITH_NO_KV = {"mamba", "conv", "linear_attention", "recurrent", "mlp", "moe"}
-# Gemma 3's published configs leave these to its config class.
-GEMMA3_DEFAULTS = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
-GEMMA3_DEFAULTS |= {"vocab_size": 262_208}
+GEMMA3_DEFAULTS = gemma_heads.USUAL_HEADS | {"vocab_size": gemma_heads.GEMMA3_VOCAB_SIZE}
 
 
 @dataclass(frozen=True)
@@ -165,16 +163,10 @@ def kv_numbers_per_token(checkpoint: Checkpoint) -> int:
 
 
 def _gemma4_kv_numbers(config: dict[str, Any], num_layers: int, num_heads: int, width: int) -> int:
-    """Its full layers have heads of their own size, which a config states in one of two ways."""
-    own_heads = config.get("attention_k_eq_v") and config.get("num_global_key_value_heads")
-    of_full = {"head_dim": config.get("global_head_dim", 512), "num_key_value_heads": own_heads}
-    kinds = enumerate(config.get("layer_types") or ())
-    by_kind = {index: of_full for index, kind in kinds if kind == "full_attention"}
-    layers = list((config.get("per_layer_config") or by_kind).values())
-    layers += [{}] * (num_layers - len(layers))
+    layer_types = config.get("layer_types") or ["sliding_attention"] * num_layers
     return sum(
-        2 * (layer.get("num_key_value_heads") or num_heads) * layer.get("head_dim", width)
-        for layer in layers
+        2 * (own.get("num_key_value_heads") or num_heads) * own.get("head_dim", width)
+        for own in gemma_heads.own_sizes(config, layer_types)
     )
 
 

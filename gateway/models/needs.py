@@ -81,7 +81,7 @@ def drafter_of(settings: Settings, model: ModelSettings, checkpoint: Checkpoint)
 
 def full_window(model: ModelSettings, checkpoint: Checkpoint) -> int:
     """Of a model that generates, if memory were no object."""
-    return min(filter(None, (checkpoint.window, model.max_context)), default=UNSTATED_WINDOW)
+    return checkpoint.window_within(model.max_context) or UNSTATED_WINDOW
 
 
 def warn_of_window(model: ModelSettings, checkpoint: Checkpoint) -> None:

@@ -120,8 +120,7 @@ def decoder_library(checkpoint: Checkpoint, options: LoadOptions) -> Path:
 
 
 def _use(checkpoint: Checkpoint, options: LoadOptions) -> Use:
-    context = min(filter(None, (checkpoint.window, options.max_context)), default=0)
-    return Use(context, options.is_drafter)
+    return Use(checkpoint.window_within(options.max_context) or 0, options.is_drafter)
 
 
 def _precision(options: LoadOptions) -> str:

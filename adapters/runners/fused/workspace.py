@@ -23,7 +23,7 @@ class Workspace:
         self._addresses: dict[str, int] = {}  # numpy is slow to tell one
         self._token_floats = _floats_for_a_token(core, geometry)
         self._widest_input = geometry.widest_input
-        self._num_heads = max((each.num_heads for each in geometry.attentions.values()), default=0)
+        self._num_heads = max(each.num_heads for each in geometry.attentions.values())
         self._experts = {layer.experts for layer in geometry.layers if layer.experts}
         self._recurrences = set(geometry.recurrences.values())
 
@@ -35,8 +35,7 @@ class Workspace:
         sizes = {name: 4 * num_tokens * count for name, count in self._token_floats.items()}
         sizes["logits"] = 4 * max(1, num_logits) * core.padded(self._geometry.vocab_size)
         sizes["inputs"] = core.input_bytes(1, num_tokens, self._widest_input)
-        if num_queries:
-            sizes["tiles"], sizes["parts"] = 8 * num_queries, core.part_bytes(num_queries, end)
+        sizes["tiles"], sizes["parts"] = 8 * num_queries, core.part_bytes(num_queries, end)
 
         def need(name: str, num_bytes: int) -> None:
             sizes[name] = max(sizes.get(name, 0), num_bytes)

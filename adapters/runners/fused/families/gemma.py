@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from adapters.checkpoint.gemma_heads import GEMMA3_VOCAB_SIZE, USUAL_HEADS, own_sizes
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.families.family import (
     FULL,
@@ -67,23 +68,13 @@ def _read_gemma3(config: Config) -> Geometry:
     return _gemma(config, [Layer(attentions[each], config["intermediate_size"]) for each in types])
 
 
-def _own_sizes(config: Config, types: list[str], layer_type: str) -> Config:
-    """What Gemma 4's layers of one type have in place of the config's head_dim and KV heads."""
-    if "per_layer_config" in config:
-        stated = {int(index): sizes for index, sizes in (config["per_layer_config"] or {}).items()}
-        first, *rest = (stated.get(i, {}) for i, each in enumerate(types) if each == layer_type)
-        if any(each != first for each in rest) or first.keys() - {
-            "head_dim",
-            "num_key_value_heads",
-        }:
-            raise UnsuitedRunner("the core lacks its per_layer_config")
-        return dict(first)
-    if layer_type == SLIDING:
-        return {}
-    sizes = {"head_dim": config.get("global_head_dim", 512)}
-    if config["attention_k_eq_v"] and config.get("num_global_key_value_heads"):
-        sizes["num_key_value_heads"] = config["num_global_key_value_heads"]
-    return sizes
+def _sizes_of_type(config: Config, types: list[str], layer_type: str) -> Config:
+    """The core needs all of Gemma 4's layers of one type to have the same heads."""
+    of_layers = zip(own_sizes(config, types), types, strict=True)
+    first, *rest = (sizes for sizes, each in of_layers if each == layer_type)
+    if any(each != first for each in rest) or first.keys() - {"head_dim", "num_key_value_heads"}:
+        raise UnsuitedRunner("the core lacks its per_layer_config")
+    return first
 
 
 def _read_gemma4_attention(config: Config, layer_type: str) -> Attention:
@@ -102,7 +93,7 @@ def _read_gemma4(config: Config) -> Geometry:
         raise UnsuitedRunner("its tokens see those that follow them")
     types = [*read_layer_types(config, {FULL, SLIDING}, full_in_every(6, SLIDING))[:-1], FULL]
     attentions = {
-        each: _read_gemma4_attention(config | _own_sizes(config, types, each), each)
+        each: _read_gemma4_attention(config | _sizes_of_type(config, types, each), each)
         for each in set(types)
     }
     experts = None
@@ -123,9 +114,7 @@ def _read_gemma4(config: Config) -> Geometry:
     return _gemma(config, layers, reminder_width=config["hidden_size_per_layer_input"] or 0)
 
 
-# Published configs leave even sizes to these.
-USUAL = {"rms_norm_eps": 1e-6, "tie_word_embeddings": True, "head_dim": 256}
-USUAL |= {"num_attention_heads": 8, "num_key_value_heads": 4}
+USUAL = USUAL_HEADS | {"rms_norm_eps": 1e-6, "tie_word_embeddings": True}
 OLDER = USUAL | {"query_pre_attn_scalar": 256, "sliding_window": 4096}
 GEMMA4_DEFAULTS = USUAL | {
     "sliding_window": 512,
@@ -161,7 +150,7 @@ FAMILIES = {
     ),
     "gemma3_text": Family(
         _read_gemma3,
-        OLDER | {"vocab_size": 262_208, "max_position_embeddings": 131_072},
+        OLDER | {"vocab_size": GEMMA3_VOCAB_SIZE, "max_position_embeddings": 131_072},
         GEMMA3,
         GELU | {"use_bidirectional_attention": False, "attn_logit_softcapping": None},
     ),
