@@ -7,6 +7,10 @@ from collections.abc import Iterable, Sequence
 
 from adapters.runner import BLOCK_SIZE
 
+# Spares go first only while there is more than one for so many other idle blocks. If they always
+# did, what finished chats left behind would fill the pool, and each spare would push out the last.
+IDLE_PER_SPARE = 8
+
 
 def blocks_for(num_tokens: int) -> int:
     return -(-num_tokens // BLOCK_SIZE)
@@ -84,7 +88,7 @@ class BlockPool:
             self._blank.append(self._wipe(block))
 
     def rank(self, block: int, is_spare: bool) -> None:
-        """A spare is dropped before any other findable block. This counts as a use of it."""
+        """A spare is dropped sooner than other findable blocks. This counts as a use of it."""
         if block not in self._key_of:
             return
         self._queue_of(block).pop(block, None)
@@ -108,7 +112,8 @@ class BlockPool:
     def _take_one(self) -> int:
         if self._blank:
             return self._blank.pop()
-        block, _ = (self._idle_spares or self._idle).popitem(last=False)
+        has_many_spares = len(self._idle_spares) * IDLE_PER_SPARE > len(self._idle)
+        block, _ = (self._idle_spares if has_many_spares else self._idle).popitem(last=False)
         return self._wipe(block)
 
     def _wipe(self, block: int) -> int:

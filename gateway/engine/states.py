@@ -17,7 +17,7 @@ MOST_INTERVALS = 8
 
 
 class Worth(Enum):
-    SPARE = auto()  # it may serve, and is the first to be dropped
+    SPARE = auto()  # it may serve, and is dropped soonest
     NEXT_TURN = auto()  # it is spare once a later request has gone past it
     FORK = auto()  # many requests go on from it, as from a system turn
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from adapters.side_pool import WindowBlocks
+from adapters.side_pool import StateSlots, WindowBlocks
 from tests.support.bench import FAULT, LONG_ROPE, PAGED, RECURRENT, SLIDING, Bench, expected_output
 
 ROOMY = replace(PAGED, side=WindowBlocks(1, window=20, blocks_per_sequence=20))
@@ -98,6 +98,17 @@ def test_what_no_one_will_take_up_at_does_not_push_out_what_someone_will(traits,
             sequence = serve(bench, prompt, 30, turn_ends=[40, len(prompt) - 20])
             assert turn == 0 or len(history) - sequence.num_cached <= 16
             histories[number] = list(sequence.tokens)
+
+
+@pytest.mark.parametrize(
+    ("side", "expected"), [(StateSlots(1, 4, most=96), 1024), (WindowBlocks(1, 64, 9, 10**6), 1088)]
+)
+def test_a_pool_full_of_finished_chats_still_reuses_a_new_prefix(side, expected):
+    bench, examples = Bench(replace(PAGED, side=side), num_blocks=2000), text("examples", 1100)
+    for number in range(80):
+        serve(bench, text(number, 133), 30, turn_ends=[40, 130])
+    cached = [serve(bench, examples + text(f"q{n}", 200), 30).num_cached for n in range(2)]
+    assert cached == [0, expected]
 
 
 def test_window_blocks_go_to_one_long_sequence_first_and_then_to_a_crowd():
