@@ -22,4 +22,6 @@ def open_tensors(checkpoint: Checkpoint) -> Tensors:
     tensors: Tensors = files
     if quantized.own_format(checkpoint) == "fp8":
         tensors = Fp8Tensors(files, quantized.stored_config(checkpoint))
+    elif any(dtype.startswith("F8_") for dtype in files.dtypes.values()):
+        raise UnsuitedRunner("it has weights in FP8, and its config does not say so")
     return MergedTensors(tensors, checkpoint) if checkpoint.lora else tensors

@@ -46,7 +46,9 @@ def foreign_format(checkpoint: Checkpoint) -> str | None:
     stored = stored_config(checkpoint)
     if not stored or own_format(checkpoint):
         return None
-    return str(stored.get("quant_method", "bitsandbytes"))
+    is_early_bitsandbytes = stored.get("load_in_8bit") or stored.get("load_in_4bit")
+    unnamed = "bitsandbytes" if is_early_bitsandbytes else "an unnamed method"
+    return str(stored.get("quant_method", unnamed))
 
 
 def method_of(checkpoint: Checkpoint, options: LoadOptions) -> str | None:

@@ -46,12 +46,11 @@ def _check_quantisation(checkpoint: Checkpoint) -> None:
     method, form = quantized.foreign_format(checkpoint), None
     if method and method not in {*AUTO_QUANTIZER_MAPPING, "bitsandbytes"}:
         form = f"with {method}"
-    elif not quantized.stored_config(checkpoint):
-        matrices = (
-            each for each in sizes.loaded_weights(checkpoint) if each.name.endswith(".weight")
-        )
-        if odd := next((each for each in matrices if each.dtype not in sizes.FLOATS), None):
-            form = f"to {odd.dtype} with no quantization_config"
+    elif not method:  # the FP8 that we read counts as BF16 here
+        for weight in sizes.loaded_weights(checkpoint):
+            is_matrix = weight.name.endswith((".weight", "_proj"))  # the second, of stacked experts
+            if weight.dtype.startswith("F8_") or (is_matrix and weight.dtype not in sizes.FLOATS):
+                form = f"to {weight.dtype} with no quantization_config for that"
     if form:
         raise LoadError(
             f"{checkpoint.base_folder} is quantised {form}, which inhouse cannot read.\n"
