@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--old",
         action="store_true",
-        help="keep the versions that are in use or that the config pins",
+        help="keep the versions that are in use, that the config pins, or that an adapter needs",
     )
 
 
@@ -28,6 +28,8 @@ def run(args: argparse.Namespace) -> int:
                 change.remove(name)
                 continue
             reasons = dict.fromkeys(change.store.held_old_ids(name), "a running server may load")
+            for version_id, adapter in change.store.adapters_on(name).items():
+                reasons[version_id] = f"is the base of {adapter}"
             for version_id, model in pinned_versions(settings, name).items():
                 reasons[version_id] = f"the config pins for {model}"
             change.remove_old(name, keep=reasons)

@@ -1,6 +1,7 @@
 """A LoRA adapter is a model: it is found, pulled, carried and served together with its base."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from gateway.contract.errors import AssetError
 from gateway.settings import load_settings
 from tests.assets.samples import NAME, contents, safetensors, tiny_model, write
 from tests.support.server import Server, run
-from tests.support.shapes import edit_config, rewrite
+from tests.support.shapes import edit_config, rewrite, save_shapes
 from tests.support.stored import save_lora
 from tests.support.tiny import reference_greedy, save_model
 
@@ -92,6 +93,65 @@ def test_bases_whose_folders_end_alike_stay_apart(inhouse, tmp_path, pattern):
     assert [found(name)[1] for name in "ab"] == [tiny_model(b"a"), tiny_model(b"b")]
 
 
+def carry(inhouse, name, *what):
+    """Bundles a run whose base is ./out/final, removes the folders, and imports it."""
+    write(Path("out/final"), tiny_model(name.encode()))
+    write(Path(name), adapter("./out/final"))
+    inhouse("bundle", *(what or [f"./{name}"]), "-o", f"{name}.tar")
+    for folder in ("out", name):
+        shutil.rmtree(folder)
+    inhouse("import", f"{name}.tar")
+
+
+def test_an_adapter_keeps_its_base_when_another_takes_that_name(inhouse, home):
+    def bases():
+        return [found(name)[1] for name in ("früh", "spät")]
+
+    expected = [tiny_model(name.encode()) for name in ("früh", "spät")]
+    carry(inhouse, "früh")
+    carry(inhouse, "spät")
+    assert bases() == expected
+
+    write(Path("out/final"), tiny_model(b"a third run"))
+    listed = json.loads(inhouse("list", "--json").out)
+    [name] = {each["base"]["name"] for each in listed if each["version"] == 2}
+    assert "is the base of früh" in inhouse("remove", "--old", name).out
+    inhouse("rollback", name)
+    assert bases() == expected
+
+    inhouse("bundle", "früh", "spät", "-o", "again.tar")
+    shutil.rmtree(home)
+    inhouse("import", "again.tar")
+    assert bases() == expected
+
+    inhouse("remove", name)
+    with pytest.raises(AssetError, match="Import its bundle again"):
+        bases()
+
+
+def test_the_setting_replaces_a_bundled_base_if_it_names_another(inhouse):
+    def base_with(setting):
+        write(Path("site"), {"b.toml": f"[[models]]\npath = 'run'\nbase = '{setting}'".encode()})
+        return found("run", "site/b.toml")[1]
+
+    Path("a.toml").write_text("[[models]]\npath = './run'\nbase = './out/final'")
+    carry(inhouse, "run", "--config", "a.toml")
+    assert base_with("./out/final") == tiny_model(b"run")  # the same config, in another folder
+    write(Path("site/out/final"), tiny_model(b"folder"))
+    assert base_with("./out/final") == tiny_model(b"folder")
+    inhouse("import", write(Path("other"), tiny_model(b"stored")), "--name", NAME)
+    assert base_with(NAME) == tiny_model(b"stored")
+
+
+def test_the_error_says_under_which_name_to_import_a_base(inhouse):
+    folder = write(Path("run"), adapter("/training/out/final"))
+    with pytest.raises(AssetError) as caught:
+        found(folder)
+    [name] = re.findall(r"`inhouse import FOLDER --name (\S+)`", str(caught.value))
+    inhouse("import", write(Path("final"), tiny_model()), "--name", name)
+    assert found(folder)[1] == tiny_model()
+
+
 def test_a_missing_base_is_named_and_the_setting_replaces_it(tmp_path):
     folder = write(tmp_path / "run", adapter())
     with pytest.raises(AssetError, match=rf"(?s)needs its base.*inhouse pull {NAME}.*set `base`"):
@@ -160,17 +220,32 @@ def test_a_server_runs_an_adapter_beside_its_base(inhouse, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("changes", "words"),
+    ("is_scaled", "stated", "words"),
     [
-        ({"quantization_config": {"quant_method": "other"}}, "quantised with other"),
-        ({}, "quantised to F8_E4M3 with no quantization_config"),
+        (True, {"quant_method": "other"}, "quantised with other"),
+        (True, {"quant_algo": "FP8"}, "quantised with an unnamed method"),
+        (True, {"quant_method": "mxfp4"}, "quantised to F8_E4M3"),
+        (True, None, "quantised to F8_E4M3"),
+        (False, None, "quantised to F8_E4M3"),
     ],
 )
-def test_fp8_that_nothing_would_scale_is_refused(inhouse, tmp_path, changes, words):
+def test_fp8_that_nothing_would_scale_is_refused(inhouse, tmp_path, is_scaled, stated, words):
     folder = save_model(tmp_path / "model", dtype=torch.bfloat16)
-    name = f"{UP}.weight"
-    rewrite(folder, lambda tensors: tensors.update({name: tensors[name].to(torch.float8_e4m3fn)}))
-    rewrite(folder, lambda tensors: tensors.update({f"{name}_scale": torch.ones(1)}))
-    edit_config(folder, **changes)
+    cast_to_fp8(folder, f"{UP}.weight", is_scaled)
+    edit_config(folder, quantization_config=stated)
     assert words in inhouse("doctor", folder, status=1).out
-    assert words in run("serve", folder, "--port", "0").stderr
+
+
+def test_stacked_experts_in_fp8_with_no_config_are_refused_at_the_start(tmp_path):
+    folder = save_shapes(tmp_path, ["gpt_oss"])["gpt_oss"]
+    cast_to_fp8(folder, "model.layers.0.mlp.experts.down_proj", is_scaled=True)
+    assert "quantised to F8_E4M3" in run("serve", folder, "--port", "0").stderr
+
+
+def cast_to_fp8(folder, name, is_scaled):
+    def change(tensors):
+        tensors[name] = tensors[name].to(torch.float8_e4m3fn)
+        if is_scaled:
+            tensors[f"{name}_scale"] = torch.ones(1)
+
+    rewrite(folder, change)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from pathlib import Path
+from dataclasses import replace
 from typing import TypeVar
 
 import msgspec
@@ -13,7 +13,7 @@ from gateway.assets.fetch.wanted import Wanted
 from gateway.assets.find import hub_cache
 from gateway.assets.find.bases import base_of, do_without_base
 from gateway.assets.find.encodings import Encodings, encoding_manifest
-from gateway.assets.find.models import Found, is_hub_id, locate_alone, split_revision
+from gateway.assets.find.models import Found, bundled_base, is_hub_id, locate_alone, split_revision
 from gateway.assets.importing import describe_model
 from gateway.assets.store.bundle import Packed
 from gateway.assets.store.folders import checked_files, list_files
@@ -38,14 +38,15 @@ def pull_all(wanted: Wanted, weights: bool, only_missing: bool) -> Iterator[str]
     for model, behind in _in_order(wanted.models):
         with_weights = weights and not model.upstream
         if only_missing or not is_hub_id(model):
-            folder = _find_or_pull(settings, model, with_weights, behind).folder
-            yield f"{model.name} is in {folder}"
+            found = _find_or_pull(settings, model, with_weights, behind)
+            yield f"{model.name} is in {found.folder}"
         else:
             manifest = pull_model(settings, model, with_weights, behind=behind)
-            folder = store.folder(manifest)
-            yield f"{manifest.label} is in {folder}"
-        for base, found in _gather_base(settings, model, folder, with_weights):
-            yield f"Its base, {base.path}, is in {found.folder}"
+            found = Found(store.folder(manifest), manifest)
+            yield f"{manifest.label} is in {found.folder}"
+        if gathered := _gather_base(settings, model, found, with_weights):
+            base, found_base = gathered
+            yield f"Its base, {base.path}, is in {found_base.folder}"
 
     here = Encodings(settings).available() if only_missing else []
 
@@ -75,9 +76,7 @@ def pack_all(wanted: Wanted, weights: bool) -> list[Packed]:
     for model, behind in _in_order(wanted.models):
         with_weights = weights and not model.upstream
         found = _find_or_pull(settings, model, with_weights, behind)
-        models.append(_pack_model(model, found, with_weights))
-        for base, found_base in _gather_base(settings, model, found.folder, with_weights):
-            models.append(_pack_model(base, found_base, with_weights))
+        models += _pack_with_base(settings, model, found, with_weights)
     return models + list(_each_encoding(wanted, pack_encoding))
 
 
@@ -90,6 +89,20 @@ def _in_order(models: list[ModelSettings]) -> list[tuple[ModelSettings, bool]]:
     pinned = sorted((model for model in models if model not in unpinned), key=lambda m: m.path)
     names = {split_revision(model)[0] for model in unpinned}
     return [(m, False) for m in unpinned] + [(m, split_revision(m)[0] in names) for m in pinned]
+
+
+def _pack_with_base(
+    settings: Settings, model: ModelSettings, found: Found, weights: bool
+) -> list[Packed]:
+    """Only a Hub id means the same on each machine. To any other base, an adapter is tied."""
+    packed = _pack_model(model, found, weights)
+    if (gathered := _gather_base(settings, model, found, weights)) is None:
+        return [packed]
+    base = _pack_model(*gathered, weights)
+    # A base with no weights is not stored where the whole of it is, so a tie would dangle.
+    is_tied = weights and base.manifest.source != f"hub:{base.manifest.name}"
+    manifest = packed.manifest.tied_to(base.manifest if is_tied else None)
+    return [replace(packed, manifest=manifest), replace(base, is_pinned=base.is_pinned or is_tied)]
 
 
 def _pack_model(model: ModelSettings, found: Found, weights: bool) -> Packed:
@@ -119,17 +132,18 @@ def _find_or_pull(settings: Settings, model: ModelSettings, weights: bool, behin
 
 
 def _gather_base(
-    settings: Settings, model: ModelSettings, folder: Path, weights: bool
-) -> list[tuple[ModelSettings, Found]]:
-    """Empty unless it is an adapter. Others may use the base, so its name keeps its meaning."""
-    if (base := base_of(settings, model, folder)) is None:
-        return []
+    settings: Settings, model: ModelSettings, found: Found, weights: bool
+) -> tuple[ModelSettings, Found] | None:
+    """None unless it is an adapter. Others may use the base, so its name keeps its meaning."""
+    if (base := base_of(settings, model, found.folder)) is None:
+        return None
     is_pinned = split_revision(base)[1] is not None
     try:
-        return [(base, _find_or_pull(settings, base, weights, behind=is_pinned))]
+        bundled = bundled_base(settings, model, found, base, weights)
+        return base, bundled or _find_or_pull(settings, base, weights, behind=is_pinned)
     except AssetError as error:
-        do_without_base(model, folder, weights, error)
-        return []
+        do_without_base(model, found.folder, weights, error)
+        return None
 
 
 def _each_encoding(wanted: Wanted, action: Callable[[str], T]) -> Iterator[T]:

@@ -54,7 +54,8 @@ def locate(settings: Settings, model: ModelSettings, *, weights: bool = True) ->
             )
         return found
     try:
-        found_base = locate_alone(settings, base, weights=weights)
+        found_base = bundled_base(settings, model, found, base, weights)
+        found_base = found_base or locate_alone(settings, base, weights=weights)
     except AssetError as error:
         do_without_base(model, found.folder, weights, error)
         return found
@@ -65,6 +66,34 @@ def locate(settings: Settings, model: ModelSettings, *, weights: bool = True) ->
         )
     _warn_of_unused_files(model, found.folder, found_base.folder)
     return replace(found, base=found_base)
+
+
+def bundled_base(
+    settings: Settings, model: ModelSettings, adapter: Found, base: ModelSettings, weights: bool
+) -> Found | None:
+    """The version that the adapter came with, unless it has none or its entry names another.
+
+    What the adapter calls its base, such as ./out/final, may be any model on this machine.
+    """
+    if not (adapter.manifest and (tie := adapter.manifest.base)):
+        return None
+    if model.base:
+        is_same_name = tie.name in (base.path, base.name) and "@" not in base.path
+        if os.path.isdir(base.path) or (is_hub_id(base) and not is_same_name):  # noqa: PTH112
+            return None
+        log.info("There is no folder %s, so %s has its bundle's base.", base.path, model.name)
+    store = Store(settings)
+    if tie.id not in store.version_ids(tie.name):
+        raise AssetError(
+            f"It came with {tie.name}@{tie.id}, which has left the store. Import its bundle again."
+        )
+    return _in_store(store, store.manifest(tie.name, tie.id), base, weights)
+
+
+def _in_store(store: Store, manifest: Manifest, model: ModelSettings, weights: bool) -> Found:
+    store.verify(manifest, hash_up_to=SMALL_FILE)
+    checked_files(model, list_files(store.folder(manifest)), weights)
+    return Found(store.folder(manifest), manifest)
 
 
 def _warn_of_unused_files(model: ModelSettings, adapter: Path, base: Path) -> None:
@@ -109,9 +138,7 @@ def locate_alone(settings: Settings, model: ModelSettings, *, weights: bool = Tr
     def from_store(stored: Manifest) -> Found:
         if not is_hub_id(model) or stored.name != name:
             log.info("There is no folder %s, so %s comes from the store.", folder, stored.name)
-        store.verify(stored, hash_up_to=SMALL_FILE)
-        checked_files(model, list_files(store.folder(stored)), weights)
-        return Found(store.folder(stored), stored)
+        return _in_store(store, stored, model, weights)
 
     if manifest is not None and is_enough(manifest):
         return from_store(manifest)
@@ -122,7 +149,8 @@ def locate_alone(settings: Settings, model: ModelSettings, *, weights: bool = Tr
     elif store.version_ids(name):
         places[1] += ", which has other revisions"
     if not is_hub_id(model):
-        raise _missing(model, places, "Correct the path, or `inhouse import` the model.")
+        command = f"inhouse import FOLDER --name {shlex.quote(name)}"
+        raise _missing(model, places, f"Correct the path, or store the model with `{command}`.")
 
     places.append(f"the Hub cache in {hub_cache.cache_folder()}")
     if snapshot := hub_cache.find_snapshot(hub_cache.repo_folder(name), revision):

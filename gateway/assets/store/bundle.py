@@ -178,7 +178,7 @@ def _read_listing(tar: tarfile.TarFile, path: Path) -> list[Manifest]:
     where = f"{LISTING} in {path}"
     manifests = decode(b"".join(_chunks(tar, first)), Listing, where, COPY_AGAIN).assets
     for manifest in manifests:
-        check_version(manifest.version, where)
+        check_version(manifest.version, Manifest, where)
         official = {(file.name, file.sha256) for file in FILES.get(manifest.name, ())}
         listed = {(file.path, file.sha256) for file in manifest.files}
         if not listed or (manifest.kind == "encoding" and listed != official):

@@ -6,11 +6,12 @@ from collections.abc import Iterable
 from typing import Annotated, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.contract.errors import AssetError
 
 FORMAT_VERSION = 1
+MANIFEST_VERSION = 2  # adds `base`. A manifest without one stays at version 1, and keeps its id
 T = TypeVar("T")
 Kind = Literal["model", "encoding"]
 
@@ -24,6 +25,13 @@ class FileEntry(Struct, frozen=True, order=True):
         check_path(self.path)
 
 
+class BaseVersion(Struct, frozen=True):
+    """The very version of its base that a LoRA adapter was bundled with."""
+
+    name: str
+    id: Annotated[str, Meta(pattern=r"\A[0-9a-f]{16}\Z")]
+
+
 class Manifest(Struct, frozen=True, kw_only=True):
     """It holds no time and no path of this machine, so the same asset has the same manifest."""
 
@@ -34,6 +42,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     revision: str | None = None  # the Hub's commit
     ref: str | None = None  # the branch or tag that led to it
     licence: str | None = None
+    base: BaseVersion | UnsetType = UNSET
     files: tuple[FileEntry, ...]
 
     def __post_init__(self) -> None:
@@ -56,6 +65,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     def is_revision(self, wanted: str) -> bool:
         return wanted in (self.ref, self.id) or is_commit_prefix(wanted, self.revision)
+
+    def tied_to(self, base: "Manifest | None") -> "Manifest":
+        if base is None:
+            return msgspec.structs.replace(self, version=FORMAT_VERSION, base=UNSET)
+        tie = BaseVersion(base.name, base.id)
+        return msgspec.structs.replace(self, version=MANIFEST_VERSION, base=tie)
 
 
 class _Versioned(Struct):
@@ -91,15 +106,16 @@ def encode(document: Struct) -> bytes:
 def decode(data: bytes, kind: type[T], where: object, cure: str) -> T:
     """The version is read first, since a newer format may differ in anything else."""
     try:
-        check_version(msgspec.json.decode(data, type=_Versioned).version, where)
+        check_version(msgspec.json.decode(data, type=_Versioned).version, kind, where)
         return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise AssetError(f"{where} is damaged ({error}). {cure}") from error
 
 
-def check_version(version: int, where: object) -> None:
-    if version != FORMAT_VERSION:
+def check_version(version: int, kind: type, where: object) -> None:
+    newest = MANIFEST_VERSION if kind is Manifest else FORMAT_VERSION
+    if not 1 <= version <= newest:
         raise AssetError(
-            f"{where} has format version {version}, and this release reads version "
-            f"{FORMAT_VERSION}. Upgrade inhouse."
+            f"{where} has format version {version}, and this release reads up to version "
+            f"{newest}. Upgrade inhouse."
         )
