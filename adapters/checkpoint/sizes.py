@@ -104,17 +104,19 @@ def torch_weight_bytes(checkpoint: Checkpoint, options: LoadOptions, holding: Ho
 def loaded_weights(checkpoint: Checkpoint) -> list[Weight]:
     """All but a wrapper's towers, layers that only draft, and a tied head that is stored twice."""
     is_wrapper = wrappers.is_wrapper(checkpoint.config)
-    is_fp8 = quantized.own_format(checkpoint) == "fp8"
     is_tied = checkpoint.config.get("tie_word_embeddings")
+    files = (path for path in checkpoint.base_files if path.suffix == ".safetensors")
+    tensors = {name: tensor for path in files for name, tensor in read_tensors(path)[1].items()}
+    # With no scale at all, FP8 is a plain cast, which transformers widens.
+    reads_fp8 = quantized.own_format(checkpoint) == "fp8" or all("scale" not in n for n in tensors)
     weights = []
-    for path in (path for path in checkpoint.base_files if path.suffix == ".safetensors"):
-        for name, tensor in read_tensors(path)[1].items():
-            if name.startswith("mtp.") or (is_wrapper and wrappers.is_in_tower(name)):
-                continue
-            dtype, num_bytes = tensor.dtype, tensor.data_offsets[1] - tensor.data_offsets[0]
-            if is_fp8 and dtype.startswith("F8_"):
-                dtype, num_bytes = "BF16", 2 * num_bytes
-            weights.append(Weight(name, tensor.shape, dtype, num_bytes))
+    for name, tensor in tensors.items():
+        if name.startswith("mtp.") or (is_wrapper and wrappers.is_in_tower(name)):
+            continue
+        dtype, num_bytes = tensor.dtype, tensor.data_offsets[1] - tensor.data_offsets[0]
+        if reads_fp8 and dtype.startswith("F8_"):
+            dtype, num_bytes = "BF16", 2 * num_bytes
+        weights.append(Weight(name, tensor.shape, dtype, num_bytes))
     if is_tied and any(WORD_TABLE.search(weight.name) for weight in weights):
         return [weight for weight in weights if not HEAD.search(weight.name)]
     return weights
