@@ -13,7 +13,8 @@ from adapters.checkpoint.config import VOCABULARY
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import MAX_FILE_SIZE, Contents, encoding_manifest, identify
-from gateway.assets.find.models import is_pinned_beside_plain, split_revision
+from gateway.assets.find.models import is_pinned_beside_plain
+from gateway.assets.find.places import split_revision
 from gateway.assets.store.bundle import read_bundle
 from gateway.assets.store.change import Change, changing
 from gateway.assets.store.folders import LFS_POINTER, check_file, checked_files, list_files

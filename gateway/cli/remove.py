@@ -22,13 +22,17 @@ def run(args: argparse.Namespace) -> int:
 
     names = list(dict.fromkeys(args.names))
     settings, kept = load_settings(args.config), []
+    stranded: list[str] = []
     with changing(Store(settings)) as change:
-        for name in names:
+        # Adapters go first, since one that is removed needs no base.
+        for name in sorted(names, key=lambda name: bool(change.adapters_on(name))):
+            adapters = change.adapters_on(name)
             if not args.old:
+                stranded += adapters.values()
                 change.remove(name)
                 continue
             reasons = dict.fromkeys(change.store.held_old_ids(name), "a running server may load")
-            for version_id, adapter in change.store.adapters_on(name).items():
+            for version_id, adapter in adapters.items():
                 reasons[version_id] = f"is the base of {adapter}"
             for version_id, model in pinned_versions(settings, name).items():
                 reasons[version_id] = f"the config pins for {model}"
@@ -37,6 +41,8 @@ def run(args: argparse.Namespace) -> int:
     for version in kept:
         print(f"Kept {version}")
     print(f"Removed {'the other versions of ' if args.old else ''}{', '.join(names)}")
+    for adapter in stranded:
+        print(f"{adapter} has lost its base. To serve it, import its bundle again.")
     for version_id in change.held_back:
         print(
             f"A running server may still load version {version_id}, so its files stay until the "

@@ -16,7 +16,8 @@ from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import NAMES, Encodings
-from gateway.assets.find.models import Found, locate
+from gateway.assets.find.models import locate
+from gateway.assets.find.places import Found
 from gateway.assets.store.folders import checked_files
 from gateway.assets.store.manifest import describe_file
 from gateway.assets.store.reading import Store, repair_cure

@@ -9,7 +9,8 @@ from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import LoadOptions
 from adapters.system.machine import format_size
 from adapters.text.tokenizers import Tokenizer
-from gateway.assets.find.models import Found, locate
+from gateway.assets.find.models import locate
+from gateway.assets.find.places import Found
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.errors import SettingsError

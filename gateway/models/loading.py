@@ -9,7 +9,8 @@ from adapters.system.machine import format_size
 from adapters.system.threads import Threads
 from adapters.text.tokenizers import Tokenizer
 from gateway.assets.find.encodings import Encodings, Watch
-from gateway.assets.find.models import Found, locate
+from gateway.assets.find.models import locate
+from gateway.assets.find.places import Found
 from gateway.assets.store import holds
 from gateway.contract.errors import AssetError, GatewayError
 from gateway.contract.tasks import Backend

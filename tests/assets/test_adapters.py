@@ -124,7 +124,7 @@ def test_an_adapter_keeps_its_base_when_another_takes_that_name(inhouse, home):
     inhouse("import", "again.tar")
     assert bases() == expected
 
-    inhouse("remove", name)
+    assert "früh has lost its base" in inhouse("remove", name).out
     with pytest.raises(AssetError, match="Import its bundle again"):
         bases()
 
@@ -139,8 +139,40 @@ def test_the_setting_replaces_a_bundled_base_if_it_names_another(inhouse):
     assert base_with("./out/final") == tiny_model(b"run")  # the same config, in another folder
     write(Path("site/out/final"), tiny_model(b"folder"))
     assert base_with("./out/final") == tiny_model(b"folder")
-    inhouse("import", write(Path("other"), tiny_model(b"stored")), "--name", NAME)
-    assert base_with(NAME) == tiny_model(b"stored")
+    for name in (NAME, "基础模型", "my base"):
+        inhouse("import", write(Path("other"), tiny_model(name.encode())), "--name", name)
+        assert base_with(name) == tiny_model(name.encode())
+    for absent in ("/unmounted/other", "acme/absent", "基础模型@0123456789abcdef"):
+        with pytest.raises(AssetError, match="leave `base` out"):
+            base_with(absent)
+
+
+def test_pulling_a_tied_adapter_again_keeps_its_base(mirror, spawn, inhouse, home):
+    mirror.publish(adapter("./out/final"), TUNED)
+    write(Path("out/final"), tiny_model(b"own"))
+    spawn("bundle", TUNED, "-o", "tuned.tar")
+    shutil.rmtree(home)
+    inhouse("import", "tuned.tar")
+    carry(inhouse, "other")
+    spawn("pull", TUNED)
+    assert found()[1] == tiny_model(b"own")
+
+
+def test_an_adapter_with_no_tie_is_warned_of_bases_that_share_a_name(inhouse, caplog):
+    carry(inhouse, "one")
+    carry(inhouse, "two")
+    found(write(Path("three"), adapter("./out/final")))
+    assert "Several folders were stored as final-" in caplog.text
+
+
+def test_the_id_that_pinned_an_adapter_pins_it_after_a_bundle(inhouse, home):
+    inhouse("import", write(Path("a"), tiny_model()), "--name", "basis")
+    inhouse("import", write(Path("b"), adapter("basis")), "--name", "run")
+    pinned = "run@" + json.loads(inhouse("list", "--json").out)[1]["id"]
+    inhouse("bundle", pinned, "-o", "run.tar")
+    shutil.rmtree(home)
+    inhouse("import", "run.tar")
+    assert found(pinned) == (adapter("basis"), tiny_model())
 
 
 def test_the_error_says_under_which_name_to_import_a_base(inhouse):
@@ -220,18 +252,17 @@ def test_a_server_runs_an_adapter_beside_its_base(inhouse, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("is_scaled", "stated", "words"),
+    ("stated", "words"),
     [
-        (True, {"quant_method": "other"}, "quantised with other"),
-        (True, {"quant_algo": "FP8"}, "quantised with an unnamed method"),
-        (True, {"quant_method": "mxfp4"}, "quantised to F8_E4M3"),
-        (True, None, "quantised to F8_E4M3"),
-        (False, None, "quantised to F8_E4M3"),
+        ({"quant_method": "other"}, "quantised with other"),
+        ({"quant_algo": "FP8"}, "quantised with an unnamed method"),
+        ({"quant_method": "mxfp4"}, "quantised to F8_E4M3"),
+        (None, "quantised to F8_E4M3"),
     ],
 )
-def test_fp8_that_nothing_would_scale_is_refused(inhouse, tmp_path, is_scaled, stated, words):
+def test_fp8_that_nothing_would_scale_is_refused(inhouse, tmp_path, stated, words):
     folder = save_model(tmp_path / "model", dtype=torch.bfloat16)
-    cast_to_fp8(folder, f"{UP}.weight", is_scaled)
+    cast_to_fp8(folder, f"{UP}.weight", is_scaled=True)
     edit_config(folder, quantization_config=stated)
     assert words in inhouse("doctor", folder, status=1).out
 
@@ -240,6 +271,18 @@ def test_stacked_experts_in_fp8_with_no_config_are_refused_at_the_start(tmp_path
     folder = save_shapes(tmp_path, ["gpt_oss"])["gpt_oss"]
     cast_to_fp8(folder, "model.layers.0.mlp.experts.down_proj", is_scaled=True)
     assert "quantised to F8_E4M3" in run("serve", folder, "--port", "0").stderr
+
+
+def test_a_plain_cast_to_fp8_answers_as_the_same_numbers_do_in_16_bits(tmp_path):
+    name, cast = f"{UP}.weight", save_model(tmp_path / "cast", dtype=torch.bfloat16)
+    cast_to_fp8(cast, name, is_scaled=False)
+    wide = shutil.copytree(cast, tmp_path / "wide")
+    rewrite(wide, lambda tensors: tensors.update({name: tensors[name].bfloat16()}))
+    with Server(cast, wide) as server:
+        options = {"max_tokens": 4, "logprobs": 0, "ignore_eos": True}
+        replies = [server.complete(model=model, **options) for model in ("cast", "wide")]
+    ours, expected = (reply["choices"][0]["logprobs"]["token_logprobs"] for reply in replies)
+    assert ours == pytest.approx(expected, abs=0.05)
 
 
 def cast_to_fp8(folder, name, is_scaled):

@@ -177,9 +177,8 @@ def test_a_tokenizer_bundle_does_not_displace_the_weights(inhouse, add_model, fi
 def test_a_failed_bundle_keeps_the_old_file(inhouse, add_model, find, monkeypatch):
     add_model()
     (find() / "model.safetensors").write_bytes(safetensors(b"2" * 3000))
-    monkeypatch.setattr(
-        "gateway.assets.find.models.SMALL_FILE", 1000
-    )  # as real weights are not small
+    # Real weights are not small.
+    monkeypatch.setattr("gateway.assets.find.places.SMALL_FILE", 1000)
     write(Path("out"), {"kit.tar": b"old"})
     assert "wrong SHA-256" in inhouse("bundle", NAME, "-o", "out/kit.tar", status=1).err
     assert contents(Path("out")) == {"kit.tar": b"old"}

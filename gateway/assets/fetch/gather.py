@@ -11,12 +11,13 @@ from gateway.assets.fetch.pull import pull_model
 from gateway.assets.fetch.pull_encoding import pull_encoding
 from gateway.assets.fetch.wanted import Wanted
 from gateway.assets.find import hub_cache
-from gateway.assets.find.bases import base_of, do_without_base
+from gateway.assets.find.bases import base_of, bundled_base, do_without_base
 from gateway.assets.find.encodings import Encodings, encoding_manifest
-from gateway.assets.find.models import Found, bundled_base, is_hub_id, locate_alone, split_revision
+from gateway.assets.find.places import Found, is_hub_id, locate_alone, split_revision
 from gateway.assets.importing import describe_model
 from gateway.assets.store.bundle import Packed
 from gateway.assets.store.folders import checked_files, list_files
+from gateway.assets.store.manifest import BaseVersion
 from gateway.assets.store.reading import Store
 from gateway.assets.store.selection import Refused
 from gateway.assets.store.streams import read_chunks
@@ -101,7 +102,8 @@ def _pack_with_base(
     base = _pack_model(*gathered, weights)
     # A base with no weights is not stored where the whole of it is, so a tie would dangle.
     is_tied = weights and base.manifest.source != f"hub:{base.manifest.name}"
-    manifest = packed.manifest.tied_to(base.manifest if is_tied else None)
+    tie = BaseVersion(base.manifest.name, base.manifest.id) if is_tied else None
+    manifest = packed.manifest.tied_to(tie)
     return [replace(packed, manifest=manifest), replace(base, is_pinned=base.is_pinned or is_tied)]
 
 

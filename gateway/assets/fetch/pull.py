@@ -7,7 +7,8 @@ from pathlib import Path
 from gateway.assets.fetch.hub import HubFile, HubModel
 from gateway.assets.fetch.network import Unreachable
 from gateway.assets.find import hub_cache
-from gateway.assets.find.models import is_pinned_beside_plain, split_revision
+from gateway.assets.find.models import is_pinned_beside_plain
+from gateway.assets.find.places import split_revision
 from gateway.assets.importing import add_behind
 from gateway.assets.store.change import changing, link_or_copy
 from gateway.assets.store.folders import checked_files, list_files
@@ -77,6 +78,8 @@ def pull_model(
             licence=None if hub.licence is None else str(hub.licence),
             files=tuple(describe_file(f.path, read_chunks(folder / f.path)) for f in files),
         )
+        if current is not None and current.base and current.revision == hub.commit:
+            manifest = manifest.tied_to(current.base)
         if behind or (revision and is_pinned_beside_plain(settings, manifest)):
             add_behind(change, settings, manifest, folder)
         else:

@@ -2,10 +2,15 @@
 
 import hashlib
 import logging
+import os
 from pathlib import Path, PureWindowsPath
 
 from adapters.checkpoint.config import ADAPTER_CONFIG, VOCABULARY, read_json
+from gateway.assets.find.hub_cache import HUB_ID
+from gateway.assets.find.places import Found, in_store
 from gateway.assets.store.folders import list_files
+from gateway.assets.store.manifest import Manifest
+from gateway.assets.store.reading import Store
 from gateway.assets.store.selection import Refused, is_adapter
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
@@ -37,9 +42,43 @@ def base_of(settings: Settings, model: ModelSettings, folder: Path) -> ModelSett
 def _stored_name(path: str) -> str:
     """A folder's last part is often just `final`, so its name takes in the whole path."""
     folder = PureWindowsPath(path)
-    if folder.anchor or path.startswith(".") or len(folder.parts) > 2:
-        return f"{folder.name}-{hashlib.sha256(ascii(path).encode()).hexdigest()[:8]}"
-    return path.partition("@")[0]
+    if HUB_ID.fullmatch(path):
+        return path.partition("@")[0]
+    if folder.anchor or path.startswith(".") or len(folder.parts) > 2 or "@" in path:
+        digest = hashlib.sha256(ascii(path).encode()).hexdigest()[:8]
+        return f"{folder.name.partition('@')[0]}-{digest}"
+    return path
+
+
+def bundled_base(
+    settings: Settings, model: ModelSettings, adapter: Found, base: ModelSettings, weights: bool
+) -> Found | None:
+    """The version that the adapter came with, unless it has none or its entry names another.
+
+    What the adapter calls its base, such as ./out/final, may be any model on this machine.
+    """
+    if not (adapter.manifest and (tie := adapter.manifest.base)):
+        return None
+    if model.base and not _means_bundled(base, tie.name):
+        return None
+    if model.base and base.path != tie.name:
+        log.warning("There is no folder %s, so %s has its bundle's base.", base.path, model.name)
+    store = Store(settings)
+    if tie.id not in store.version_ids(tie.name):
+        raise AssetError(
+            f"It came with {tie.name}@{tie.id}, which has left the store. Import its bundle again."
+        )
+    return in_store(store, store.manifest(tie.name, tie.id), base, weights)
+
+
+def _means_bundled(base: ModelSettings, bundled_name: str) -> bool:
+    """Whether an entry's `base` is the one that a bundle brought under that name."""
+    if os.path.isdir(base.path) or "@" in base.path:  # noqa: PTH112
+        return False
+    # A config's paths start from its own folder, which is another on each machine.
+    folder = Path(base.path)
+    has_moved = folder.is_absolute() and folder.name == bundled_name.rpartition("-")[0]
+    return has_moved or bundled_name in (base.path, base.name)
 
 
 def has_tokenizer(folder: Path) -> bool:
@@ -55,8 +94,36 @@ def do_without_base(adapter: ModelSettings, folder: Path, weights: bool, error: 
         return
     raise AssetError(
         f"{adapter.name} is a LoRA adapter, and needs its base. {error}\nIf the base has another "
-        "name or place here, set `base` in the adapter's [[models]] entry."
+        "name or place here, set `base` in the adapter's [[models]] entry. For the one that a "
+        "bundle brought with it, leave `base` out."
     ) from error
+
+
+def warn_of_namesakes(store: Store, model: ModelSettings, base: Manifest | None) -> None:
+    if base and base.source == "folder" and len(store.version_ids(base.name)) > 1:
+        log.warning(
+            "Several folders were stored as %s, and %s gets the one in use, version %s. If it was "
+            "trained on another, set `base` in its [[models]] entry.",
+            *(base.name, model.name, base.id),
+        )
+
+
+def warn_of_unused_files(model: ModelSettings, adapter: Path, base: Path) -> None:
+    """The config is the base's. A tokenizer and its template come from one folder."""
+    if read_json(adapter / "config.json") not in ({}, read_json(base / "config.json")):
+        log.warning(
+            "%s has a config.json that differs from its base's, and the base's is used. To use "
+            "its own, merge it with PEFT and serve the result.",
+            adapter,
+        )
+    in_settings = "chat_template" in read_json(adapter / "tokenizer_config.json")
+    has_template = in_settings or any(adapter.glob("chat_template.*"))
+    if has_template and not (model.chat_template or has_tokenizer(adapter)):
+        log.warning(
+            "%s has a chat template and no tokenizer, so its base's template is used. To use its "
+            "own, give that as `chat_template` in its [[models]] entry.",
+            adapter,
+        )
 
 
 def _named_in(model: ModelSettings, folder: Path) -> str:

@@ -15,6 +15,7 @@ from gateway.assets.store.manifest import is_commit_prefix
 from gateway.assets.store.streams import read_chunks
 from gateway.contract.errors import AssetError
 
+HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?(@\S+)?", re.ASCII)
 REPO_PREFIX = "models--"
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 

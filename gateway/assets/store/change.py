@@ -102,6 +102,17 @@ class Change:
     def has(self, name: str) -> bool:
         return name in self._index.assets
 
+    def adapters_on(self, name: str) -> dict[str, str]:
+        """The ids of the versions of `name` that adapters came with, each with an adapter."""
+        adapters = {}
+        for other, versions in self._index.assets.items():
+            for version_id in versions.history + versions.undone:
+                with suppress(AssetError):  # a damaged version must not stop a removal
+                    if (base := self.store.manifest(other, version_id).base) and base.name == name:
+                        adapters[base.id] = other
+        stored = self.store.version_ids(name)
+        return {version_id: other for version_id, other in adapters.items() if version_id in stored}
+
     def remove(self, name: str) -> None:
         self._versions(name)
         del self._index.assets[name]

@@ -64,13 +64,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return self.name if self.revision is None else f"{self.name}@{self.revision[:12]}"
 
     def is_revision(self, wanted: str) -> bool:
-        return wanted in (self.ref, self.id) or is_commit_prefix(wanted, self.revision)
+        """A bundle's tie changes an adapter's id, and the id that it had still pins it."""
+        ids = self.id, self.tied_to(None).id
+        return wanted in (self.ref, *ids) or is_commit_prefix(wanted, self.revision)
 
-    def tied_to(self, base: "Manifest | None") -> "Manifest":
-        if base is None:
-            return msgspec.structs.replace(self, version=FORMAT_VERSION, base=UNSET)
-        tie = BaseVersion(base.name, base.id)
-        return msgspec.structs.replace(self, version=MANIFEST_VERSION, base=tie)
+    def tied_to(self, base: BaseVersion | None) -> "Manifest":
+        version = MANIFEST_VERSION if base else FORMAT_VERSION
+        return msgspec.structs.replace(self, version=version, base=base or UNSET)
 
 
 class _Versioned(Struct):

@@ -3,7 +3,6 @@
 `docs/formats.md` describes the layout; `change.py` is the one writer.
 """
 
-from contextlib import suppress
 from pathlib import Path
 
 import platformdirs
@@ -75,17 +74,6 @@ class Store:
             if revision is None or manifest.is_revision(revision):
                 return manifest
         return None
-
-    def adapters_on(self, name: str) -> dict[str, str]:
-        """The ids of the versions of `name` that adapters came with, each with an adapter."""
-        adapters = {}
-        for other, versions in self.index().assets.items():
-            for version_id in versions.history + versions.undone:
-                with suppress(AssetError):  # a damaged version must not stop a removal
-                    if (base := self.manifest(other, version_id).base) and base.name == name:
-                        adapters[base.id] = other
-        stored = self.version_ids(name)
-        return {version_id: other for version_id, other in adapters.items() if version_id in stored}
 
     def folder(self, manifest: Manifest) -> Path:
         return self.versions_folder / manifest.id / "files"
