@@ -27,7 +27,7 @@ from adapters.runners.fused.families.family import TOGETHER, Names
 from adapters.runners.fused.families.whole import list_operands
 from adapters.runners.fused.geometry import Attention, Experts, Gate, Geometry, Layer, Recurrence
 from adapters.runners.fused.sampler import CoreSampler
-from adapters.runners.fused.source import Source
+from adapters.runners.fused.source import Source, tensors_of
 from adapters.runners.fused.weights import Treatment, pack
 
 # Of the results' bytes. They are also the arithmetic's version, in fingerprints and in the cache.
@@ -139,12 +139,7 @@ def _hashed_source(design: Design, optional: str) -> Source:
     """`optional` is a tensor that a layer need not have, and here does."""
     present = {optional.format(index): () for index in range(len(design.geometry.layers))}
     operands = dict(list_operands(design, present, "model.", None))
-    shapes = {
-        excerpt.tensor: excerpt.shape
-        for operand in operands.values()
-        for excerpt in operand.excerpts
-    }
-    return Source(HashedTensors(shapes), design.geometry, operands, lambda _: False)
+    return Source(HashedTensors(tensors_of(operands)), design.geometry, operands, lambda _: False)
 
 
 def _run_steps(

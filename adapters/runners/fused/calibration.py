@@ -16,6 +16,7 @@ from adapters.checkpoint.tensors import to_float32
 from adapters.runner import BLOCK_SIZE, Span
 from adapters.runners.fused import native
 from adapters.runners.fused.layers import attach, bare_layer, bare_model, follow
+from adapters.runners.fused.pools import layer_block_bytes
 from adapters.runners.fused.source import Source
 from adapters.runners.fused.states import add_runs, fresh_run
 from adapters.runners.fused.structs import CLayer
@@ -150,7 +151,7 @@ class Calibration:
         lenders = {each.lender for each in attentions.values()}
         self._pools = {owner: pool for owner, pool in self._pools.items() if owner in lenders}
         if attention := attentions.get(index):
-            block_bytes = attention.num_kv_heads * self._core.block_bytes(attention.head_width)
+            block_bytes = layer_block_bytes(self._core, attention)
             self._pools[index] = (
                 native.allocate(self._num_blocks * block_bytes)
                 if attention.lender is None

@@ -40,11 +40,8 @@ def bare_layer(geometry: Geometry, index: int) -> CLayer:
         layer.mixer.kind, layer.mixer.recurrence = MIXERS[mixer.kind], bare_recurrence(mixer)
     if experts:
         own = layer.experts
-        own.count, own.n_active, own.renormalises = (
-            experts.count,
-            experts.num_active,
-            experts.renormalises,
-        )
+        own.count, own.n_active = experts.count, experts.num_active
+        own.renormalises = experts.renormalises
         own.gate_ups, own.downs = (CMatrix * experts.count)(), (CMatrix * experts.count)()
     layer.reminder.offset = index * geometry.reminder_width
     return layer

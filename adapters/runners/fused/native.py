@@ -100,10 +100,8 @@ class Core:
         return squares
 
     def pack(self, matrix: CMatrix, weights: NDArray[Any]) -> None:
-        row_bits = {FORMATS["int16"]: 32, FORMATS["mxfp4"]: 4.25}.get(
-            matrix.format, 16
-        ) * matrix.n_in
-        assert (len(weights), 8 * weights[0].nbytes) == (matrix.n_out, row_bits)
+        bits = {FORMATS["int16"]: 32, FORMATS["mxfp4"]: 4.25}.get(matrix.format, 16)  # as given
+        assert (len(weights), 8 * weights[0].nbytes) == (matrix.n_out, bits * matrix.n_in)
         assert weights.flags.c_contiguous
         self._c.ih_pack(self._team, byref(matrix), weights.ctypes)
 

@@ -22,6 +22,11 @@ class Use:
     is_drafter: bool = False  # it shares its model's blocks: no window blocks, and no snapshots
 
 
+def layer_block_bytes(core: native.Core, attention: Attention) -> int:
+    """Of one block, for all of a layer's KV heads."""
+    return attention.num_kv_heads * core.block_bytes(attention.head_width)
+
+
 class Pools:
     def __init__(self, core: native.Core, geometry: Geometry, use: Use) -> None:
         self._core, self.states = core, States(core, geometry)
@@ -30,7 +35,8 @@ class Pools:
         sliding = [each for each in owners if self.has_window_blocks(each)]
         window_bytes = sum(map(self.block_bytes, sliding))
         block_bytes = sum(map(self.block_bytes, owners)) - window_bytes
-        self.kv_bytes_per_token = max(1, block_bytes // BLOCK_SIZE)  # 0 if all layers slide
+        # If all layers slide, the first pool is empty, but its blocks still ration the tokens.
+        self.kv_bytes_per_token = max(1, block_bytes // BLOCK_SIZE)
 
         self.side: SidePool | None = None
         if sliding:
@@ -50,4 +56,4 @@ class Pools:
         return self._has_window_pool and attention.window != NO_WINDOW
 
     def block_bytes(self, attention: Attention) -> int:
-        return attention.num_kv_heads * self._core.block_bytes(attention.head_width)
+        return layer_block_bytes(self._core, attention)

@@ -32,10 +32,8 @@ class Preparation:
     ) -> None:
         self._checkpoint, self._core, self._precision = checkpoint, core, precision
         design = read_design(checkpoint.config)
-        self.geometry, self._source = (
-            design.geometry,
-            decoder_source(opening.open_tensors(checkpoint), design),
-        )
+        self.geometry = design.geometry
+        self._source = decoder_source(opening.open_tensors(checkpoint), design)
         size = self.geometry.vocab_size  # a tokenizer may have tokens that the model lacks
         known = ([token for token in tokens if token < size] for tokens in passages)
         self._passages = [tokens for tokens in known if tokens]

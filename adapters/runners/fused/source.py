@@ -48,6 +48,11 @@ def vector(tensor: str, *shape: int, change: VectorChange | None = None) -> Oper
     return Operand([Excerpt(tensor, shape)], "float32", change)
 
 
+def tensors_of(operands: Mapping[str, Operand]) -> dict[str, tuple[int, ...]]:
+    """The names and shapes of the tensors that they are made of."""
+    return {each.tensor: each.shape for operand in operands.values() for each in operand.excerpts}
+
+
 class Source:
     """Checks names and shapes at once, since C would read past an end. Reads weights when asked."""
 
@@ -61,11 +66,7 @@ class Source:
         self.geometry, self._tensors, self._operands = geometry, tensors, operands
         self.was_rounded_from: str | None = None  # the format of any matrix that was not bfloat16
 
-        wanted = {
-            excerpt.tensor: excerpt.shape
-            for operand in operands.values()
-            for excerpt in operand.excerpts
-        }
+        wanted = tensors_of(operands)
         for name, shape in wanted.items():
             if name not in tensors.shapes:
                 raise UnsuitedRunner(f"it has no weight named {name}")

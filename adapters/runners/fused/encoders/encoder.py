@@ -13,6 +13,7 @@ from adapters.runners.fused import native
 from adapters.runners.fused.calibration import Passages, even_out
 from adapters.runners.fused.encoders.families import DISTANCE_BUCKETS, Blueprint, encoder_source
 from adapters.runners.fused.layers import bare_layer, bare_model, follow
+from adapters.runners.fused.pools import layer_block_bytes
 from adapters.runners.fused.structs import CLayer, CNorm
 from adapters.runners.fused.weights import Treatment, pack
 from adapters.runners.fused.workspace import Workspace
@@ -40,8 +41,7 @@ class Encoder:
         # No layer's keys and values outlive it, so all share one pool.
         layer, attention = bare_layer(blueprint.geometry, 0), blueprint.geometry.attentions[0]
         self._num_blocks = self.max_batch_tokens + math.ceil(blueprint.num_positions / BLOCK_SIZE)
-        block_bytes = attention.num_kv_heads * core.block_bytes(attention.head_width)
-        self._pool = native.allocate(self._num_blocks * block_bytes)
+        self._pool = native.allocate(self._num_blocks * layer_block_bytes(core, attention))
         layer.mixer.attention.pool = self._pool.ctypes.data
         layer.mixer.attention.n_blocks = self._num_blocks
         model.n_layers = len(blueprint.geometry.layers)

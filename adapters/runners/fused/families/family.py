@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.families.rope import Config, read_rope, rope_parameters
-from adapters.runners.fused.geometry import NO_WINDOW, Attention, Geometry, Layer
+from adapters.runners.fused.geometry import NO_WINDOW, Attention, Experts, Geometry, Layer
 
 FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 OLD_LAYER_TYPES = {"attention": FULL, "mamba": LINEAR}
@@ -67,10 +67,14 @@ class Family:
     expected: Config = field(default_factory=lambda: {"hidden_act": "silu"})
 
 
+def read_head_width(config: Config) -> int:
+    width: int = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    return width
+
+
 def read_attention(config: Config, **own: Any) -> Attention:
     """Llama's, but for the fields in `own`."""
-    num_heads = config["num_attention_heads"]
-    head_width = config.get("head_dim") or config["hidden_size"] // num_heads
+    num_heads, head_width = config["num_attention_heads"], read_head_width(config)
     if "rope" not in own:
         own["rope"] = read_rope(rope_parameters(config), head_width)
     usual: dict[str, Any] = {
@@ -80,6 +84,11 @@ def read_attention(config: Config, **own: Any) -> Attention:
         "scale": 1 / math.sqrt(head_width),
     }
     return Attention(**usual | own)
+
+
+def read_experts(config: Config) -> Experts:
+    count, num_active = config["num_local_experts"], config["num_experts_per_tok"]
+    return Experts(count, num_active, config["intermediate_size"])
 
 
 def make_geometry(config: Config, layers: list[Layer], **own: Any) -> Geometry:

@@ -44,10 +44,8 @@ def _read_gemma2(config: Config) -> Geometry:
 
 
 def _read_gemma3(config: Config) -> Geometry:
-    stated, scale = (
-        config.get("rope_parameters") or {},
-        1 / math.sqrt(config["query_pre_attn_scalar"]),
-    )
+    stated = config.get("rope_parameters") or {}
+    scale = 1 / math.sqrt(config["query_pre_attn_scalar"])
     older = {
         FULL: {"rope_theta": config.get("rope_theta", 1e6)},
         SLIDING: {"rope_theta": config.get("rope_local_base_freq", 1e4)},

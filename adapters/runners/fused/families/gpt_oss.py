@@ -11,20 +11,19 @@ from adapters.runners.fused.families.family import (
     full_in_every,
     make_geometry,
     read_attention,
+    read_experts,
     read_layer_types,
     window_of,
 )
 from adapters.runners.fused.families.rope import Config
-from adapters.runners.fused.geometry import Experts, Gate, Geometry, Layer
+from adapters.runners.fused.geometry import Gate, Geometry, Layer
 
 
 def _read(config: Config) -> Geometry:
     if not (config.get("rope_scaling") or config.get("rope_parameters")):
         config = config | {"rope_parameters": YARN}
     attention = read_attention(config, has_sinks=True)
-    experts = Experts(
-        config["num_local_experts"], config["num_experts_per_tok"], config["intermediate_size"]
-    )
+    experts = read_experts(config)
     layers = [
         Layer(replace(attention, window=window_of(config, each)), 0, experts)
         for each in read_layer_types(config, {FULL, SLIDING}, full_in_every(2, SLIDING))

@@ -11,10 +11,11 @@ from adapters.runners.fused.families.family import (
     Names,
     make_geometry,
     read_attention,
+    read_experts,
     read_layer_types,
 )
 from adapters.runners.fused.families.rope import Config
-from adapters.runners.fused.geometry import Experts, Geometry, Layer, Recurrence
+from adapters.runners.fused.geometry import Geometry, Layer, Recurrence
 
 EXPERT_NAMES = (
     ExpertNames(
@@ -40,12 +41,6 @@ def _scaled(config: Config, layers: list[Layer]) -> Geometry:
     )
 
 
-def _read_experts(config: Config) -> Experts:
-    return Experts(
-        config["num_local_experts"], config["num_experts_per_tok"], config["intermediate_size"]
-    )
-
-
 def _read_dense(config: Config) -> Geometry:
     attention = read_attention(config, scale=config["attention_multiplier"])
     return _scaled(
@@ -56,7 +51,7 @@ def _read_dense(config: Config) -> Geometry:
 def _read_sparse(config: Config) -> Geometry:
     attention = read_attention(config, scale=config["attention_multiplier"])
     return _scaled(
-        config, [Layer(attention, 0, _read_experts(config))] * config["num_hidden_layers"]
+        config, [Layer(attention, 0, read_experts(config))] * config["num_hidden_layers"]
     )
 
 
@@ -77,7 +72,7 @@ def _read_mamba(config: Config) -> Recurrence:
 def _read_hybrid(config: Config) -> Geometry:
     no_rope = {} if config.get("position_embedding_type") == "rope" else {"rope": None}
     attention = read_attention(config, scale=config["attention_multiplier"], **no_rope)
-    experts = _read_experts(config) if config["num_local_experts"] else None
+    experts = read_experts(config) if config["num_local_experts"] else None
     layers = [
         Layer(
             _read_mamba(config) if each == LINEAR else attention,

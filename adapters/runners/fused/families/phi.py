@@ -5,6 +5,7 @@ from adapters.runners.fused.families.family import (
     Names,
     make_geometry,
     read_attention,
+    read_head_width,
     window_of,
 )
 from adapters.runners.fused.families.rope import (
@@ -25,8 +26,7 @@ def _read(config: Config) -> Geometry:
         parameters |= {"rope_type": "longrope", "factor": factor}
     if (config.get("sliding_window") or 0) >= config["max_position_embeddings"]:  # it never slides
         config = config | {"sliding_window": None}
-    head_width = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
-    rope = read_rope(parameters, head_width, may_be_partial=True)
+    rope = read_rope(parameters, read_head_width(config), may_be_partial=True)
     layer = Layer(
         read_attention(config, rope=rope, window=window_of(config)), config["intermediate_size"]
     )
