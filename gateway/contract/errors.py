@@ -52,6 +52,7 @@ class ContextLengthExceeded(InvalidRequest):
             param=param,
             code="context_length_exceeded",
         )
+        self.window, self.prompt_tokens = window, prompt_tokens
 
 
 class Unauthorized(GatewayError):

@@ -67,6 +67,7 @@ class Finished(Struct, frozen=True):
 
     choice: int
     reason: FinishReason
+    stop: str | None = None  # the stop string that ended it
 
 
 class Usage(Struct, frozen=True):

@@ -13,6 +13,7 @@ Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 
 COMPLETION_MAX_TOKENS = 16  # OpenAI's default
 NO_PARAMETERS: dict[str, Any] = {"type": "object", "properties": {}}
+TEXT_ARGUMENT = "input"
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_.:-]{1,128}")
 
 
@@ -54,11 +55,18 @@ class Message(Struct, frozen=True):
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
 
+class TextGrammar(Struct, frozen=True):
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
 class Tool(Struct, frozen=True):
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = None  # a JSON schema
     strict: bool = False
+    # Of a tool that takes a text. That is its one argument, TEXT_ARGUMENT, which must fit this.
+    grammar: TextGrammar | None = None
 
     def entry(self) -> dict[str, Any]:
         """As chat templates and OpenAI-compatible servers both take it."""
@@ -116,6 +124,7 @@ class Request(Struct, frozen=True, kw_only=True):
     input: Chat | Prompts
     n: int = 1  # prompt p's choices are numbered p * n to p * n + n - 1
     max_tokens: int | None = None
+    max_tokens_may_shrink: bool = False  # to what the window leaves, which must be a token at least
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
     seed: int | None = None
     stop: Sequence[str] = ()
@@ -126,6 +135,11 @@ class Request(Struct, frozen=True, kw_only=True):
     cache_salt: str = ""  # requests share a cached prefix only where this is equal
     prediction: str | None = None  # text that the output is expected to resemble
     tenant: str = ""  # the API key's name
+
+    @property
+    def reserved_tokens(self) -> int:
+        """The room that the window must have after the prompt."""
+        return 1 if self.max_tokens_may_shrink else self.max_tokens or 0
 
     @property
     def num_choices(self) -> int:

@@ -102,7 +102,7 @@ class Choice:
     def _finish(self, reason: FinishReason) -> Finished:
         self.is_finished = True
         has_called = reason == "stop" and self._reader.num_calls and not self._stops.found
-        return Finished(self.index, "tool_calls" if has_called else reason)
+        return Finished(self.index, "tool_calls" if has_called else reason, self._stops.found)
 
     def _echo(self) -> Text:
         text, tokenizer = self._prompt.text, self._tokenizer

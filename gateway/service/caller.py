@@ -29,6 +29,7 @@ class Caller:
     allowances: dict[str, Allowance] = field(default_factory=dict)  # "requests", "tokens"
     share: Share | None = None  # of the room for large requests, if this is one
     model: str = ""  # a served model's own name, never the caller's text
+    ignored_tools: list[str] = field(default_factory=list)  # the types of those that were left out
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0

@@ -47,7 +47,7 @@ class SizeGuard:
             # Clients know what to do about this error, so it is given where it is true.
             fewest = num_chars // card.tokenizer.longest_token
             if fewest > card.window:
-                wanted = request.max_tokens or 0
+                wanted = request.reserved_tokens
                 raise ContextLengthExceeded(card.window, fewest, wanted, param, is_lower_bound=True)
         most = self._max_prompt_chars
         self._check("max_counted_chars", num_chars, param, most)

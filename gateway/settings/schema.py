@@ -138,11 +138,12 @@ class Settings(Struct, kw_only=True):
     port: Annotated[int, Meta(ge=0, le=65535)] = 8000
     threads: Count | None = None
     shutdown_grace: Annotated[float, Meta(ge=0)] = 30
-    ping_interval: Seconds = 45  # of silence in a stream, before a comment keeps proxies awake
+    ping_interval: Seconds = 45  # of silence in a stream, before a ping keeps proxies awake
     hung_after: Seconds = 300  # in one step, before /health calls the engine hung
     memory_budget: Size | None = None  # for all loaded models together
     log_format: Literal["text", "json"] = "text"
     count_only: bool = False
+    ignored_tools: list[str] = []  # types of hosted tool that are left out, and not refused
     api_key: str | None = None
     api_key_file: str | None = None
     allow_anonymous: bool = False

@@ -44,7 +44,12 @@ class Access:
             allow_origins=self._settings.cors_origins,
             allow_methods=["*"],
             allow_headers=["*"],
-            expose_headers=["x-request-id", "retry-after", *RATE_HEADERS],
+            expose_headers=[
+                "x-request-id",
+                "retry-after",
+                "x-inhouse-ignored-tools",
+                *RATE_HEADERS,
+            ],
         )
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:

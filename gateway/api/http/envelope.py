@@ -92,6 +92,8 @@ class Envelope:
 
 def _headers(request_id: str, caller: Caller) -> list[tuple[bytes, bytes]]:
     headers = {"x-request-id": request_id}
+    if caller.ignored_tools:
+        headers["x-inhouse-ignored-tools"] = ", ".join(caller.ignored_tools)
     for unit, allowance in caller.allowances.items():
         headers[f"x-ratelimit-limit-{unit}"] = str(allowance.limit)
         headers[f"x-ratelimit-remaining-{unit}"] = str(allowance.remaining)

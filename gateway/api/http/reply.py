@@ -31,6 +31,10 @@ class Writer(ABC):
     def opening(self) -> Iterable[bytes]:
         return ()
 
+    def ping(self) -> bytes:
+        """Sent after a long silence."""
+        return sse.COMMENT
+
     def closing(self) -> Iterable[bytes]:
         return (sse.DONE,)
 
@@ -49,7 +53,7 @@ async def reply(
     accepted, events = await accept(exchange, body, request, is_kept_whole=not stream)
     writer = make_writer(accepted)
     if stream:
-        return stream_reply(exchange, _frames(events, writer), events)
+        return stream_reply(exchange, _frames(events, writer), writer.ping, events)
     async with aclosing(events):
         collected = [event async for event in events]
     return await in_helper(lambda: json_reply(writer.fold(collected)))
@@ -68,12 +72,14 @@ async def accept(
     return accepted, events
 
 
-def stream_reply(exchange: Exchange, frames: sse.Frames, events: Events | None = None) -> ASGIApp:
+def stream_reply(
+    exchange: Exchange, frames: sse.Frames, ping: sse.Ping, events: Events | None = None
+) -> ASGIApp:
     """`events` are closed when the stream ends, which cancels the work if the client left."""
 
     async def send_stream(scope: Any, receive: Any, send: Any) -> None:
         async with aclosing(events) if events else nullcontext():
-            await sse.send_frames(frames, exchange.service.settings, scope, receive, send)
+            await sse.send_frames(frames, ping, exchange.service.settings, scope, receive, send)
 
     return send_stream
 

@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from functools import partial
 from typing import Any
@@ -16,9 +16,10 @@ from sse_starlette.sse import SendTimeoutError
 from gateway.settings import Settings
 
 Frames = AsyncGenerator[bytes, None]
+Ping = Callable[[], bytes]  # gives the frame that breaks a long silence
 
 DONE = b"data: [DONE]\n\n"
-PING = {"type": "http.response.body", "body": b": ping\n\n", "more_body": True}
+COMMENT = b": ping\n\n"
 # JSON may hold these raw, and some clients split lines on them.
 LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\u2028\u2029\x85"}
 
@@ -38,7 +39,7 @@ def text_frame(text: str) -> bytes:
 
 
 async def send_frames(
-    frames: Frames, settings: Settings, scope: Any, receive: Any, send: Any
+    frames: Frames, ping: Ping, settings: Settings, scope: Any, receive: Any, send: Any
 ) -> None:
     """Returns when the frames end or the client goes away."""
     line = Line(send)
@@ -46,7 +47,7 @@ async def send_frames(
         line.carry(frames),
         sep="\n",
         ping=0,
-        data_sender_callable=partial(line.ping_when_silent, settings.ping_interval),
+        data_sender_callable=partial(line.ping_when_silent, ping, settings.ping_interval),
         shutdown_grace_period=math.inf,  # the service ends streams itself, with an error event
     )
     try:
@@ -78,18 +79,21 @@ class Line:
         """A body that yields nothing. It sends the frames itself, between head and end."""
         async with aclosing(frames):
             async for each in frames:
-                await self.send({"type": "http.response.body", "body": each, "more_body": True})
+                await self._send_frame(each)
         return
         yield
 
-    async def ping_when_silent(self, interval_s: float) -> None:
+    async def ping_when_silent(self, ping: Ping, interval_s: float) -> None:
         # Simple parsers trip on pings, and proxies drop silent streams: so as few as will do.
         while True:
             await asyncio.sleep(self._last_sent + interval_s - time.monotonic())
             if self._waiting_since:  # there is data on its way already
                 await asyncio.sleep(interval_s)
             elif time.monotonic() - self._last_sent >= interval_s:
-                await self.send(PING)
+                await self._send_frame(ping())
+
+    async def _send_frame(self, data: bytes) -> None:
+        await self.send({"type": "http.response.body", "body": data, "more_body": True})
 
     @contextmanager
     def watched(self, deadline: asyncio.Timeout, timeout_s: float) -> Iterator[None]:

@@ -110,16 +110,16 @@ class Prompter:
         ids = pieces.collect(runs, self._stop_after)
         if len(ids) > self._stop_after:
             raise ContextLengthExceeded(
-                self._window, len(ids), request.max_tokens or 0, param, is_lower_bound=True
+                self._window, len(ids), request.reserved_tokens, param, is_lower_bound=True
             )
         return ids or [self._start_id]
 
     def _max_tokens(self, ids: Sequence[int], request: Request, param: str) -> int:
         room = self._window - len(ids)
-        if room < (request.max_tokens or 0):
-            raise ContextLengthExceeded(self._window, len(ids), request.max_tokens or 0, param)
+        if room < request.reserved_tokens:
+            raise ContextLengthExceeded(self._window, len(ids), request.reserved_tokens, param)
         if request.max_tokens is not None:
-            return request.max_tokens
+            return min(room, request.max_tokens)
         fallback = COMPLETION_MAX_TOKENS if isinstance(request.input, Prompts) else room
         return min(room, self._defaults.max_tokens or fallback)
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from sse_starlette.sse import SendTimeoutError
 
-from gateway.api.http.sse import send_frames
+from gateway.api.http.sse import COMMENT, send_frames
 from gateway.settings.schema import Limits, Settings
 
 SETTINGS = Settings(ping_interval=0.03, limits=Limits(send_timeout=0.1))
@@ -26,7 +26,14 @@ def stream(sent, stalls_at=None):
             await asyncio.Future()
 
     asyncio.run(
-        send_frames(frames(), SETTINGS, {"type": "http", "method": "POST"}, asyncio.Future, send)
+        send_frames(
+            frames(),
+            lambda: COMMENT,
+            SETTINGS,
+            {"type": "http", "method": "POST"},
+            asyncio.Future,
+            send,
+        )
     )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
+from gateway.api.http import sse
 from gateway.api.http.decoding import convert
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.reply import accept, json_reply, stream_reply
@@ -68,9 +69,13 @@ async def create_response(exchange: Exchange, body: ResponseBody) -> object:
     run = Run(Response.begin(body, accepted.model), items, events, archive)
     if body.background:
         frames = await run.detach(exchange.background, bool(body.stream), caller)
-        return stream_reply(exchange, frames) if body.stream else json_reply(run.response)
+        return (
+            stream_reply(exchange, frames, lambda: sse.COMMENT)
+            if body.stream
+            else json_reply(run.response)
+        )
     if body.stream:
-        return stream_reply(exchange, run.frames(), events)
+        return stream_reply(exchange, run.frames(), lambda: sse.COMMENT, events)
     return await run.whole()
 
 

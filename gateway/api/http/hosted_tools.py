@@ -1,0 +1,31 @@
+"""Tools that a vendor's own servers run, such as a web search. This server runs none."""
+
+import re
+
+from gateway.api.http.exchange import Exchange
+from gateway.contract.errors import unsupported
+
+VERSION = re.compile(r"(_preview)?(_\d{8}|_\d{4}_\d\d_\d\d)?\Z")  # as in web_search_20250305
+PLAIN_TYPE = re.compile(r"[\w.-]{1,64}", re.ASCII)  # fit for a header
+
+
+class HostedTools:
+    """One request's. Those that it leaves out are named in a header of the reply."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        self._listed = {each.lower() for each in exchange.service.settings.ignored_tools}
+        self._left_out = exchange.caller.ignored_tools
+
+    def leave_out_or_refuse(self, kind: str, param: str) -> None:
+        family = VERSION.sub("", kind[:64], count=1)
+        if not (PLAIN_TYPE.fullmatch(kind) and self._listed & {kind, family}):
+            raise unsupported(
+                param,
+                f"this server has no '{kind[:64]}' tool. Offer a function in its place, or have "
+                f"the operator add '{family}' to the setting ignored_tools",
+            )
+        self.leave_out(kind)
+
+    def leave_out(self, kind: str) -> None:
+        if kind not in self._left_out:
+            self._left_out.append(kind)
