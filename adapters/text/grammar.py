@@ -9,7 +9,7 @@ from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from adapters.errors import GrammarError
 from adapters.text import layout
-from adapters.text.regular import LIMITS, summary
+from adapters.text.regular import LIMITS, byte_vocabulary, summary
 from adapters.text.tokenizers import Tokenizer
 
 CACHED_GRAMMARS = 64
@@ -134,16 +134,37 @@ class Grammars:
             if self._vocabulary is None:
                 pieces = _Pieces(self.tokenizer, self._width, self._eos_ids, self._hidden)
                 self._vocabulary = LLTokenizer(TokenizerWrapper(pieces), eos_token=self._eos_ids)
-        # llguidance follows each rule by recursion, and an overflow would end the process. So it
-        # gets a thread whose stack grows with the grammar; only the pages that it uses are real.
-        with ThreadPoolExecutor(1, "grammar") as pool:
-            with _stack_size_lock:
-                usual = threading.stack_size((16 + (len(lark) * STACK_BYTES_PER_CHAR >> 20)) << 20)
-                try:
-                    compiled = pool.submit(_build, self._vocabulary, lark)
-                finally:
-                    threading.stack_size(usual)
-            return compiled.result()
+        return _build_on_own_stack(self._vocabulary, lark)
+
+
+class TextChecker:
+    """A grammar with no model, for texts that are whole. Both methods block."""
+
+    def __init__(self, lark: str) -> None:
+        self._lark = lark
+        self._matcher = _build_on_own_stack(byte_vocabulary(), lark)
+
+    def allows(self, text: str) -> bool:
+        matcher, tokens = self._matcher.deep_copy(), list(text.encode())
+        is_taken = matcher.try_consume_tokens(tokens) == len(tokens)
+        if matcher.is_error():
+            # The copy shares its lexer, and may have spoilt it.
+            self._matcher = _build_on_own_stack(byte_vocabulary(), self._lark)
+            raise GrammarError("The tool's grammar is too complex for this text. Simplify it.")
+        return is_taken and matcher.is_accepting()
+
+
+def _build_on_own_stack(vocabulary: LLTokenizer, lark: str) -> LLMatcher:
+    """llguidance follows each rule by recursion, and an overflow would end the process. So it
+    gets a thread whose stack grows with the grammar; only the pages that it uses are real."""
+    with ThreadPoolExecutor(1, "grammar") as pool:
+        with _stack_size_lock:
+            usual = threading.stack_size((16 + (len(lark) * STACK_BYTES_PER_CHAR >> 20)) << 20)
+            try:
+                compiled = pool.submit(_build, vocabulary, lark)
+            finally:
+                threading.stack_size(usual)
+        return compiled.result()
 
 
 def _build(vocabulary: LLTokenizer, lark: str) -> LLMatcher:

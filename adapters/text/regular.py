@@ -70,12 +70,12 @@ def _after(terminal: str, text: str) -> LLMatcher | None:
 def _matcher(terminal: str) -> LLMatcher:
     # The brackets keep it from being empty, which a terminal cannot be.
     lark = f'start: TEXT | "!"\nTEXT: "<" ({terminal}) ">"'
-    matcher = LLMatcher(_bytes(), lark, log_level=0, limits=LIMITS)
+    matcher = LLMatcher(byte_vocabulary(), lark, log_level=0, limits=LIMITS)
     if matcher.is_error():
         raise GrammarError(f"a pattern does not compile: {summary(matcher.get_error())[-120:]}")
     return matcher
 
 
 @cache
-def _bytes() -> LLTokenizer:
+def byte_vocabulary() -> LLTokenizer:
     return LLTokenizer("byte")

@@ -92,6 +92,14 @@ class BadGateway(GatewayError):
     """An upstream server failed."""
 
 
+class InvalidCall(BadGateway):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The model called {name} with input that it does not take. Send the request again.",
+            code="invalid_tool_call",
+        )
+
+
 class GenerationFailed(GatewayError):
     """The request was sound, and the model could not finish it."""
 

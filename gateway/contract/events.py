@@ -55,7 +55,10 @@ class CallStarted(Struct, frozen=True):
 
 
 class CallArguments(Struct, frozen=True):
-    """The next piece of the JSON text of a call's arguments."""
+    """The next piece of the JSON text of a call's arguments.
+
+    For a tool that `takes_text`, the service passes on the pieces of that text instead.
+    """
 
     choice: int
     index: int

@@ -65,8 +65,8 @@ class Tool(Struct, frozen=True):
     description: str | None = None
     parameters: dict[str, Any] | None = None  # a JSON schema
     strict: bool = False
-    # Of a tool that takes a text. That is its one argument, TEXT_ARGUMENT, which must fit this.
-    grammar: TextGrammar | None = None
+    takes_text: bool = False  # as its one argument, TEXT_ARGUMENT
+    grammar: TextGrammar | None = None  # which that text must fit
 
     def entry(self) -> dict[str, Any]:
         """As chat templates and OpenAI-compatible servers both take it."""

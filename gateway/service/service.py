@@ -26,6 +26,7 @@ from gateway.service.places import Places
 from gateway.service.rates import Rates
 from gateway.service.room import Room
 from gateway.service.size import SizeGuard
+from gateway.service.tool_texts import with_plain_texts
 from gateway.service.whole_replies import WholeReplies
 from gateway.settings import Settings
 from gateway.storage.interface import Storage
@@ -151,6 +152,9 @@ class Service:
                 if not isinstance(backend, Generates):
                     raise _only_counts("generate")
                 events = backend.generate(replace(request, tenant=tenant))
+                tools = request.input.tools if isinstance(request.input, Chat) else ()
+                if any(tool.takes_text for tool in tools):
+                    events = with_plain_texts(events, tools)
                 async with aclosing(meter.watch(events)) as metered:
                     async for event in metered:
                         yield event

@@ -5,7 +5,7 @@ import re
 from gateway.api.http.exchange import Exchange
 from gateway.contract.errors import unsupported
 
-VERSION = re.compile(r"(_preview)?(_\d{8}|_\d{4}_\d\d_\d\d)?\Z")  # as in web_search_20250305
+VERSION = re.compile(r"_\d{4}_?\d\d_?\d\d\Z")  # as in web_search_20250305
 PLAIN_TYPE = re.compile(r"[\w.-]{1,64}", re.ASCII)  # fit for a header
 
 
@@ -17,8 +17,11 @@ class HostedTools:
         self._left_out = exchange.caller.ignored_tools
 
     def leave_out_or_refuse(self, kind: str, param: str) -> None:
-        family = VERSION.sub("", kind[:64], count=1)
-        if not (PLAIN_TYPE.fullmatch(kind) and self._listed & {kind, family}):
+        family = VERSION.sub("", kind[:64])
+        if not (
+            PLAIN_TYPE.fullmatch(kind)
+            and self._listed & {kind, family, family.removesuffix("_preview")}
+        ):
             raise unsupported(
                 param,
                 f"this server has no '{kind[:64]}' tool. Offer a function in its place, or have "

@@ -7,12 +7,13 @@ from litestar.types import ASGIApp
 from msgspec import Meta, Struct, structs
 
 from gateway.api.http.exchange import Exchange
+from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.http.reply import reply
 from gateway.api.http.routing import SSE, route
 from gateway.api.openai.chat_reply import ChatWriter, WholeChoice
 from gateway.api.openai.choices import ChoicesBody, GenerationBody
 from gateway.api.openai.messages import ContentPart, WireMessage, texts_of, to_messages
-from gateway.api.openai.tools import Function, ToolChoice, WireTool, to_choice, to_tool
+from gateway.api.openai.tools import Function, ToolChoice, WireTool, to_choice, to_tools
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Chat, Request
 
@@ -44,15 +45,17 @@ class ChatBody(GenerationBody, kw_only=True):
     moderation: Any = None
 
 
-def to_chat(body: ChatBody) -> Chat:
+def to_chat(body: ChatBody, hosted: HostedTools) -> Chat:
     if set(body.modalities or ()) - {"text"}:
         raise unsupported("modalities", "this server writes text only")
-    for name in ("audio", "web_search_options", "moderation"):
+    for name in ("audio", "moderation"):
         if getattr(body, name) is not None:
             raise unsupported(name, "it needs a service of OpenAI's own; leave it out")
+    if body.web_search_options is not None:
+        hosted.leave_out_or_refuse("web_search", "web_search_options")
     if body.tools and body.functions:
         raise InvalidRequest("Give 'tools' or 'functions', and not both.", param="functions")
-    tools = [to_tool(tool, f"tools[{index}]") for index, tool in enumerate(body.tools or ())]
+    tools = to_tools(body.tools or (), hosted)
     tools += [function.to_tool() for function in body.functions or ()]
     older = body.function_call
     choice = ToolChoice(function=older) if isinstance(older, Function) else older
@@ -67,11 +70,11 @@ def to_chat(body: ChatBody) -> Chat:
     )
 
 
-def to_request(body: ChatBody) -> Request:
+def to_request(body: ChatBody, hosted: HostedTools) -> Request:
     if body.top_logprobs and not body.logprobs:
         raise InvalidRequest("'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
     request = body.to_request(
-        to_chat(body),
+        to_chat(body, hosted),
         max_tokens=body.max_completion_tokens or body.max_tokens,
         top_logprobs=(body.top_logprobs or 0) if body.logprobs else None,
     )
@@ -96,9 +99,15 @@ class InputTokens(Struct):
     other_types=(SSE,),
 )
 async def create_chat_completion(exchange: Exchange, body: ChatBody) -> ASGIApp:
-    request = await exchange.caller.compute(to_request, body)
+    request = await exchange.caller.compute(to_request, body, HostedTools(exchange))
     writer = partial(
-        ChatWriter, body, logprobs=bool(body.logprobs), older_calls=bool(body.functions)
+        ChatWriter,
+        body,
+        logprobs=bool(body.logprobs),
+        older_calls=bool(body.functions),
+        custom_names={
+            tool.custom.name for tool in body.tools or () if tool.type == "custom" and tool.custom
+        },
     )
     return await reply(exchange, body, request, writer, body.stream)
 
@@ -111,6 +120,6 @@ async def create_chat_completion(exchange: Exchange, body: ChatBody) -> ASGIApp:
     reply=InputTokens,
 )
 async def count_chat(exchange: Exchange, body: ChatBody) -> InputTokens:
-    chat = await exchange.caller.compute(to_chat, body)
+    chat = await exchange.caller.compute(to_chat, body, HostedTools(exchange))
     card = exchange.service.find(exchange.caller, body.model, "generate").card
     return InputTokens(await exchange.service.count(card, chat), card.window, card.name)

@@ -1,9 +1,9 @@
 """A chat's reply on the wire, whole or in chunks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from gateway.api.http.fields import token_text
 from gateway.api.openai.choices import ChoicesWriter, GenerationBody
@@ -52,16 +52,18 @@ class CalledFunction(Struct, omit_defaults=True):
     name: str | None = None
 
 
-class WholeCall(Struct):
-    id: str
-    function: CalledFunction
-    type: str = "function"
+class CalledCustom(Struct, omit_defaults=True):
+    input: str
+    name: str | None = None
 
 
-class CallDelta(Struct, omit_defaults=True):
-    index: int
-    function: CalledFunction
+class ReplyCall(Struct, omit_defaults=True):
+    """Whole, or a piece of one in a stream. Just one of `function` and `custom` is set."""
+
+    index: int | None = None
     id: str | None = None
+    function: CalledFunction | None = None
+    custom: CalledCustom | None = None
     type: str | None = None
 
 
@@ -71,7 +73,7 @@ class Answer(Struct):
     refusal: None = None
     annotations: list[Any] = []
     reasoning_content: str | UnsetType = UNSET
-    tool_calls: list[WholeCall] | UnsetType = UNSET
+    tool_calls: list[ReplyCall] | UnsetType = UNSET
     function_call: CalledFunction | UnsetType = UNSET
 
 
@@ -86,7 +88,7 @@ class Delta(Struct, omit_defaults=True):
     role: str | None = None
     content: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[CallDelta] | None = None
+    tool_calls: list[ReplyCall] | None = None
     function_call: CalledFunction | None = None
 
 
@@ -103,11 +105,19 @@ class ChatWriter(ChoicesWriter):
     chunk_object = "chat.completion.chunk"
 
     def __init__(
-        self, body: GenerationBody, accepted: Accepted, *, logprobs: bool, older_calls: bool
+        self,
+        body: GenerationBody,
+        accepted: Accepted,
+        *,
+        logprobs: bool,
+        older_calls: bool,
+        custom_names: Container[str],
     ) -> None:
         """`older_calls` writes `function_call`, for a request that gave `functions`."""
         super().__init__(body, accepted)
         self._n, self._wants_logprobs, self._older_calls = body.n or 1, logprobs, older_calls
+        self._custom_names = custom_names
+        self._open_calls: dict[int, CallStarted] = {}  # by choice
 
     def opening(self) -> Iterable[bytes]:
         for index in range(self._n):
@@ -119,31 +129,47 @@ class ChatWriter(ChoicesWriter):
                 return ChunkChoice(index, Delta(content=text), self._logprobs(logprobs))
             case Reasoning(index, text):
                 return ChunkChoice(index, Delta(reasoning_content=text))
-            case CallStarted(index, position, call_id, name):
-                call = CallDelta(position, CalledFunction("", name), call_id, "function")
+            case CallStarted(index, position):
+                self._open_calls[index] = event
+                call = structs.replace(self._call(event, ""), index=position)
                 return ChunkChoice(index, self._call_delta(call))
             case CallArguments(index, position, text):
-                call = CallDelta(position, CalledFunction(text))
+                if self._open_calls[index].name in self._custom_names:
+                    call = ReplyCall(position, custom=CalledCustom(text))
+                else:
+                    call = ReplyCall(position, function=CalledFunction(text))
                 return ChunkChoice(index, self._call_delta(call))
             case Finished(index):
                 return ChunkChoice(index, Delta(), finish_reason=self._reason(event))
         raise AssertionError(type(event))
 
     def whole_choice(self, index: int, events: list[Event]) -> WholeChoice:
-        texts, calls = only(Text, events), _whole_calls(events)
+        texts, calls = only(Text, events), self._whole_calls(events)
         content = "".join(each.text for each in texts)
         answer = Answer(
             content if content or not calls else None,
             reasoning_content="".join(each.text for each in only(Reasoning, events)) or UNSET,
         )
         if calls and self._older_calls:
-            answer.function_call = calls[0].function
+            answer.function_call = calls[0].function or UNSET
         elif calls:
             answer.tool_calls = calls
         logprobs = self._logprobs([logprob for each in texts for logprob in each.logprobs])
         return WholeChoice(index, answer, logprobs, self._reason(only(Finished, events)[0]))
 
-    def _call_delta(self, call: CallDelta) -> Delta:
+    def _whole_calls(self, events: list[Event]) -> list[ReplyCall]:
+        started = only(CallStarted, events)
+        pieces: list[list[str]] = [[] for _ in started]
+        for piece in only(CallArguments, events):
+            pieces[piece.index].append(piece.text)
+        return [self._call(start, "".join(pieces[start.index])) for start in started]
+
+    def _call(self, start: CallStarted, text: str) -> ReplyCall:
+        if start.name in self._custom_names:
+            return ReplyCall(id=start.id, type="custom", custom=CalledCustom(text, start.name))
+        return ReplyCall(id=start.id, type="function", function=CalledFunction(text, start.name))
+
+    def _call_delta(self, call: ReplyCall) -> Delta:
         if self._older_calls:
             return Delta(function_call=call.function)
         return Delta(tool_calls=[call])
@@ -154,11 +180,3 @@ class ChatWriter(ChoicesWriter):
 
     def _logprobs(self, logprobs: Sequence[Logprob]) -> ChatLogprobs | None:
         return ChatLogprobs(token_logprobs(logprobs)) if self._wants_logprobs else None
-
-
-def _whole_calls(events: list[Event]) -> list[WholeCall]:
-    started = only(CallStarted, events)
-    pieces: list[list[str]] = [[] for _ in started]
-    for piece in only(CallArguments, events):
-        pieces[piece.index].append(piece.text)
-    return [WholeCall(c.id, CalledFunction("".join(pieces[c.index]), c.name)) for c in started]

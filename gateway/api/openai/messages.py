@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gateway.api.openai.custom_tools import arguments_of
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Message, Part, TextPart, ThoughtPart, ToolCall
 
@@ -27,9 +28,26 @@ class WireFunction(Struct):
         return ToolCall(call_id, self.name, given if isinstance(given, str) else json.dumps(given))
 
 
+class WireText(Struct):
+    name: str
+    input: str
+
+
 class WireCall(Struct):
     id: str
-    function: WireFunction
+    function: WireFunction | None = None
+    custom: WireText | None = None
+
+    def to_call(self, param: str) -> ToolCall:
+        if self.function:
+            return self.function.to_call(self.id)
+        if self.custom:
+            return ToolCall(self.id, self.custom.name, arguments_of(self.custom.input))
+        raise InvalidRequest(
+            f"'{param}.function' is required.",
+            param=f"{param}.function",
+            code="missing_required_parameter",
+        )
 
 
 class WireMessage(Struct):
@@ -65,7 +83,9 @@ def _to_message(message: WireMessage, param: str) -> Message:
         if (call_id := getattr(message, key)) is None:
             raise InvalidRequest(f"'{param}.{key}' is required.", param=f"{param}.{key}")
         return Message("tool", parts, message.name, tool_call_id=call_id)
-    calls = [call.function.to_call(call.id) for call in message.tool_calls or ()]
+    calls = [
+        call.to_call(f"{param}.tool_calls[{i}]") for i, call in enumerate(message.tool_calls or ())
+    ]
     if message.function_call and not calls:
         calls = [message.function_call.to_call(message.function_call.name)]
     if calls and role != "assistant":

@@ -1,6 +1,6 @@
 """The routes of this dialect."""
 
-from gateway.api.openai import chat, completions, embeddings, models
+from gateway.api.openai import chat, codex, completions, embeddings, models
 from gateway.api.openai.responses import routes as responses
 
 ROUTES = [
@@ -10,5 +10,6 @@ ROUTES = [
     embeddings.create_embeddings,
     models.list_models,
     models.get_model,
+    codex.list_codex_models,
     *responses.ROUTES,
 ]

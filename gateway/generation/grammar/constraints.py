@@ -23,17 +23,20 @@ def start_constraints(grammars: Grammars, shape: ReplyShape, request: Request) -
     try:
         first = grammars.start(reply_grammar(shape), request.num_choices)
     except (GrammarError, RecursionError) as error:
-        param, subject = _culprit(grammars, shape)
-        reason = error if isinstance(error, GrammarError) else "it is nested too deeply"
-        raise InvalidRequest(
-            f"{subject} cannot be enforced: {reason}. Change or remove that part.",
-            param=param,
-            code="invalid_schema",
-        ) from error
+        raise cannot_enforce(*_culprit(grammars, shape), error) from error
     matchers = [first, *(first.copy() for _ in range(request.num_choices - 1))]
     if shape.max_thought_tokens is None:
         return [*matchers]
     return [ThoughtBudget(each, shape, grammars.tokenizer, grammars.tokenize) for each in matchers]
+
+
+def cannot_enforce(param: str, subject: str, error: Exception) -> InvalidRequest:
+    reason = error if isinstance(error, GrammarError) else "it is nested too deeply"
+    return InvalidRequest(
+        f"{subject} cannot be enforced: {reason}. Change or remove that part.",
+        param=param,
+        code="invalid_schema",
+    )
 
 
 def _culprit(grammars: Grammars, shape: ReplyShape) -> tuple[str, str]:
@@ -42,7 +45,10 @@ def _culprit(grammars: Grammars, shape: ReplyShape) -> tuple[str, str]:
         try:
             grammars.start(reply_grammar(replace(shape, format=None, tools=[tool])))
         except (GrammarError, RecursionError):
-            return "tools", f"The parameters of the tool {tool.name}"
+            return (
+                "tools",
+                f"The {'grammar' if tool.grammar else 'parameters'} of the tool {tool.name}",
+            )
     if shape.format:
         return shape.format.param, f"'{shape.format.param}'"
     if shape.tools:

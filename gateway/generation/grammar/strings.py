@@ -1,14 +1,16 @@
 r"""Terminals for strings, which allow every spelling of each character: `é`, `\u00e9`, `\u00E9`."""
 
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
 
 from gateway.generation.grammar.digits import in_digits, split_range
-from gateway.generation.grammar.rules import Rules, either, one_of, repeat
+from gateway.generation.grammar.rules import Rules, either, one_of, quote, repeat
 from gateway.generation.schema import characters
 from gateway.generation.schema.characters import ALL, Characters, as_class
+from gateway.generation.schema.lark import START, Language, Mention, Symbol
 from gateway.generation.schema.patterns import Pattern
 from gateway.generation.schema.values import ANY_STRING, Strings
 
@@ -31,7 +33,9 @@ BARE = Spelling("none")
 
 
 def string_body(rules: Rules, strings: Strings, spelling: Spelling) -> str:
-    """A terminal's text for what stands between the quotes."""
+    """What stands between the quotes: a terminal's text, where the strings are regular."""
+    if strings.language:
+        return _language(rules, strings.language, spelling)
     if strings.choices is not None:
         if spelling.escapes == "none":
             return one_of(strings.choices)
@@ -59,21 +63,51 @@ def _literal(
 
 
 def _pattern(rules: Rules, pattern: Pattern, spelling: Spelling) -> str:
-    """Each group and each set is a terminal. So a large set is spelled once, however often used."""
+    return _expression(rules, pattern.pieces, spelling, rules.terminal, {})
+
+
+def _language(rules: Rules, language: Language, spelling: Spelling) -> str:
+    r"""One terminal if it can be. If not, rules in which each character is a terminal.
+
+    The grammar's own terminals would not do. After `abc`, the lexer would take the backslash of
+    `\n` for the start of a `\"` that lengthens `/[^\n]+/`, and it never goes back.
+    """
+    prefix, name_group = ("T", rules.terminal) if language.is_regular else ("r", rules.rule)
+    names = {name: rules.new_name(prefix) for name in language.definitions}
+    for name, pieces in language.definitions.items():
+        rules.define(names[name], _expression(rules, pieces, spelling, name_group, names))
+    return names[START]
+
+
+def _expression(
+    rules: Rules,
+    pieces: Iterable[Symbol],
+    spelling: Spelling,
+    name_group: Callable[[str], str],
+    names: dict[str, str],
+) -> str:
+    """Each group and each set has a name. So a large set is spelled once, however often used."""
     groups = [""]  # those that are open, the innermost last
-    for piece in pattern.pieces:
+    for piece in pieces:
         if piece == "(":
             groups.append("")
         elif piece == ")":
-            name = rules.terminal(groups.pop())
+            name = name_group(groups.pop())
             groups[-1] += f" {name}"
         elif piece in ("{0}", "{0,0}"):  # which Lark does not take
             groups[-1] = groups[-1].rpartition(" ")[0] + ' ""'
         elif isinstance(piece, str):
             groups[-1] += piece
+        elif isinstance(piece, Mention):
+            groups[-1] += f" {names[piece.name]}"
         else:
             groups[-1] += " " + rules.terminal(f"/{spell(piece, spelling)}/")
     return groups[0].strip()
+
+
+def closed_by_rule(body: str, marker: str) -> str:
+    """A character at a time, as the body is, so that neither takes the other's text."""
+    return " ".join([body, *map(quote, marker)])
 
 
 @lru_cache(4096)

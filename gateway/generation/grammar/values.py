@@ -9,7 +9,7 @@ from gateway.generation.dialects.dialect import Notation
 from gateway.generation.grammar.members import members, series
 from gateway.generation.grammar.numbers import number_terminal
 from gateway.generation.grammar.rules import SPACE, Rules, either, free_of, one_of, quote
-from gateway.generation.grammar.strings import BARE, Spelling, string_body
+from gateway.generation.grammar.strings import BARE, Spelling, closed_by_rule, string_body
 from gateway.generation.schema.values import (
     Arrays,
     Numbers,
@@ -65,7 +65,7 @@ class ValueGrammar:
                 return one_of([json.dumps(value), *python])
             case Numbers(has_odd_step=False):
                 return self._rules.terminal(number_terminal(kind))
-            case Strings():
+            case Strings(is_regular=True):
                 return self._string(kind)
         return None
 
@@ -75,6 +75,8 @@ class ValueGrammar:
             case Numbers(has_odd_step=True, step=step) if step:
                 zeros = r" /\.0{1,8}/?" if step == int(step) else ""
                 return self._rules.rule(lark_numbers(kind.as_schema())) + zeros
+            case Strings(is_regular=False):
+                return either(self._ruled_string(kind, mark) for mark in self._notation.quotes)
             case Arrays():
                 return self._array(kind)
             case Objects():
@@ -88,6 +90,10 @@ class ValueGrammar:
             rest = closed_by(body, mark) if escapes == "none" else f"{body} {quote(mark)}"
             options.append(f"{quote(mark)} {rest}")
         return rules.terminal(either(options))
+
+    def _ruled_string(self, strings: Strings, mark: str) -> str:
+        body = string_body(self._rules, strings, Spelling(self._notation.escapes, mark))
+        return f"{quote(mark)} {closed_by_rule(body, mark)}"
 
     def _array(self, arrays: Arrays) -> str:
         size, first = arrays.size, arrays.first[: arrays.size.most]

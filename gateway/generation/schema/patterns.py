@@ -27,6 +27,7 @@ CONTROLS = dict(zip("0abfnrtv", "\0\a\b\f\n\r\t\v", strict=True))
 DIGITS = characters.union([(0x30, 0x39)])
 # ASCII only, as in JSON Schema.
 CLASSES = {"d": DIGITS, "w": characters.union([*DIGITS, (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)])}
+EMPTY = (ALL, "{0}")  # the pieces of a pattern for no text at all
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,14 @@ class Pattern:
 @lru_cache(256)
 def read_pattern(source: str) -> Pattern:
     check_length(source)
-    return Pattern(tuple(_pieces(_Parser(source).whole(), "open", "open")))
+    return Pattern(tuple(_pieces(_Parser(source, CLASSES).whole(), "open", "open")))
+
+
+@lru_cache(256)
+def read_whole_pattern(source: str) -> Pattern:
+    r"""As in a tool's grammar: all the text must match, and `\d` and `\w` know every script."""
+    check_length(source)
+    return Pattern(tuple(_pieces(_Parser(source, classes={}).whole(), "anchored", "anchored")))
 
 
 def check_length(pattern: str) -> None:
@@ -101,8 +109,9 @@ def _sequence(items: list[_Repeat | str], start: Side, end: Side) -> Iterator[st
 
 
 class _Parser:
-    def __init__(self, source: str) -> None:
-        self._source, self._position = source, 0
+    def __init__(self, source: str, classes: dict[str, Characters]) -> None:
+        """`classes` are those that differ from Unicode's, by their letters."""
+        self._source, self._position, self._classes = source, 0, classes
         self._flags: set[str] = set()
 
     def whole(self) -> Alternatives:
@@ -194,7 +203,7 @@ class _Parser:
             return ((point, point),)
         if found := self._take(r"\\([dDwWsS])|\\([pP])(\{[\w =&-]+\}|[A-Z])"):
             letter = found[1] or found[2]
-            chars = CLASSES.get(letter.lower()) or characters.named(
+            chars = self._classes.get(letter.lower()) or characters.named(
                 f"\\{letter.lower()}{found[3] or ''}"
             )
             return characters.complement(chars) if letter.isupper() else chars

@@ -7,15 +7,17 @@ from itertools import combinations
 from typing import Any
 
 from adapters.errors import GrammarError
-from gateway.contract.requests import NO_PARAMETERS, Tool
+from gateway.contract.requests import NO_PARAMETERS, TEXT_ARGUMENT, Tool
 from gateway.generation.schema import scalars
 from gateway.generation.schema.document import JOINS, TYPES, Branch, Document, Schema, as_list
+from gateway.generation.schema.lark import read_language
 from gateway.generation.schema.objects import objects_of
 from gateway.generation.schema.overlap import are_apart, are_distinct_choices
 from gateway.generation.schema.values import (
     Arrays,
     Length,
     Numbers,
+    Objects,
     Strings,
     ValueKind,
     Values,
@@ -35,6 +37,11 @@ def read_schema(schema: Schema) -> Values:
 
 def read_parameters(tool: Tool) -> Values:
     """Unless the tool is strict, a keyword that cannot be enforced is left out."""
+    if tool.grammar:
+        listed = {TEXT_ARGUMENT: Values([Strings(language=read_language(tool.grammar))])}
+        return Values(
+            [Objects(listed=listed, required=frozenset(listed), further=(), size=Length())]
+        )
     schema = tool.parameters or NO_PARAMETERS
     if schema.get("properties") == {} and not any(map(schema.get, OTHER_KEYS)):
         schema = {"additionalProperties": False} | schema

@@ -261,7 +261,7 @@ def test_deleting_a_running_response_stops_it_for_good(server):
     assert server.http.get(path).status_code == server.http.delete(path).status_code == 404
 
 
-def test_only_background_responses_are_cancelled_and_no_stream_is_resumed(server):
+def test_only_background_responses_are_cancelled_or_streamed_again(server):
     path = f"{RESPONSES}/{respond(server, input='Hi')['id']}"
     assert "background" in server.refusal(f"{path}/cancel")["message"]
     assert server.http.get(f"{path}?stream=true").json()["error"]["param"] == "stream"

@@ -5,11 +5,15 @@ import json
 
 import pytest
 
+from gateway.api.openai.responses import event_log
 from gateway.api.openai.responses.archive import Archive
 from gateway.api.openai.responses.body import ResponseBody
-from gateway.api.openai.responses.items import read_item, to_messages
+from gateway.api.openai.responses.conversation import to_messages
+from gateway.api.openai.responses.following import Follower
+from gateway.api.openai.responses.output import Output
 from gateway.api.openai.responses.response import Response
-from gateway.api.openai.responses.run import Run
+from gateway.api.openai.responses.run import BackgroundRun, Run
+from gateway.api.openai.responses.toolbox import Toolbox
 from gateway.api.openai.responses.truncation import turn_starts
 from gateway.contract.errors import InvalidRequest, NotFound, TooLarge, Unavailable
 from gateway.contract.events import CallArguments, CallStarted, Finished, Reasoning, Text, Usage
@@ -30,7 +34,9 @@ def make_run(archive, *script, **body):
                 raise step
             yield await step.wait() if isinstance(step, asyncio.Event) else step
 
-    return Run(Response.begin(ResponseBody(**body), "model"), [], events(), archive)
+    response = Response.begin(ResponseBody(**body), [], "model")
+    output = Output(response, Toolbox([], []), wraps_thoughts=False, compacts=False)
+    return (BackgroundRun if response.background else Run)(output, [], events(), archive)
 
 
 def make_archive(store=None, tenant=""):
@@ -74,7 +80,7 @@ def test_a_failure_ends_the_stream_with_an_error_and_is_stored(background):
     async def main():
         archive = make_archive()
         run = make_run(archive, Text(0, "So"), Unavailable("Shut down."), background=background)
-        frames = await run.detach(Background(), True, Caller()) if background else run.frames()
+        frames = await run.detach(Background(), True, Caller(), 45) if background else run.frames()
         *_, error, last = await read(frames)
         assert (error["error"]["message"], last["type"]) == ("Shut down.", "response.failed")
         stored = (await archive.load(run.response.id)).response
@@ -98,9 +104,9 @@ def test_another_replica_polls_and_cancels_through_the_store_alone():
         store = MemoryStorage(100_000)
         other, tasks_before = make_archive(store), asyncio.all_tasks()
         run = make_run(make_archive(store), Text(0, "So"), asyncio.Event(), background=True)
-        await run.detach(background := Background(), False, Caller())
+        await run.detach(background := Background(), False, Caller(), 45)
         assert (await other.load(run.response.id)).response.is_running
-        stopped = await other.stop(run.response.id)
+        stopped = (await other.stop(run.response.id)).response
         assert (stopped.status, stopped.output[0].content[0].text) == ("cancelled", "So")
         await background.finish(10)
         assert asyncio.all_tasks() == tasks_before
@@ -112,17 +118,81 @@ def test_a_response_whose_server_died_has_failed():
     async def main():
         now = 0
         archive = make_archive(MemoryStorage(100_000, lambda: now))
-        response = Response.begin(ResponseBody(background=True), "model")
+        response = Response.begin(ResponseBody(background=True), [], "model")
         await archive.claim(response.id).take()
         await archive.save([], response)
         assert (await archive.load(response.id)).response.status == "queued"
         now = 31
-        assert (await archive.stop(response.id)).status == "failed"
+        assert (await archive.stop(response.id)).response.status == "failed"
         now = 61
         with pytest.raises(NotFound):
             await archive.load(response.id)
 
     asyncio.run(main())
+
+
+def test_another_replica_follows_a_stream_over_its_pages_and_deletes_them(monkeypatch):
+    async def main():
+        store = MemoryStorage(1_000_000)
+        other, words = make_archive(store), [Text(0, f"{n}語 ") for n in range(90)]
+
+        class Slow(asyncio.Event):
+            async def wait(self):
+                await asyncio.sleep(0.3)
+                return Text(0, "…")
+
+        script = [*words[:30], Slow(), *words[30:], Slow(), *END]
+        run = make_run(make_archive(store), *script, background=True)
+        direct = await run.detach(Background(), True, Caller(), 45)
+        followed = await read(await Follower(other, run.response.id, -1).start())
+        assert followed == await read(direct)
+        assert (await other.load(run.response.id)).num_pages > 2
+        for after in (0, 50, len(followed) - 2, len(followed)):
+            resumed = await read(await Follower(other, run.response.id, after).start())
+            assert resumed == followed[after + 1 :]
+
+        await store.delete(f"responses:events::{run.response.id}:1")
+        *_, last = await read(await Follower(other, run.response.id, -1).start())
+        assert last["code"] == "events_not_found"
+        await other.delete(run.response.id)
+        assert store.num_bytes == 0
+
+    monkeypatch.setattr(event_log, "PAGE_BYTES", 2000)
+    asyncio.run(main())
+
+
+def test_a_follower_learns_that_the_server_died():
+    async def main():
+        now = 0
+        archive = make_archive(MemoryStorage(100_000, lambda: now))
+        response = Response.begin(ResponseBody(background=True), [], "model")
+        await archive.claim(response.id).take()
+        await archive.save([], response)
+        with pytest.raises(NotFound, match="not kept"):  # as the last release leaves it
+            await Follower(archive, response.id, -1).start()
+        await archive.event_log(response.id).flush()
+        frames = await Follower(archive, response.id, -1).start()
+        now = 31
+        assert [event["type"] for event in await read(frames)] == ["error", "response.failed"]
+
+    asyncio.run(main())
+
+
+def test_a_record_is_of_the_first_format_unless_it_needs_the_second():
+    async def version(**body):
+        store, body = MemoryStorage(100_000), ResponseBody(**body)
+        tools, items = body.read(None)
+        response = Response.begin(body, tools, "model")
+        await make_archive(store).save(items, response)
+        assert (await make_archive(store).load(response.id)).input == items
+        return json.loads(await store.get(f"responses:record::{response.id}"))["version"]
+
+    call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
+    output = {"type": "function_call_output", "call_id": "c", "output": "ok"}
+    assert asyncio.run(version(input=[user("a"), call, output], tools=[{"name": "f"}])) == 1
+    assert asyncio.run(version(input=[call | {"namespace": "n"}])) == 2
+    assert asyncio.run(version(input=[output | {"type": "custom_tool_call_output"}])) == 2
+    assert asyncio.run(version(tools=[{"type": "shell"}])) == 2
 
 
 def test_a_tenant_reaches_only_its_own_responses():
@@ -144,8 +214,8 @@ def test_a_tenant_reaches_only_its_own_responses():
 def test_a_record_of_another_format_is_refused_by_its_version():
     async def main():
         store = MemoryStorage(100_000)
-        await store.set("responses:record::resp_1", b'{"version": 2}', 60)
-        with pytest.raises(InvalidRequest, match="format 2"):
+        await store.set("responses:record::resp_1", b'{"version": 3}', 60)
+        with pytest.raises(InvalidRequest, match="format 3"):
             await make_archive(store).load("resp_1")
 
     asyncio.run(main())
@@ -171,4 +241,4 @@ def test_no_turn_starts_between_a_call_and_its_output():
     call = {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"}
     output = {"type": "function_call_output", "call_id": "c", "output": "ok"}
     sent = [user("a"), call, user("hurry"), output, user("b"), call, output, user("c")]
-    assert turn_starts([read_item(each, "input") for each in sent]) == [0, 4, 7]
+    assert turn_starts(ResponseBody(input=sent).read(None)[1]) == [0, 4, 7]

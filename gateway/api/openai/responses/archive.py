@@ -9,18 +9,25 @@ import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from copy import copy
+from itertools import chain
 from urllib.parse import quote
 
 import msgspec
 from msgspec import Struct
 
-from gateway.api.openai.responses.items import Item
+from gateway.api.openai.responses import compaction
+from gateway.api.openai.responses.calls import CallItem, CallOutputItem
+from gateway.api.openai.responses.event_log import EventLog
+from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ReasoningItem
 from gateway.api.openai.responses.response import Response, response_id_of
+from gateway.api.openai.responses.tools import FunctionTool
 from gateway.contract.errors import InvalidRequest, NotFound
 from gateway.storage.interface import Storage
 from gateway.work.claims import POLL_S, Claim
 
-FORMAT_VERSION = 1
+# A record that version 1 can hold is written as that, for replicas that are not yet upgraded.
+FORMAT_VERSIONS = (1, 2)
+ITEMS_OF_VERSION_1 = (MessageItem, ReasoningItem, CallItem, CallOutputItem)
 MAX_ID_CHARS = 200  # far more than any id that is given out
 
 
@@ -28,9 +35,12 @@ class RecordVersion(Struct):
     version: int
 
 
-class Record(RecordVersion):
+class Record(RecordVersion, omit_defaults=True):
     input: list[Item]  # earlier turns too, so that a chain outlives its first responses
     response: Response
+    # In a background response's event log.
+    num_events: int = 0
+    num_pages: int = 0
 
 
 class Archive:
@@ -52,8 +62,11 @@ class Archive:
         """Raises if the store is away, before work is done that could not be kept."""
         await self._storage.exists(self._key("record", ""))
 
-    async def save(self, items: list[Item], response: Response) -> None:
-        data = msgspec.json.encode(Record(FORMAT_VERSION, items, response))
+    async def save(
+        self, items: list[Item], response: Response, num_events: int = 0, num_pages: int = 0
+    ) -> None:
+        record = Record(_version_for(items, response), items, response, num_events, num_pages)
+        data = msgspec.json.encode(record)
         await self._storage.set(self._key("record", response.id), data, self._max_age_s)
 
     async def load(self, response_id: str, param: str | None = None) -> Record:
@@ -68,10 +81,12 @@ class Archive:
                 code="response_not_found",
             )
         await self._make_room(len(data))
-        if (version := msgspec.json.decode(data, type=RecordVersion).version) != FORMAT_VERSION:
+        if (
+            version := msgspec.json.decode(data, type=RecordVersion).version
+        ) not in FORMAT_VERSIONS:
             raise InvalidRequest(
                 f"Response '{response_id}' is stored in format {version}, and this server reads "
-                f"format {FORMAT_VERSION}. Ask a server of the release that stored it.",
+                f"formats up to {FORMAT_VERSIONS[-1]}. Ask a server of the release that stored it.",
                 param=param,
             )
         record = msgspec.json.decode(data, type=Record)
@@ -91,7 +106,9 @@ class Archive:
             raise InvalidRequest(
                 f"Response '{response_id}' is still running. Poll it until it ends.", param=param
             )
-        return record.input + record.response.output
+        output = record.response.output
+        is_compacted = any(isinstance(item, CompactionItem) for item in output)
+        return (compaction.kept(record.input) if is_compacted else record.input) + output
 
     async def item(self, item_id: str) -> Item:
         if item_id not in self._referred:
@@ -106,19 +123,24 @@ class Archive:
         return copy(self._referred[item_id])
 
     async def delete(self, response_id: str) -> None:
-        await self.stop(response_id)  # or its last record would bring it back
+        record = await self.stop(response_id)  # or its last record would bring it back
+        if record.response.background:
+            await self.event_log(response_id).delete(record.num_pages)
         await self._storage.delete(self._key("record", response_id))
 
-    async def stop(self, response_id: str) -> Response:
+    async def stop(self, response_id: str) -> Record:
         """Ask whoever works on the response to stop, and wait for its last record."""
         # Before any record is read, since that may wait for the room that this response holds.
         if await (claim := self.claim(response_id)).is_held():
             await claim.ask_to_stop()
-        response = (await self.load(response_id)).response
-        while response.is_running:
+        record = await self.load(response_id)
+        while record.response.is_running:
             await asyncio.sleep(POLL_S)
-            response = (await self.load(response_id)).response
-        return response
+            record = await self.load(response_id)
+        return record
+
+    def event_log(self, response_id: str) -> EventLog:
+        return EventLog(self._storage, self._key("events", response_id), self._max_age_s)
 
     def claim(self, response_id: str) -> Claim:
         return Claim(self._storage, self._key("claim", response_id))
@@ -126,3 +148,12 @@ class Archive:
     def _key(self, kind: str, response_id: str) -> str:
         # Quoted, so that no id can spell a key of another tenant.
         return f"responses:{kind}:{quote(self._tenant)}:{quote(response_id[:MAX_ID_CHARS])}"
+
+
+def _version_for(items: list[Item], response: Response) -> int:
+    has_later_items = any(
+        type(item) not in ITEMS_OF_VERSION_1 or (isinstance(item, CallItem) and item.namespace)
+        for item in chain(items, response.output)
+    )
+    has_later_tools = not all(isinstance(tool, FunctionTool) for tool in response.tools)
+    return 2 if has_later_items or has_later_tools else 1

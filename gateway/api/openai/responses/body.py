@@ -5,33 +5,25 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from gateway.api.http.decoding import convert
 from gateway.api.http.fields import CommonFields
+from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.openai.chat import Effort
-from gateway.api.openai.responses.items import Item, Reference, read_item, to_messages
-from gateway.api.openai.tools import Function, Mode, only_allowed
+from gateway.api.openai.responses import compaction
+from gateway.api.openai.responses.conversation import to_messages
+from gateway.api.openai.responses.items import Item, Reference
+from gateway.api.openai.responses.reading import read_item, read_tools
+from gateway.api.openai.responses.toolbox import Selection, Toolbox
+from gateway.api.openai.responses.tools import OfferedTool
+from gateway.api.openai.tools import Mode
 from gateway.contract.errors import InvalidRequest, unsupported
-from gateway.contract.requests import Chat, Format, Message, NamedTool, Request, TextPart, Tool
+from gateway.contract.requests import Chat, Format, Message, Request, TextPart
 
 REFUSED = {
     "conversation": "chain responses with 'previous_response_id'",
     "prompt": "this server keeps no prompt templates; send 'instructions' and 'input'",
-    "context_management": "this server does not compact; set 'truncation' to \"auto\"",
+    "context_management": "call /v1/responses/compact, or set 'truncation' to \"auto\"",
     "moderation": "it needs a service of OpenAI's own; leave it out",
 }
-
-
-class FunctionTool(Function, tag="function"):
-    """Chat nests these fields under `function`; here they stand beside `type`."""
-
-
-class NamedFunction(Struct, tag="function"):
-    name: str
-
-
-class AllowedFunctions(Struct, tag="allowed_tools"):
-    tools: list[NamedFunction]
-    mode: Literal["auto", "required"] = "auto"
 
 
 class PlainText(Struct, tag="text"):
@@ -62,7 +54,7 @@ class ResponseBody(CommonFields, kw_only=True):
     instructions: str | None = None
     previous_response_id: str | None = None
     tools: list[dict[str, Any]] | None = None
-    tool_choice: Mode | NamedFunction | AllowedFunctions | None = None
+    tool_choice: Mode | Selection | None = None
     parallel_tool_calls: bool | None = None
     text: TextOptions | None = None
     reasoning: ReasoningOptions | None = None
@@ -89,24 +81,25 @@ class ResponseBody(CommonFields, kw_only=True):
                 "A background response is polled from the store. Leave 'store' out.", param="store"
             )
 
-    def items(self) -> list[Item | Reference]:
+    @property
+    def sent_items(self) -> list[dict[str, Any]]:
         if isinstance(self.input, str):
-            return [read_item({"role": "user", "content": self.input}, "input")]
-        return [read_item(each, f"input[{i}]") for i, each in enumerate(self.input or ())]
+            return [{"role": "user", "content": self.input}]
+        return self.input or []
 
-    def functions(self) -> list[FunctionTool]:
-        functions = []
-        for index, tool in enumerate(self.tools or ()):
-            kind = convert(tool.get("type"), str | None, f"tools[{index}].type")
-            if kind not in (None, "function"):
-                raise unsupported(
-                    f"tools[{index}].type",
-                    f"this server has no '{kind[:40]}' tool; offer a function in its place",
-                )
-            functions.append(convert(tool | {"type": "function"}, FunctionTool, f"tools[{index}]"))
-        return functions
+    @property
+    def compacts(self) -> bool:
+        return any(last.get("type") == compaction.TRIGGER for last in self.sent_items[-1:])
 
-    def to_chat(self, items: Sequence[Item]) -> Chat:
+    def includes(self, extra: str) -> bool:
+        return extra in (self.include or ())
+
+    def read(self, hosted: HostedTools) -> tuple[list[OfferedTool], list[Item | Reference]]:
+        sent = self.sent_items[:-1] if self.compacts else self.sent_items
+        items = [read_item(each, f"input[{i}]", hosted) for i, each in enumerate(sent)]
+        return read_tools(self.tools or (), "tools", hosted), items
+
+    def to_chat(self, tools: Sequence[OfferedTool], items: Sequence[Item]) -> Chat:
         instructions = (
             [Message("system", [TextPart(self.instructions)])] if self.instructions else []
         )
@@ -116,33 +109,26 @@ class ResponseBody(CommonFields, kw_only=True):
                 param="input",
                 code="missing_required_parameter",
             )
-        tool_choice, tools = self._offered_tools()
-        return self.new_chat(
+        tool_choice, functions = Toolbox(tools, items).choose(self.tool_choice or "auto")
+        chat = self.new_chat(
             messages=messages,
-            tools=tools,
+            tools=functions,
             tool_choice=tool_choice,
             parallel_tool_calls=self.parallel_tool_calls is not False,
             reasoning_effort=self.reasoning.effort if self.reasoning else None,
             answer_format=self._format(),
         )
+        return compaction.asking_for_summary(chat) if self.compacts else chat
 
-    def to_request(self, items: Sequence[Item]) -> Request:
-        wants_logprobs = self.top_logprobs or "message.output_text.logprobs" in (self.include or ())
+    def to_request(self, tools: Sequence[OfferedTool], items: Sequence[Item]) -> Request:
+        chat = self.to_chat(tools, items)
+        wants_logprobs = self.top_logprobs or self.includes("message.output_text.logprobs")
         return Request(
-            input=self.to_chat(items),
+            input=chat,
             max_tokens=self.max_output_tokens,
             top_logprobs=(self.top_logprobs or 0) if wants_logprobs else None,
-            format=self._format(),
+            format=chat.answer_format,
         )
-
-    def _offered_tools(self) -> tuple[Mode | NamedTool, Sequence[Tool]]:
-        tools = [function.to_tool() for function in self.functions()]
-        choice = self.tool_choice or "auto"
-        if isinstance(choice, NamedFunction):
-            return NamedTool(choice.name), tools
-        if not isinstance(choice, AllowedFunctions):
-            return choice, tools
-        return choice.mode, only_allowed(tools, {each.name for each in choice.tools})
 
     def _format(self) -> Format | None:
         match self.text and self.text.format:

@@ -2,20 +2,13 @@
 
 import time
 from collections.abc import Iterator
-from itertools import count
 
-from gateway.api.http import sse
-from gateway.api.http.errors import ErrorDetail
-from gateway.api.openai.chat_reply import TokenLogprob, token_logprobs
-from gateway.api.openai.responses.items import (
-    CallItem,
-    MessageItem,
-    OutputText,
-    ReasoningItem,
-    ReasoningText,
-    Status,
-)
+from gateway.api.openai.responses import streams
+from gateway.api.openai.responses.calls import Status
+from gateway.api.openai.responses.compaction import check_summary
 from gateway.api.openai.responses.response import Incomplete, Response, ResponseUsage
+from gateway.api.openai.responses.teller import Teller
+from gateway.api.openai.responses.toolbox import Toolbox
 from gateway.contract.events import (
     CallArguments,
     CallStarted,
@@ -30,46 +23,34 @@ from gateway.contract.events import (
 class Output:
     """One item is open at a time. Its methods change the response as their frames are taken."""
 
-    def __init__(self, response: Response) -> None:
-        self._response = response
-        self._numbers = count()
-        self._item: MessageItem | ReasoningItem | CallItem | None = None
-        self._pieces: list[str] = []  # of the open item's text
-        self._logprobs: list[TokenLogprob] = []
-
-    def opening(self) -> Iterator[bytes]:
-        yield self._frame("response.created", response=self._response)
-        if self._response.status == "queued":
-            yield self._frame("response.queued", response=self._response)
-        self._response.status = "in_progress"
-        yield self._frame("response.in_progress", response=self._response)
+    def __init__(
+        self, response: Response, toolbox: Toolbox, *, wraps_thoughts: bool, compacts: bool
+    ) -> None:
+        self.teller = Teller(response)
+        self._response, self._toolbox = response, toolbox
+        self._wraps_thoughts, self._compacts = wraps_thoughts, compacts
+        self._item: streams.ItemStream | None = None
 
     def read(self, event: Event) -> Iterator[bytes]:
         response = self._response
         match event:
-            case Text(text=text, logprobs=logprobs):
-                if not isinstance(self._item, MessageItem):
-                    yield from self._open_message()
-                scores = token_logprobs(logprobs)
-                self._logprobs += scores
-                yield self._delta("output_text", text, content_index=0, logprobs=scores)
-            case Reasoning(text=text):
-                if not isinstance(self._item, ReasoningItem):
-                    yield from self._open(ReasoningItem(response.next_item_id("rs_"), []))
-                    yield self._part("added", ReasoningText(""))
-                yield self._delta("reasoning_text", text, content_index=0)
+            case Text():
+                if not isinstance(self._item, streams.MessageStream | streams.SummaryStream):
+                    yield from self._open_answer()
+                yield from self._add(event)
+            case Reasoning() if not self._compacts:
+                if not isinstance(self._item, streams.ThoughtStream):
+                    yield from self._open(streams.ThoughtStream(self.teller, self._wraps_thoughts))
+                yield from self._add(event)
             case CallStarted(id=call_id, name=name):
-                yield from self._open(CallItem(response.next_item_id("fc_"), call_id, name, ""))
-            case CallArguments(text=text):
-                assert isinstance(self._item, CallItem)
-                yield self._delta("function_call_arguments", text)
-            case Finished(reason="length"):
-                yield from self.close_item("incomplete")
-                response.incomplete_details = Incomplete("max_output_tokens")
-            case Finished():
-                if not isinstance(self._item, MessageItem | CallItem):
-                    yield from self._open_message()  # clients look for an answer, even an empty one
-                yield from self.close_item("completed")
+                yield from self._open(
+                    streams.of_call(self.teller, call_id, self._toolbox.find(name))
+                )
+            case CallArguments():
+                assert isinstance(self._item, streams.CallStream)
+                yield from self._add(event)
+            case Finished(reason=reason):
+                yield from self._finish(is_cut_off=reason == "length")
             case Usage():
                 response.usage = ResponseUsage.of(event)
                 if response.incomplete_details:
@@ -78,57 +59,30 @@ class Output:
                     response.status, response.completed_at = "completed", int(time.time())
 
     def close_item(self, status: Status) -> Iterator[bytes]:
-        if (item := self._item) is None:
+        item, self._item = self._item, None
+        if item:
+            yield from item.close(status)
+
+    def _finish(self, is_cut_off: bool) -> Iterator[bytes]:
+        if self._compacts:
+            check_summary(self._item.text if self._item else "", is_cut_off)
+        if is_cut_off:
+            yield from self.close_item("incomplete")
+            self._response.incomplete_details = Incomplete("max_output_tokens")
             return
-        text = "".join(self._pieces)
-        if isinstance(item, CallItem):
-            item.arguments = text
-            yield self._of_item("function_call_arguments.done", name=item.name, arguments=text)
-        elif isinstance(item, ReasoningItem):
-            item.content = [ReasoningText(text)]
-            yield self._of_item("reasoning_text.done", content_index=0, text=text)
-            yield self._part("done", item.content[0])
-        else:
-            scores = self._logprobs
-            item.content = [OutputText(text, logprobs=scores)]
-            yield self._of_item("output_text.done", content_index=0, text=text, logprobs=scores)
-            yield self._part("done", item.content[0])
-        item.status = status
-        yield self._frame("response.output_item.done", output_index=self._index, item=item)
-        self._item, self._pieces, self._logprobs = None, [], []
-
-    def closing(self, error: ErrorDetail | None) -> Iterator[bytes]:
-        if error:  # the SDKs raise on the `error` key, and OpenAI's description has the others
-            details = {"code": error.code, "message": error.message, "param": error.param}
-            yield self._frame("error", error=error, **details)
-        status = self._response.status
-        kind = "incomplete" if status == "cancelled" else status  # cancelling has no event
-        yield self._frame(f"response.{kind}", response=self._response)
-
-    def _open_message(self) -> Iterator[bytes]:
-        yield from self._open(MessageItem(self._response.next_item_id("msg_"), "assistant", []))
-        yield self._part("added", OutputText(""))
-
-    def _open(self, item: MessageItem | ReasoningItem | CallItem) -> Iterator[bytes]:
+        if self._item is None or isinstance(self._item, streams.ThoughtStream):
+            yield from self._open_answer()  # clients look for an answer, even an empty one
         yield from self.close_item("completed")
-        self._item, item.status = item, "in_progress"
-        self._response.output.append(item)
-        yield self._frame("response.output_item.added", output_index=self._index, item=item)
 
-    @property
-    def _index(self) -> int:
-        return len(self._response.output) - 1
+    def _open_answer(self) -> Iterator[bytes]:
+        kind = streams.SummaryStream if self._compacts else streams.MessageStream
+        return self._open(kind(self.teller))
 
-    def _delta(self, kind: str, text: str, **fields: object) -> bytes:
-        self._pieces.append(text)
-        return self._of_item(f"{kind}.delta", delta=text, **fields)
+    def _open(self, item: streams.ItemStream) -> Iterator[bytes]:
+        yield from self.close_item("completed")
+        self._item = item
+        yield from item.open()
 
-    def _part(self, step: str, part: object) -> bytes:
-        return self._of_item(f"content_part.{step}", content_index=0, part=part)
-
-    def _of_item(self, kind: str, **fields: object) -> bytes:
-        item_id = self._response.output[-1].id
-        return self._frame(f"response.{kind}", item_id=item_id, output_index=self._index, **fields)
-
-    def _frame(self, kind: str, **fields: object) -> bytes:
-        return sse.frame({"type": kind, "sequence_number": next(self._numbers), **fields}, kind)
+    def _add(self, event: Text | Reasoning | CallArguments) -> Iterator[bytes]:
+        assert self._item is not None
+        return self._item.add(event)

@@ -7,8 +7,9 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from gateway.api.openai.choices import new_id
-from gateway.api.openai.responses.body import FunctionTool, PlainText, ResponseBody
+from gateway.api.openai.responses.body import PlainText, ResponseBody
 from gateway.api.openai.responses.items import Item
+from gateway.api.openai.responses.tools import OfferedTool
 from gateway.contract.events import Usage
 
 ID_PREFIX = "resp_"
@@ -65,7 +66,7 @@ class Response(Struct, kw_only=True):
     # The request's own fields, sent back.
     instructions: str | None
     previous_response_id: str | None
-    tools: list[FunctionTool]
+    tools: list[OfferedTool]
     tool_choice: Any
     parallel_tool_calls: bool
     text: Any
@@ -80,7 +81,7 @@ class Response(Struct, kw_only=True):
     metadata: dict[str, str]
 
     @classmethod
-    def begin(cls, body: ResponseBody, model: str) -> "Response":
+    def begin(cls, body: ResponseBody, tools: list[OfferedTool], model: str) -> "Response":
         return cls(
             id=new_id(ID_PREFIX),
             created_at=int(time.time()),
@@ -88,7 +89,7 @@ class Response(Struct, kw_only=True):
             status="queued" if body.background else "in_progress",
             instructions=body.instructions,
             previous_response_id=body.previous_response_id,
-            tools=body.functions(),
+            tools=tools,
             tool_choice=msgspec.to_builtins(body.tool_choice or "auto"),
             parallel_tool_calls=body.parallel_tool_calls is not False,
             text={"format": msgspec.to_builtins((body.text and body.text.format) or PlainText())},

@@ -2,13 +2,17 @@
 
 from gateway.api.http.exchange import Exchange
 from gateway.api.openai.responses.body import ResponseBody
-from gateway.api.openai.responses.items import CallItem, CallOutputItem, Item, MessageItem
+from gateway.api.openai.responses.calls import AnyCall, AnyResult
+from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ToolsItem
+from gateway.api.openai.responses.tools import OfferedTool
 from gateway.contract.errors import unsupported
 
 MAX_ANSWER_ROOM = 2048  # without `max_output_tokens`, a quarter of the window up to this stays free
 
 
-async def fit(exchange: Exchange, body: ResponseBody, items: list[Item]) -> list[Item]:
+async def fit(
+    exchange: Exchange, body: ResponseBody, tools: list[OfferedTool], items: list[Item]
+) -> list[Item]:
     """The last turn always stays. If it is too long alone, the usual context check refuses it."""
     service, caller = exchange.service, exchange.caller
     card = service.find(caller, body.model, "generate").card
@@ -19,12 +23,12 @@ async def fit(exchange: Exchange, body: ResponseBody, items: list[Item]) -> list
     starts = turn_starts(items)
 
     def from_turn(turn: int) -> list[Item]:
-        return [*filter(_is_instruction, items[: starts[turn]]), *items[starts[turn] :]]
+        return [*filter(_always_stays, items[: starts[turn]]), *items[starts[turn] :]]
 
     # A bisection for the first turn that can stay, which tries the usual answer first.
     low, high, turn = 0, len(starts) - 1, 0
     while low < high:
-        chat = await caller.compute(body.to_chat, from_turn(turn))
+        chat = await caller.compute(body.to_chat, tools, from_turn(turn))
         if await service.fits(card, chat, budget):
             high = turn
         else:
@@ -40,13 +44,15 @@ def turn_starts(items: list[Item]) -> list[int]:
     for index, item in enumerate(items):
         if isinstance(item, MessageItem) and item.role == "user" and index:
             starts.append(index)
-        elif isinstance(item, CallItem):
+        elif isinstance(item, AnyCall):
             called_at[item.call_id] = index
-        elif isinstance(item, CallOutputItem):
+        elif isinstance(item, AnyResult):
             while starts[-1] > called_at.get(item.call_id, index):
                 starts.pop()
     return starts
 
 
-def _is_instruction(item: Item) -> bool:
-    return isinstance(item, MessageItem) and item.role in ("system", "developer")
+def _always_stays(item: Item) -> bool:
+    if isinstance(item, MessageItem):
+        return item.role in ("system", "developer")
+    return isinstance(item, ToolsItem | CompactionItem)

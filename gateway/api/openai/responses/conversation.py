@@ -1,0 +1,57 @@
+"""Items, as the messages that a model sees."""
+
+from collections.abc import Iterable
+
+from gateway.api.openai.responses import opaque
+from gateway.api.openai.responses.calls import AnyCall, AnyResult
+from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ReasoningItem
+from gateway.contract.errors import InvalidRequest
+from gateway.contract.requests import Message, Part, TextPart, ThoughtPart
+
+BEFORE_SUMMARY = (
+    "Your replies and tool calls so far were replaced by this summary, which you wrote:"
+)
+
+
+def to_messages(items: Iterable[Item]) -> list[Message]:
+    """An assistant's reasoning, text and calls are separate items, and make one message."""
+    messages: list[Message] = []
+    reply: list[Part] = []  # the parts of the assistant's latest message, which may still grow
+    names: dict[str, str] = {}  # of the functions called so far, by call id
+    for item in items:
+        if isinstance(item, AnyResult):
+            messages.append(_result(item, names))
+        elif isinstance(item, CompactionItem):
+            summary = opaque.unwrap(item.encrypted_content, "input")
+            messages.append(Message("user", [TextPart(f"{BEFORE_SUMMARY}\n\n{summary}")]))
+        elif isinstance(item, MessageItem) and item.role != "assistant":
+            parts = [TextPart(part.text) for part in item.content]
+            messages.append(Message("user" if item.role == "user" else "system", parts))
+        elif isinstance(item, MessageItem | AnyCall) or (
+            isinstance(item, ReasoningItem) and item.content
+        ):
+            if not messages or messages[-1].role != "assistant":
+                reply = []
+                messages.append(Message("assistant", reply))
+            reply += _reply_parts(item, names)
+    return messages
+
+
+def _result(item: AnyResult, names: dict[str, str]) -> Message:
+    if item.call_id not in names:
+        raise InvalidRequest(
+            f"No function call with call_id '{item.call_id[:80]}' comes before its output. "
+            "Put the call in 'input', or name its response in 'previous_response_id'.",
+            param="input",
+        )
+    return Message("tool", [TextPart(item.text)], names[item.call_id], item.call_id)
+
+
+def _reply_parts(item: MessageItem | ReasoningItem | AnyCall, names: dict[str, str]) -> list[Part]:
+    """A call is noted in `names`."""
+    if isinstance(item, AnyCall):
+        call = item.to_call()
+        names[call.id] = call.name
+        return [call]
+    kind = ThoughtPart if isinstance(item, ReasoningItem) else TextPart
+    return [kind(part.text) for part in item.content if part.text]

@@ -1,0 +1,249 @@
+"""A tool's own grammar, taken apart as a pattern is, so that its text can be spelled in any way.
+
+`start: NUMBER ("," NUMBER)*` is, but for some brackets,
+
+    Mention("NUMBER"), "(", {,}, Mention("NUMBER"), ")", "*"
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeAlias
+
+from adapters.errors import GrammarError
+from adapters.system.helpers import stop_if_abandoned
+from gateway.contract.requests import TextGrammar
+from gateway.generation.schema import characters
+from gateway.generation.schema.characters import Characters
+from gateway.generation.schema.lark_common import COMMON
+from gateway.generation.schema.patterns import EMPTY, MAX_COUNT, MAX_DEPTH, read_whole_pattern
+
+MAX_DEFINITIONS = 1000
+MAX_REGULAR_PIECES = 50_000  # of a grammar that is written out as one expression
+START, IGNORED = "start", "%ignore"
+
+NAME = r"_?[A-Za-z][A-Za-z0-9_-]*(?<!-)"
+STRING = r'"(?:[^"\\\n]|\\.)*"'
+COMMENT = r"(?://|#)[^\n]*"
+GAP = rf"(?:[ \t\r\ufeff]|\\\r?\n|{COMMENT})*+"
+BLANK_LINES = rf"(?:\s|{COMMENT})*+"
+
+
+@dataclass(frozen=True)
+class Mention:
+    name: str
+
+
+Symbol: TypeAlias = str | Characters | Mention
+
+
+@dataclass(frozen=True, eq=False)
+class Language:
+    """The texts that a grammar allows."""
+
+    definitions: dict[str, list[Symbol]]  # START, and those that it leads to
+    is_regular: bool  # no definition leads back to itself, so all can be one regular expression
+
+
+@lru_cache(64)
+def read_language(grammar: TextGrammar) -> Language:
+    if grammar.syntax == "regex":
+        return Language({START: [*read_whole_pattern(grammar.definition).pieces]}, is_regular=True)
+    definitions = _reachable(_LarkParser(grammar.definition).definitions())
+    return Language(definitions, _is_regular(definitions))
+
+
+def _uses(pieces: list[Symbol]) -> list[str]:
+    return [piece.name for piece in pieces if isinstance(piece, Mention)]
+
+
+def _reachable(definitions: dict[str, list[Symbol]]) -> dict[str, list[Symbol]]:
+    found, due = {}, [START]
+    while due:
+        if (name := due.pop()) not in definitions:
+            raise GrammarError(f"it does not define '{name[:80]}'")
+        if name not in found:
+            found[name] = definitions[name]
+            due += _uses(found[name])
+    return found
+
+
+def _is_regular(definitions: dict[str, list[Symbol]]) -> bool:
+    sorter = TopologicalSorter({name: _uses(pieces) for name, pieces in definitions.items()})
+    sizes: dict[str, int] = {}
+    try:
+        for name in sorter.static_order():
+            sizes[name] = len(definitions[name]) + sum(
+                map(sizes.__getitem__, _uses(definitions[name]))
+            )
+    except CycleError:
+        return False
+    return sizes[START] <= MAX_REGULAR_PIECES
+
+
+def _is_terminal(name: str) -> bool:
+    return name.lstrip("_")[0].isupper()
+
+
+class _LarkParser:
+    def __init__(self, source: str) -> None:
+        self._source, self._position = source, 0
+        self._definitions: dict[str, list[Symbol]] = {}
+        self._ignored: list[Symbol] = []
+        self._is_in_rule = False  # where what is ignored may stand before each terminal
+
+    def definitions(self) -> dict[str, list[Symbol]]:
+        while not self._take(rf"{BLANK_LINES}\Z"):
+            self._take(BLANK_LINES)
+            self._statement()
+            self._expect(r"\n|\Z", "the line's end")
+        if not self._ignored:
+            return {
+                name: [piece for piece in pieces if piece != Mention(IGNORED)]
+                for name, pieces in self._definitions.items()
+            }
+        return self._with_ignored()
+
+    def _with_ignored(self) -> dict[str, list[Symbol]]:
+        """What is ignored may also end the text."""
+        inner, own = Mention("%start"), self._definitions
+        if START not in own:
+            return own
+        renamed = {
+            inner.name if name == START else name: [
+                inner if p == Mention(START) else p for p in pieces
+            ]
+            for name, pieces in own.items()
+        }
+        return renamed | {
+            START: [inner, Mention(IGNORED)],
+            IGNORED: ["(", *self._ignored[1:], ")", "*"],
+        }
+
+    def _statement(self) -> None:
+        self._is_in_rule = False
+        if self._take(r"%ignore\b"):
+            self._ignored += ["|", *self._alternatives(0)]
+        elif self._take(r"%import\b"):
+            self._import()
+        else:
+            wanted = "a rule, a terminal, %import or %ignore"
+            name = self._expect(rf"[?!]{{0,2}}({NAME})(?:\.-?[0-9]+)?[ \t]*:", wanted)[1]
+            self._is_in_rule = not _is_terminal(name)
+            self._define(name, [*self._alternatives(0)])
+
+    def _import(self) -> None:
+        self._expect(r"common\b", "'common', the one module that there is")
+        if listed := self._take(r"\(([\w\s,]*)\)"):
+            names = {name: name for name in re.findall(r"\w+", listed[1])}
+        else:
+            name = self._expect(rf"\.({NAME})", "a terminal's name")[1]
+            names = {(self._alias() or name): name}
+        for own_name, name in names.items():
+            if name not in COMMON:
+                raise GrammarError(f"'common' has no terminal '{name[:80]}'")
+            self._define(own_name, [*read_whole_pattern(COMMON[name]).pieces])
+
+    def _define(self, name: str, pieces: list[Symbol]) -> None:
+        if self._definitions.setdefault(name, pieces) != pieces:
+            raise GrammarError(f"it defines '{name[:80]}' twice")
+        if len(self._definitions) > MAX_DEFINITIONS:
+            raise GrammarError(f"it has more than {MAX_DEFINITIONS} rules and terminals")
+
+    def _alternatives(self, depth: int) -> Iterator[Symbol]:
+        if depth > MAX_DEPTH:
+            raise GrammarError(f"its groups are more than {MAX_DEPTH} deep")
+        yield "("
+        yield from self._sequence(depth)
+        while self._take(rf"{BLANK_LINES}\|"):
+            yield "|"
+            yield from self._sequence(depth)
+        yield ")"
+
+    def _sequence(self, depth: int) -> list[Symbol]:
+        pieces: list[Symbol] = []
+        while item := self._item(depth):
+            stop_if_abandoned()
+            times = self._times()
+            pieces += ["(", *item, ")", times] if times else item
+        self._alias()  # it only names a node of the tree
+        return pieces or [*EMPTY]
+
+    def _item(self, depth: int) -> list[Symbol]:
+        if self._take(r"\("):
+            return self._group(depth, ")")
+        if self._take(r"\["):
+            return [*self._group(depth, "]"), "?"]
+        name = self._take(NAME)
+        if name and not _is_terminal(name[0]):
+            return [Mention(name[0])]
+        terminal: list[Symbol] = [Mention(name[0])] if name else self._literal()
+        return [Mention(IGNORED), *terminal] if terminal and self._is_in_rule else terminal
+
+    def _group(self, depth: int, closing: str) -> list[Symbol]:
+        pieces = [*self._alternatives(depth + 1)]
+        self._expect(BLANK_LINES + re.escape(closing), f"'{closing}'")
+        return pieces
+
+    def _literal(self) -> list[Symbol]:
+        if found := self._take(r"/((?:[^/\\]|\\.)+)/([imsux]*)"):
+            flags = found[2].replace("m", "")  # it is about anchors, which stand only at the ends
+            return [*read_whole_pattern(f"(?{flags}){found[1]}" if flags else found[1]).pieces]
+        if found := self._take(rf"({STRING})[ \t]*\.\.[ \t]*({STRING})"):
+            first, last = _unquoted(found[1]), _unquoted(found[2])
+            if len(first) != 1 or len(last) != 1 or first > last:
+                raise GrammarError(f"it has the impossible range {found[0][:40]}")
+            return [characters.union([(ord(first), ord(last))])]
+        if found := self._take(rf"({STRING})(i?)"):
+            sets = [characters.of(char) for char in _unquoted(found[1])]
+            return [*(map(characters.in_any_case, sets) if found[2] else sets)] or [*EMPTY]
+        return []
+
+    def _times(self) -> str:
+        if found := self._take(r"[*+?]"):
+            return found[0]
+        found = self._take(r"~ *([0-9]{1,10})(?: *(\.\.) *([0-9]{1,10}))?") or self._take(
+            r"\{ *([0-9]{0,10}) *(?:(,) *([0-9]{0,10}) *)?\}"
+        )
+        if not found:
+            return ""
+        least = int(found[1] or 0)
+        most = (int(found[3]) if found[3] else None) if found[2] else least
+        if not least <= (MAX_COUNT if most is None else most) <= MAX_COUNT:
+            raise GrammarError(f"it has the impossible count '{found[0]}'")
+        return f"{{{least},{'' if most is None else most}}}"
+
+    def _alias(self) -> str | None:
+        found = self._take(rf"->[ \t]*({NAME})")
+        return found[1] if found else None
+
+    def _take(self, expression: str) -> re.Match[str] | None:
+        """Any spaces and comments before it are read too."""
+        gap = re.compile(GAP).match(self._source, self._position)
+        self._position = gap.end() if gap else self._position
+        found = re.compile(expression, re.DOTALL).match(self._source, self._position)
+        self._position = found.end() if found else self._position
+        return found
+
+    def _expect(self, expression: str, wanted: str) -> re.Match[str]:
+        if found := self._take(expression):
+            return found
+        line = self._source.count("\n", 0, self._position) + 1
+        there = self._source[self._position : self._position + 20].partition("\n")[0]
+        raise GrammarError(f"line {line} has {there!r} where it needs {wanted}")
+
+
+def _unquoted(literal: str) -> str:
+    r"""As in JSON, and `\xe9` too. Any other backslash stands for itself."""
+
+    def as_json(escape: re.Match[str]) -> str:
+        if escape[1]:
+            return f"\\u00{escape[1]}"
+        return escape[0] if escape[2] else "\\\\"
+
+    escapes = r'\\(?:x([0-9a-fA-F]{2})|(["\\/bfnrt]|u[0-9a-fA-F]{4}))?'
+    text: str = json.loads(re.sub(escapes, as_json, literal), strict=False)
+    return text
