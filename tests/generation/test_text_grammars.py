@@ -32,7 +32,19 @@ atom: NUMBER | "(" sum ")" | ESCAPED_STRING
 %import common.WS_INLINE -> GAP
 %ignore GAP
 """
+# Its name cannot be cut at a last loop.
+PATHS = r"""
+start: NAME "\n" | "(" start ")"
+NAME: /[a-zé]+(\.[a-zé]+)?/
+"""
+QUOTES = r"""
+start: /[^()]*/ ["(" start ")" start]
+"""
+TAGS = 'start: (tag "\\n")+\ntag: "<" /[a-z]+/ ">" tag? "</" /[a-z]+/ ">"'
 TEXTS = [
+    (TAGS, ["<a><b></b></a>\n<p></p>\n"], ["<a>\n"]),
+    (PATHS, ["(é\n)", "a.é\n"], ["(a\n", "a.\n"]),
+    (QUOTES, ['a\n</b>("\\")<\n', "()", "x</", ""], ["(a"]),
     (
         LINES,
         ['BEGIN\n+say("größe 😀\\")\n-\t<b>\nEND\n', "BEGIN\n+\nEND"],
@@ -131,11 +143,14 @@ def test_a_regex_is_of_the_whole_text_and_knows_every_script():
         ("start: X\n%import .secrets.X", "'common'"),
         ("start: X\n%import common.X", "no terminal 'X'"),
         ("start: X\n%declare X", "line 2"),
+        ('start: X\nX: "a" X?', "leads back to itself"),
+        ('start: X\nX: y\ny: "a"', "mentions a rule"),
+        pytest.param(f'start: "{"a" * 40_000}"', "30000 symbols", id="long"),
         ("start: /a(?=b)/", "look-around"),
         ('start: "a"~3..2', "impossible count"),
         ('start: "b".."a"', "impossible range"),
         ("start: " + "(" * 50 + '"a"' + ")" * 50, "deep"),
-        ("".join(f'r{n}: "a"\n' for n in range(1001)), "more than 1000"),
+        pytest.param("".join(f'r{n}: "a"\n' for n in range(1001)), "more than 1000", id="many"),
     ],
 )
 def test_a_bad_grammar_is_refused_with_its_reason(families, definition, reason):

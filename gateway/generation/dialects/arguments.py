@@ -8,6 +8,7 @@ import msgspec
 
 from gateway.generation.dialects.cursor import SPACE, Cursor, Emit, Parsing
 from gateway.generation.dialects.dialect import JSON, Notation, Pairs
+from gateway.generation.schema.lark import Language
 from gateway.generation.schema.values import Objects, Strings, Values
 
 PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
@@ -84,7 +85,7 @@ class ArgumentsReader:
     def _bare(self, pairs: Pairs, allowed: Values) -> Parsing[None]:
         """It goes out as it comes, unless its type can be told only at its end."""
         cursor, ends = self._cursor, pairs.value_ends
-        is_string = [isinstance(kind, Strings) for kind in allowed.kinds]
+        is_string = [isinstance(kind, Strings | Language) for kind in allowed.kinds]
         if not any(is_string):
             yield from self.value(pairs.others)
         elif not all(is_string) and MAY_BE_NO_STRING.match((yield from cursor.next_char())):

@@ -4,10 +4,12 @@ from functools import partial
 
 from adapters.errors import GrammarError
 from gateway.generation.dialects.dialect import Pairs
+from gateway.generation.grammar.languages import closed_text
 from gateway.generation.grammar.members import members
 from gateway.generation.grammar.rules import ANY, SPACE, Rules, either, quote
-from gateway.generation.grammar.strings import BARE, closed_by_rule, string_body
-from gateway.generation.grammar.values import ValueGrammar, closed_by
+from gateway.generation.grammar.strings import BARE, string_body
+from gateway.generation.grammar.values import ValueGrammar, closed_by, text_body
+from gateway.generation.schema.lark import Language
 from gateway.generation.schema.values import ANY_STRING, Arrays, Objects, Strings, Values
 
 
@@ -44,10 +46,10 @@ class PairsGrammar:
         has_brackets = any(isinstance(kind, Arrays | Objects) for kind in values.kinds)
         options = []
         for kind in values.kinds:
-            if isinstance(kind, Strings) and not kind.is_regular:
-                options.append(closed_by_rule(string_body(rules, kind, BARE), space + marker))
-            elif isinstance(kind, Strings):
-                body = string_body(rules, kind, BARE)
+            if isinstance(kind, Language) and not kind.is_regular:
+                options.append(closed_text(rules, kind, BARE, space + marker))
+            elif isinstance(kind, Strings | Language):
+                body = text_body(rules, kind, BARE)
                 body = rf"({body} & ~/[\[{{](?s:.*)/)" if has_brackets else body
                 options.append(rules.terminal(closed_by(body, marker, space)))
             elif scalar := self._others.scalar(kind):

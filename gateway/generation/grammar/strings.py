@@ -7,16 +7,17 @@ from functools import lru_cache
 from typing import Literal
 
 from gateway.generation.grammar.digits import in_digits, split_range
-from gateway.generation.grammar.rules import Rules, either, one_of, quote, repeat
+from gateway.generation.grammar.rules import Rules, either, one_of, repeat
 from gateway.generation.schema import characters
 from gateway.generation.schema.characters import ALL, Characters, as_class
-from gateway.generation.schema.lark import START, Language, Mention, Symbol
+from gateway.generation.schema.lark import Mention, Symbol
 from gateway.generation.schema.patterns import Pattern
 from gateway.generation.schema.values import ANY_STRING, Strings
 
 SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
 # Nobody escapes these. With one spelling, the rest of a key or a choice is known from its start.
 PLAIN = re.compile(r"([a-zA-Z0-9_. -]+)|(.)", re.DOTALL)
+UNESCAPED = characters.without(((0x20, 0x7E),), characters.of("\"'\\/"))
 # Python reads `\d` as those two characters.
 UNKNOWN_ESCAPE = r"/\\[^0-7abfnrtvxuUN\n\\'\x22\x2f]/"
 
@@ -27,15 +28,14 @@ class Spelling:
 
     escapes: Literal["json", "python", "none"]
     quote: str = ""
+    is_sparing: bool = False  # what is in UNESCAPED has only its plain spelling
 
 
 BARE = Spelling("none")
 
 
 def string_body(rules: Rules, strings: Strings, spelling: Spelling) -> str:
-    """What stands between the quotes: a terminal's text, where the strings are regular."""
-    if strings.language:
-        return _language(rules, strings.language, spelling)
+    """A terminal's text for what stands between the quotes."""
     if strings.choices is not None:
         if spelling.escapes == "none":
             return one_of(strings.choices)
@@ -63,23 +63,10 @@ def _literal(
 
 
 def _pattern(rules: Rules, pattern: Pattern, spelling: Spelling) -> str:
-    return _expression(rules, pattern.pieces, spelling, rules.terminal, {})
+    return expression(rules, pattern.pieces, spelling, rules.terminal, {})
 
 
-def _language(rules: Rules, language: Language, spelling: Spelling) -> str:
-    r"""One terminal if it can be. If not, rules in which each character is a terminal.
-
-    The grammar's own terminals would not do. After `abc`, the lexer would take the backslash of
-    `\n` for the start of a `\"` that lengthens `/[^\n]+/`, and it never goes back.
-    """
-    prefix, name_group = ("T", rules.terminal) if language.is_regular else ("r", rules.rule)
-    names = {name: rules.new_name(prefix) for name in language.definitions}
-    for name, pieces in language.definitions.items():
-        rules.define(names[name], _expression(rules, pieces, spelling, name_group, names))
-    return names[START]
-
-
-def _expression(
+def expression(
     rules: Rules,
     pieces: Iterable[Symbol],
     spelling: Spelling,
@@ -105,11 +92,6 @@ def _expression(
     return groups[0].strip()
 
 
-def closed_by_rule(body: str, marker: str) -> str:
-    """A character at a time, as the body is, so that neither takes the other's text."""
-    return " ".join([body, *map(quote, marker)])
-
-
 @lru_cache(4096)
 def spell(chars: Characters, spelling: Spelling) -> str:
     """A regular expression for one of these characters."""
@@ -124,6 +106,8 @@ def spell(chars: Characters, spelling: Spelling) -> str:
     forms = [as_class(characters.without(chars, must_escape))]
     if letters := "".join(v for char, v in short.items() if characters.holds(chars, char)):
         forms.append(r"\\" + as_class(characters.of(letters)))
+    if spelling.is_sparing:
+        chars = characters.without(chars, UNESCAPED)
     forms += _in_hex("u", characters.within(chars, 0, 0xFFFF), 4)
     forms += _as_surrogates(characters.within(chars, 0x10000, 0x10FFFF))
     if spelling.escapes == "python":

@@ -7,10 +7,10 @@ from adapters.errors import GrammarError
 from adapters.text.grammar import TextChecker
 from gateway.contract.requests import TextGrammar, Tool
 from gateway.generation.grammar.constraints import cannot_enforce
+from gateway.generation.grammar.languages import whole_text
 from gateway.generation.grammar.rules import Rules
-from gateway.generation.grammar.strings import BARE, string_body
+from gateway.generation.grammar.strings import BARE
 from gateway.generation.schema.lark import read_language
-from gateway.generation.schema.values import Strings
 
 
 def text_check(tool: Tool) -> Callable[[str], bool]:
@@ -19,14 +19,14 @@ def text_check(tool: Tool) -> Callable[[str], bool]:
         return lambda _: True
     try:
         checker = _checker(tool.grammar)
-    except GrammarError as error:
+    except (GrammarError, RecursionError) as error:
         raise cannot_enforce("tools", f"The grammar of the tool {tool.name}", error) from error
     return lambda text: checker.allows(f"<{text}>")
 
 
 @lru_cache(64)
 def _checker(grammar: TextGrammar) -> TextChecker:
-    rules, strings = Rules(), Strings(language=read_language(grammar))
+    rules, language = Rules(), read_language(grammar)
     # The brackets keep it from being empty, which a terminal cannot be.
-    text = f'"<" {string_body(rules, strings, BARE)} ">"'
-    return TextChecker(rules.text(rules.terminal(text) if strings.is_regular else text))
+    text = f'"<" {whole_text(rules, language, BARE)} ">"'
+    return TextChecker(rules.text(rules.terminal(text) if language.is_regular else text))

@@ -6,10 +6,12 @@ import re
 from adapters.errors import GrammarError
 from adapters.text.regular import lark_numbers
 from gateway.generation.dialects.dialect import Notation
+from gateway.generation.grammar.languages import closed_text, whole_text
 from gateway.generation.grammar.members import members, series
 from gateway.generation.grammar.numbers import number_terminal
 from gateway.generation.grammar.rules import SPACE, Rules, either, free_of, one_of, quote
-from gateway.generation.grammar.strings import BARE, Spelling, closed_by_rule, string_body
+from gateway.generation.grammar.strings import BARE, Spelling, string_body
+from gateway.generation.schema.lark import Language
 from gateway.generation.schema.values import (
     Arrays,
     Numbers,
@@ -65,7 +67,7 @@ class ValueGrammar:
                 return one_of([json.dumps(value), *python])
             case Numbers(has_odd_step=False):
                 return self._rules.terminal(number_terminal(kind))
-            case Strings(is_regular=True):
+            case Strings() | Language(is_regular=True):
                 return self._string(kind)
         return None
 
@@ -75,7 +77,7 @@ class ValueGrammar:
             case Numbers(has_odd_step=True, step=step) if step:
                 zeros = r" /\.0{1,8}/?" if step == int(step) else ""
                 return self._rules.rule(lark_numbers(kind.as_schema())) + zeros
-            case Strings(is_regular=False):
+            case Language(is_regular=False):
                 return either(self._ruled_string(kind, mark) for mark in self._notation.quotes)
             case Arrays():
                 return self._array(kind)
@@ -83,17 +85,17 @@ class ValueGrammar:
                 return self._object(kind, "{", ":", "}")
         return None
 
-    def _string(self, strings: Strings) -> str:
+    def _string(self, strings: Strings | Language) -> str:
         rules, escapes, options = self._rules, self._notation.escapes, []
         for mark in self._notation.quotes:
-            body = string_body(rules, strings, Spelling(escapes, mark))
+            body = text_body(rules, strings, Spelling(escapes, mark))
             rest = closed_by(body, mark) if escapes == "none" else f"{body} {quote(mark)}"
             options.append(f"{quote(mark)} {rest}")
         return rules.terminal(either(options))
 
-    def _ruled_string(self, strings: Strings, mark: str) -> str:
-        body = string_body(self._rules, strings, Spelling(self._notation.escapes, mark))
-        return f"{quote(mark)} {closed_by_rule(body, mark)}"
+    def _ruled_string(self, language: Language, mark: str) -> str:
+        spelling = Spelling(self._notation.escapes, mark)
+        return f"{quote(mark)} {closed_text(self._rules, language, spelling, mark)}"
 
     def _array(self, arrays: Arrays) -> str:
         size, first = arrays.size, arrays.first[: arrays.size.most]
@@ -131,6 +133,12 @@ class ValueGrammar:
             return f"{quote(opening)} {quote(closing)}"
         before, after = f"{quote(opening)} {SPACE}", f"{SPACE} {quote(closing)}"
         return f"{self._rules.terminal(before)} {inside} {self._rules.terminal(after)}"
+
+
+def text_body(rules: Rules, texts: Strings | Language, spelling: Spelling) -> str:
+    if isinstance(texts, Language):
+        return whole_text(rules, texts, spelling)
+    return string_body(rules, texts, spelling)
 
 
 def closed_by(body: str, marker: str, space: str = "") -> str:

@@ -9,7 +9,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
@@ -19,10 +19,16 @@ from gateway.contract.requests import TextGrammar
 from gateway.generation.schema import characters
 from gateway.generation.schema.characters import Characters
 from gateway.generation.schema.lark_common import COMMON
-from gateway.generation.schema.patterns import EMPTY, MAX_COUNT, MAX_DEPTH, read_whole_pattern
+from gateway.generation.schema.patterns import (
+    EMPTY,
+    MAX_COUNT,
+    MAX_DEPTH,
+    Pattern,
+    read_whole_pattern,
+)
 
 MAX_DEFINITIONS = 1000
-MAX_REGULAR_PIECES = 50_000  # of a grammar that is written out as one expression
+MAX_SYMBOLS = 30_000  # characters, sets, names and brackets
 START, IGNORED = "start", "%ignore"
 
 NAME = r"_?[A-Za-z][A-Za-z0-9_-]*(?<!-)"
@@ -47,17 +53,46 @@ class Language:
     definitions: dict[str, list[Symbol]]  # START, and those that it leads to
     is_regular: bool  # no definition leads back to itself, so all can be one regular expression
 
+    def allow(self, value: object) -> bool:
+        """As a kind of value. The text itself is checked once its call is whole."""
+        return isinstance(value, str)
+
+    @cached_property
+    def rules(self) -> dict[str, list[Symbol]]:
+        return {name: own for name, own in self.definitions.items() if not _is_terminal(name)}
+
+    @cached_property
+    def terminals(self) -> dict[str, Pattern]:
+        """Those that the rules mention, each with the others that it mentions written out."""
+        names = dict.fromkeys(name for own in self.rules.values() for name in _mentions(own))
+        return {n: Pattern(tuple(self._written_out(n))) for n in names if _is_terminal(n)}
+
+    def _written_out(self, name: str) -> Iterator[str | Characters]:
+        for symbol in self.definitions[name]:
+            if isinstance(symbol, Mention):
+                yield from self._written_out(symbol.name)
+            else:
+                yield symbol
+
 
 @lru_cache(64)
 def read_language(grammar: TextGrammar) -> Language:
     if grammar.syntax == "regex":
         return Language({START: [*read_whole_pattern(grammar.definition).pieces]}, is_regular=True)
     definitions = _reachable(_LarkParser(grammar.definition).definitions())
-    return Language(definitions, _is_regular(definitions))
+    terminals = {name: own for name, own in definitions.items() if _is_terminal(name)}
+    if not all(_is_terminal(name) for own in terminals.values() for name in _mentions(own)):
+        raise GrammarError("a terminal, whose name is in capitals, mentions a rule")
+    if (sizes := _written_sizes(terminals)) is None:
+        raise GrammarError("a terminal leads back to itself, which only a rule may")
+    if sum(sizes.get(name, len(own)) for name, own in definitions.items()) > MAX_SYMBOLS:
+        raise GrammarError(f"it comes to more than {MAX_SYMBOLS} symbols")
+    sizes = _written_sizes(definitions)
+    return Language(definitions, is_regular=sizes is not None and sizes[START] <= MAX_SYMBOLS)
 
 
-def _uses(pieces: list[Symbol]) -> list[str]:
-    return [piece.name for piece in pieces if isinstance(piece, Mention)]
+def _mentions(symbols: list[Symbol]) -> list[str]:
+    return [symbol.name for symbol in symbols if isinstance(symbol, Mention)]
 
 
 def _reachable(definitions: dict[str, list[Symbol]]) -> dict[str, list[Symbol]]:
@@ -67,21 +102,20 @@ def _reachable(definitions: dict[str, list[Symbol]]) -> dict[str, list[Symbol]]:
             raise GrammarError(f"it does not define '{name[:80]}'")
         if name not in found:
             found[name] = definitions[name]
-            due += _uses(found[name])
+            due += _mentions(found[name])
     return found
 
 
-def _is_regular(definitions: dict[str, list[Symbol]]) -> bool:
-    sorter = TopologicalSorter({name: _uses(pieces) for name, pieces in definitions.items()})
+def _written_sizes(definitions: dict[str, list[Symbol]]) -> dict[str, int] | None:
+    """Of each, with all that it mentions written out. None if one leads back to itself."""
+    mentions = {name: _mentions(own) for name, own in definitions.items()}
     sizes: dict[str, int] = {}
     try:
-        for name in sorter.static_order():
-            sizes[name] = len(definitions[name]) + sum(
-                map(sizes.__getitem__, _uses(definitions[name]))
-            )
+        for name in TopologicalSorter(mentions).static_order():
+            sizes[name] = len(definitions[name]) + sum(sizes[each] for each in mentions[name])
     except CycleError:
-        return False
-    return sizes[START] <= MAX_REGULAR_PIECES
+        return None
+    return sizes
 
 
 def _is_terminal(name: str) -> bool:
@@ -92,6 +126,7 @@ class _LarkParser:
     def __init__(self, source: str) -> None:
         self._source, self._position = source, 0
         self._definitions: dict[str, list[Symbol]] = {}
+        self._literals: dict[tuple[Symbol, ...], str] = {}  # their names
         self._ignored: list[Symbol] = []
         self._is_in_rule = False  # where what is ignored may stand before each terminal
 
@@ -102,8 +137,8 @@ class _LarkParser:
             self._expect(r"\n|\Z", "the line's end")
         if not self._ignored:
             return {
-                name: [piece for piece in pieces if piece != Mention(IGNORED)]
-                for name, pieces in self._definitions.items()
+                name: [symbol for symbol in symbols if symbol != Mention(IGNORED)]
+                for name, symbols in self._definitions.items()
             }
         return self._with_ignored()
 
@@ -114,9 +149,9 @@ class _LarkParser:
             return own
         renamed = {
             inner.name if name == START else name: [
-                inner if p == Mention(START) else p for p in pieces
+                inner if p == Mention(START) else p for p in symbols
             ]
-            for name, pieces in own.items()
+            for name, symbols in own.items()
         }
         return renamed | {
             START: [inner, Mention(IGNORED)],
@@ -147,10 +182,10 @@ class _LarkParser:
                 raise GrammarError(f"'common' has no terminal '{name[:80]}'")
             self._define(own_name, [*read_whole_pattern(COMMON[name]).pieces])
 
-    def _define(self, name: str, pieces: list[Symbol]) -> None:
-        if self._definitions.setdefault(name, pieces) != pieces:
+    def _define(self, name: str, symbols: list[Symbol]) -> None:
+        if self._definitions.setdefault(name, symbols) != symbols:
             raise GrammarError(f"it defines '{name[:80]}' twice")
-        if len(self._definitions) > MAX_DEFINITIONS:
+        if len(self._definitions) - len(self._literals) > MAX_DEFINITIONS:
             raise GrammarError(f"it has more than {MAX_DEFINITIONS} rules and terminals")
 
     def _alternatives(self, depth: int) -> Iterator[Symbol]:
@@ -164,29 +199,37 @@ class _LarkParser:
         yield ")"
 
     def _sequence(self, depth: int) -> list[Symbol]:
-        pieces: list[Symbol] = []
+        symbols: list[Symbol] = []
         while item := self._item(depth):
             stop_if_abandoned()
             times = self._times()
-            pieces += ["(", *item, ")", times] if times else item
+            symbols += ["(", *item, ")", times] if times else item
         self._alias()  # it only names a node of the tree
-        return pieces or [*EMPTY]
+        return symbols or [*EMPTY]
 
     def _item(self, depth: int) -> list[Symbol]:
         if self._take(r"\("):
             return self._group(depth, ")")
         if self._take(r"\["):
             return [*self._group(depth, "]"), "?"]
-        name = self._take(NAME)
-        if name and not _is_terminal(name[0]):
-            return [Mention(name[0])]
-        terminal: list[Symbol] = [Mention(name[0])] if name else self._literal()
-        return [Mention(IGNORED), *terminal] if terminal and self._is_in_rule else terminal
+        found = self._take(NAME)
+        if not (name := found[0] if found else self._name_of(self._literal())):
+            return []
+        may_follow_ignored = self._is_in_rule and _is_terminal(name)
+        return [Mention(IGNORED), Mention(name)] if may_follow_ignored else [Mention(name)]
+
+    def _name_of(self, literal: list[Symbol]) -> str | None:
+        """A literal is a terminal too. Its name has a space, which no other's can."""
+        if not literal:
+            return None
+        name = self._literals.setdefault(tuple(literal), f"LITERAL {len(self._literals)}")
+        self._definitions[name] = literal
+        return name
 
     def _group(self, depth: int, closing: str) -> list[Symbol]:
-        pieces = [*self._alternatives(depth + 1)]
+        symbols = [*self._alternatives(depth + 1)]
         self._expect(BLANK_LINES + re.escape(closing), f"'{closing}'")
-        return pieces
+        return symbols
 
     def _literal(self) -> list[Symbol]:
         if found := self._take(r"/((?:[^/\\]|\\.)+)/([imsux]*)"):

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Literal, TypeAlias
 
 from adapters.errors import GrammarError
@@ -27,7 +28,9 @@ CONTROLS = dict(zip("0abfnrtv", "\0\a\b\f\n\r\t\v", strict=True))
 DIGITS = characters.union([(0x30, 0x39)])
 # ASCII only, as in JSON Schema.
 CLASSES = {"d": DIGITS, "w": characters.union([*DIGITS, (0x41, 0x5A), (0x5F, 0x5F), (0x61, 0x7A)])}
-EMPTY = (ALL, "{0}")  # the pieces of a pattern for no text at all
+
+Expression: TypeAlias = tuple[str | Characters, ...]
+EMPTY: Expression = (ALL, "{0}")  # the pieces of a pattern for no text at all
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ class Pattern:
     `^a(b|c)+$` is "(", {a}, "(", {b}, "|", {c}, ")", "+", ")".
     """
 
-    pieces: tuple[str | Characters, ...]
+    pieces: Expression
 
     @cached_property
     def regex(self) -> str:
@@ -59,6 +62,38 @@ def read_whole_pattern(source: str) -> Pattern:
     r"""As in a tool's grammar: all the text must match, and `\d` and `\w` know every script."""
     check_length(source)
     return Pattern(tuple(_pieces(_Parser(source, classes={}).whole(), "anchored", "anchored")))
+
+
+def split_last_loop(pattern: Pattern) -> Iterator[tuple[Pattern, Pattern | None]]:
+    """Each alternative's head, and what may repeat after it: `ab+|c` is (ab, b) and (c, None)."""
+    for items in _top_level(pattern.pieces):
+        while items and items[-1][-1] == ")" and len(inner := _top_level(items[-1][1:-1])) == 1:
+            items[-1:] = inner[0]
+        *before, last = items or [EMPTY]
+        if not before and last[-1] == ")":
+            yield from split_last_loop(Pattern(last[1:-1]))
+            continue
+        loop = last[:-1] if last[-1] in ("*", "+") else None
+        end = last if loop is None else loop if last[-1] == "+" else ()
+        yield Pattern((*chain(*before), *end) or EMPTY), Pattern(loop) if loop else None
+
+
+def _top_level(pieces: Expression) -> list[list[Expression]]:
+    """Each alternative's items. An item is a set or a group, with its count."""
+    alternatives: list[list[Expression]] = [[]]
+    depth = start = 0
+    for end, piece in enumerate(pieces, 1):
+        depth += (piece == "(") - (piece == ")")
+        if depth:
+            continue
+        if piece == "|":
+            alternatives.append([])
+        elif isinstance(piece, str) and piece != ")":
+            alternatives[-1][-1] += (piece,)
+        else:
+            alternatives[-1].append(pieces[start:end])
+        start = end
+    return alternatives
 
 
 def check_length(pattern: str) -> None:

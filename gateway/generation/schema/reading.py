@@ -38,7 +38,7 @@ def read_schema(schema: Schema) -> Values:
 def read_parameters(tool: Tool) -> Values:
     """Unless the tool is strict, a keyword that cannot be enforced is left out."""
     if tool.grammar:
-        listed = {TEXT_ARGUMENT: Values([Strings(language=read_language(tool.grammar))])}
+        listed = {TEXT_ARGUMENT: Values([read_language(tool.grammar)])}
         return Values(
             [Objects(listed=listed, required=frozenset(listed), further=(), size=Length())]
         )

@@ -105,7 +105,6 @@ def are_in_order(low: Bound | None, high: Bound | None) -> bool:
 class Strings:
     size: Length = field(default_factory=Length)
     patterns: tuple[Pattern, ...] = ()
-    language: Language | None = None  # of a tool's text, which no other keyword narrows
     # For an object's further keys: not those that it describes in another way.
     other_patterns: tuple[Pattern, ...] = ()
     other_texts: tuple[str, ...] = ()
@@ -122,10 +121,6 @@ class Strings:
             and all(pattern.matches(value) for pattern in self.patterns)
             and not any(pattern.matches(value) for pattern in self.other_patterns)
         )
-
-    @property
-    def is_regular(self) -> bool:
-        return self.language is None or self.language.is_regular
 
 
 ANY_STRING = Strings()
@@ -170,4 +165,4 @@ class Objects:
         )
 
 
-ValueKind: TypeAlias = Word | Numbers | Strings | Arrays | Objects
+ValueKind: TypeAlias = Word | Numbers | Strings | Language | Arrays | Objects
