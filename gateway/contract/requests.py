@@ -117,7 +117,7 @@ class Chat(Struct, frozen=True, kw_only=True):
 class Prompts(Struct, frozen=True, kw_only=True):
     prompts: Sequence[str | list[int]]
     echo: bool = False
-    suffix: str | None = None  # what follows each prompt: the output is to fill the gap between them
+    suffix: str | None = None  # what follows each prompt: the output fills the gap between them
 
 
 class Request(Struct, frozen=True, kw_only=True):
