@@ -63,6 +63,10 @@ class Marks:
             position = found.end()
         yield from self._encode_between(rendered, position, len(rendered))
 
+    def encode_as_text(self, text: str, starts_text: bool) -> Iterator[list[int]]:
+        """Text that goes into a prompt with no template around it."""
+        return self.encode(("" if starts_text else self._end) + self.put(text))
+
     def _encode_between(self, rendered: str, start: int, end: int) -> Iterable[list[int]]:
         if start == end:
             return ()

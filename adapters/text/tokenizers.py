@@ -45,6 +45,7 @@ class Tokenizer(Vocabulary):
         elif self._hf.chat_template is None:
             self._hf.chat_template = _processor_template(folder)
         templates = self._hf.chat_template  # a model may have several, such as one for tools
+        self.templates: str | dict[str, str] | None = templates
         self.has_template = templates is not None
         self.template_source = (
             "".join(templates.values()) if type(templates) is dict else templates or ""
@@ -52,6 +53,7 @@ class Tokenizer(Vocabulary):
         self.response_template: Json | None = getattr(self._hf, "response_template", None)
         self.bos_id: int | None = self._hf.bos_token_id
         self.eos_id: int | None = self._hf.eos_token_id
+        self.pad_id: int | None = self._hf.pad_token_id
 
         added = self.backend.get_added_tokens_decoder()
         self.added: dict[int, str] = {index: token.content for index, token in added.items()}
@@ -136,6 +138,11 @@ class Tokenizer(Vocabulary):
 
     def has_token(self, token_id: int) -> bool:
         return 0 <= token_id < 2**32 and self.backend.id_to_token(token_id) is not None
+
+    def id_of(self, token: str) -> int | None:
+        """`token` is spelled as in tokenizer.json."""
+        token_id: int | None = self.backend.token_to_id(token)
+        return token_id
 
     def token_bytes(self, token_id: int) -> bytes:
         if token_id not in self._bytes:

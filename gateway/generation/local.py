@@ -147,7 +147,7 @@ class LocalGenerator:
                 top_logprobs=request.top_logprobs,
             ),
             report=report,
-            eos_ids=frozenset() if request.ignore_eos else self.prompter.eos_ids,
+            eos_ids=frozenset() if request.ignore_eos else self.prompter.eos_ids | prompt.end_ids,
             seed=secrets.randbits(64) if request.seed is None else request.seed,
             scores_prompt=scores_prompt,
             prediction=prediction,

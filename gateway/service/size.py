@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.contract.errors import ContextLengthExceeded, InvalidRequest, LimitExceeded
-from gateway.contract.requests import Chat, EmbeddingRequest, Request
+from gateway.contract.requests import Chat, EmbeddingRequest, Prompts, Request
 from gateway.models.card import Card
 from gateway.service import json_size
 from gateway.settings import Limits
@@ -42,7 +42,7 @@ class SizeGuard:
         if isinstance(source, Chat):
             param, num_chars = self._measure(source)
         else:
-            param, num_chars = "prompt", max(map(len, source.prompts))
+            param, num_chars = _measure_prompts(source)
         if card.window and num_chars > self._max_prompt_chars:
             # Clients know what to do about this error, so it is given where it is true.
             fewest = num_chars // card.tokenizer.longest_token
@@ -65,11 +65,11 @@ class SizeGuard:
         """Token ids may stand for no more text than could have been sent in their place."""
         self._check("max_body", num_bytes, "input")
 
-    def check_counting(self, text: Chat | Sequence[str]) -> None:
+    def check_counting(self, text: Chat | Sequence[str], param: str = "text") -> None:
         if isinstance(text, Chat):
             param, num_chars = self._measure(text)
         else:
-            param, num_chars = "text", sum(len(each) or 1 for each in text)
+            num_chars = sum(len(each) or 1 for each in text)
         self._check("max_counted_chars", num_chars, param)
 
     def _measure(self, chat: Chat) -> tuple[str, int]:
@@ -121,6 +121,12 @@ class SizeGuard:
         most = most or getattr(self._limits, limit)
         if amount > most:
             raise LimitExceeded(f"'{param}' comes to {amount} or more, and so", limit, most, param)
+
+
+def _measure_prompts(source: Prompts) -> tuple[str, int]:
+    """The longer side of the longest prompt, and how much both sides have together."""
+    before, after = max(map(len, source.prompts)), len(source.suffix or "")
+    return "suffix" if after > before else "prompt", before + after
 
 
 def _count_chars(value: object, stop_after: int, depth: int = 0) -> int:

@@ -24,9 +24,9 @@ class CompletionBody(GenerationBody, kw_only=True):
     max_completion_tokens: Annotated[int, Meta(ge=0)] | None = None
     logprobs: Annotated[int, Meta(ge=0, le=5)] | None = None
     echo: bool | None = None
+    suffix: str | None = None
     # Known, and refused.
     best_of: int | None = None
-    suffix: str | None = None
 
 
 def split_inputs(value: str | list[Any], param: str) -> list[str | list[int]]:
@@ -41,13 +41,13 @@ def split_inputs(value: str | list[Any], param: str) -> list[str | list[int]]:
 
 
 def to_request(body: CompletionBody) -> Request:
-    if body.suffix:
-        raise unsupported("suffix", "write the model's own fill-in tokens in the prompt instead")
     if body.best_of not in (None, 1, body.n):
         raise unsupported("best_of", "ask for `n` choices with logprobs, and pick the best")
     prompts = split_inputs("" if body.prompt is None else body.prompt, "prompt")
     limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
-    return body.to_request(Prompts(prompts=prompts, echo=bool(body.echo)), limit, body.logprobs)
+    # With nothing after it, to fill the gap is to continue the text, which any model can do.
+    source = Prompts(prompts=prompts, echo=bool(body.echo), suffix=body.suffix or None)
+    return body.to_request(source, limit, body.logprobs)
 
 
 class CompletionLogprobs(Struct):
@@ -118,5 +118,28 @@ def _alternatives(token: Logprob) -> dict[str, float] | None:
     other_types=(SSE,),
 )
 async def create_completion(exchange: Exchange, body: CompletionBody) -> ASGIApp:
+    return await _complete(exchange, body)
+
+
+@route(
+    "POST",
+    "/models/{name:str}/v1/completions",
+    "Continue a text with one model",
+    body=CompletionBody,
+    reply=ChoicesBody[CompletionChoice],
+    other_types=(SSE,),
+)
+async def create_completion_for(exchange: Exchange, body: CompletionBody, name: str) -> ASGIApp:
+    """For lm-eval, which gets its token ids from the routes that start with the same path."""
+    served = exchange.service.find(exchange.caller, body.model, "generate").card.name
+    if served.replace("/", "--") != name:
+        raise InvalidRequest(
+            f"The path names '{name[:200]}', but the request is for {served}. Make them the same.",
+            param="model",
+        )
+    return await _complete(exchange, body)
+
+
+async def _complete(exchange: Exchange, body: CompletionBody) -> ASGIApp:
     request = await exchange.caller.compute(to_request, body)
     return await reply(exchange, body, request, partial(CompletionWriter, body), body.stream)

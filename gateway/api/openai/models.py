@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.routing import route
+from gateway.generation.prompt.prompter import Prompter
+from gateway.models.card import Card
 from gateway.models.registry import Entry
 from gateway.service.service import NOUN_OF, Service
 
@@ -17,6 +19,7 @@ class Model(Struct, kw_only=True):
     runner: str
     kind: str
     aliases: list[str]
+    takes_suffix: bool | None  # None where only an upstream server knows
 
 
 class ModelList(Struct, kw_only=True):
@@ -47,4 +50,11 @@ def _describe(service: Service, entry: Entry) -> Model:
         runner=entry.runner,
         kind=kinds[0] if len(kinds) == 1 else "any",
         aliases=card.settings.aliases,
+        takes_suffix=_takes_suffix(card),
     )
+
+
+def _takes_suffix(card: Card) -> bool | None:
+    if card.settings.upstream:
+        return None
+    return isinstance(card.counter, Prompter) and card.counter.infill is not None

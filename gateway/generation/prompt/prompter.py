@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from adapters.checkpoint.config import Checkpoint
 from adapters.text import pieces
 from adapters.text.tokenizers import Tokenizer
-from gateway.contract.errors import ContextLengthExceeded, InvalidRequest
+from gateway.contract.errors import ContextLengthExceeded, InvalidRequest, unsupported
 from gateway.contract.requests import (
     COMPLETION_MAX_TOKENS,
     Chat,
@@ -17,6 +17,7 @@ from gateway.contract.requests import (
 )
 from gateway.contract.tasks import EXACT_TOKENS
 from gateway.generation.dialects.shape import ReplyShape, Thought
+from gateway.generation.prompt.infill import Infill, find_infill
 from gateway.generation.prompt.template import ChatTemplate
 from gateway.settings import ModelSettings
 
@@ -31,6 +32,7 @@ class Prompt:
     starts_text: bool  # the output is a new text, and does not carry on from the prompt's
     shape: ReplyShape = field(default_factory=ReplyShape)
     markup_ids: frozenset[int] = frozenset()  # special tokens that the reply's reader must see
+    end_ids: frozenset[int] = frozenset()  # that end the output, beside the model's EOS
 
 
 class Prompter:
@@ -51,6 +53,7 @@ class Prompter:
         self.template = (
             ChatTemplate(tokenizer, model, self.eos_ids) if tokenizer.has_template else None
         )
+        self.infill = None if self._is_encoder_decoder else find_infill(tokenizer)
         self._section_ids = self.markup_ids = frozenset[int]()
         if self.template:
             dialect = self.template.dialect
@@ -64,6 +67,8 @@ class Prompter:
     def prepare(self, request: Request) -> list[Prompt]:
         if isinstance(request.input, Chat):
             prompts = [self._prepare_chat(request.input, request)]
+        elif request.input.suffix:
+            prompts = self._prepare_gaps(request.input, request)
         else:
             prompts = [self._prepare_one(prompt, request) for prompt in request.input.prompts]
         return [self._under_grammar(p) if p.shape.is_constrained else p for p in prompts]
@@ -75,7 +80,7 @@ class Prompter:
 
     def _prepare_chat(self, chat: Chat, request: Request) -> Prompt:
         template = self._require_template()
-        ids = self._collect(template.encode(chat), request, "messages")
+        ids = self._collect(template.encode(chat), request, "messages") or [self._start_id]
         max_tokens = self._max_tokens(ids, request, "messages")
         prompt_end = self._tokenizer.decode(ids[-PROMPT_END_TOKENS:])
         shape = _chat_shape(chat, request.format, template, prompt_end)
@@ -94,17 +99,39 @@ class Prompter:
         text: str | None
         if isinstance(prompt, str):
             runs = self._tokenizer.encode_runs(prompt, add_special_tokens=True)
-            ids, text = self._collect(runs, request, "prompt"), prompt
+            ids, text = self._collect(runs, request, "prompt") or [self._start_id], prompt
         else:
             ids, text = prompt or [self._start_id], None if prompt else ""
         max_tokens = self._max_tokens(ids, request, "prompt")
         starts_text = self._is_encoder_decoder or not prompt
         return Prompt(ids, text, max_tokens, starts_text, ReplyShape(format=request.format))
 
+    def _prepare_gaps(self, source: Prompts, request: Request) -> list[Prompt]:
+        infill = self._require_infill()
+        if source.echo:
+            raise unsupported("echo", "with a 'suffix', the prompt is not one text. Leave one out")
+        suffix = self._collect(infill.encode_suffix(source.suffix or ""), request, "suffix")
+        self._max_tokens(suffix, request, "suffix")  # if it alone is too long, the error names it
+        shape, prompts = ReplyShape(format=request.format), []
+        for prompt in source.prompts:
+            prefix = pieces.collect(infill.encode_prefix(prompt), self._stop_after)
+            ids = self._collect(infill.frame(prefix, suffix), request, "prompt")
+            max_tokens = self._max_tokens(ids, request, "prompt")
+            starts_text = infill.continues_prefix and not prefix
+            prompts.append(
+                Prompt(ids, None, max_tokens, starts_text, shape, end_ids=infill.end_ids)
+            )
+        return prompts
+
     def _under_grammar(self, prompt: Prompt) -> Prompt:
-        """The client gets just the text that the grammar saw, a first space included."""
+        """The client gets just the text that the grammar saw, a first space included.
+
+        The grammar knows only the model's EOS, so no other token may cut its text short.
+        """
         starts_text = prompt.starts_text and prompt.shape.format is None
-        return replace(prompt, markup_ids=self.markup_ids, starts_text=starts_text)
+        return replace(
+            prompt, markup_ids=self.markup_ids, starts_text=starts_text, end_ids=frozenset()
+        )
 
     def _collect(self, runs: Iterable[list[int]], request: Request, param: str) -> Sequence[int]:
         ids = pieces.collect(runs, self._stop_after)
@@ -112,7 +139,7 @@ class Prompter:
             raise ContextLengthExceeded(
                 self._window, len(ids), request.reserved_tokens, param, is_lower_bound=True
             )
-        return ids or [self._start_id]
+        return ids
 
     def _max_tokens(self, ids: Sequence[int], request: Request, param: str) -> int:
         room = self._window - len(ids)
@@ -131,6 +158,15 @@ class Prompter:
                 param="messages",
             )
         return self.template
+
+    def _require_infill(self) -> Infill:
+        if self.infill is None:
+            raise unsupported(
+                "suffix",
+                f"{self._name} has no fill-in tokens that this server knows. Use a model that "
+                "has, or write the model's own in the prompt",
+            )
+        return self.infill
 
     def _special_ids_in(self, markers: Iterable[str]) -> frozenset[int]:
         tokenizer, text = self._tokenizer, " ".join(markers)
