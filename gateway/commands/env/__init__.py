@@ -1,0 +1,1 @@
+"""`inhouse env`: the settings that point a client at a server."""
