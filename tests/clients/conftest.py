@@ -9,8 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.clients.installed import INHOUSE, client_variables, inhouse
-from tests.support.server import Server
+from tests.clients.installed import client_variables, default_server
 
 # Before any client is imported: some read these, or load a tiktoken file, at import.
 os.environ.update(
@@ -64,10 +63,6 @@ def stays_on_loopback():
 
 @pytest.fixture(scope="session")
 def server():
-    """The default config, made greedy: a small model that samples would fail some runs."""
-    config = inhouse("config").replace(
-        "[models.defaults]", "[models.defaults]\ntemperature = 0\n", 1
-    )
-    with Server(config=config, command=[INHOUSE]) as running:
+    with default_server() as running:
         os.environ["OPENAI_BASE_URL"] = os.environ["OPENAI_API_BASE"] = f"{running.url}/v1"
         yield running

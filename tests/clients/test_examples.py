@@ -1,30 +1,15 @@
 import os
 import re
-import shutil
-import subprocess
 import sys
 import tempfile
 
-import pytest
-
 from tests.clients import tasks
-from tests.clients.installed import ROOT, inhouse
-
-UNSHARE = ["unshare", "--map-root-user", "--net"]
-
-
-def output_of(*command, env=None):
-    done = subprocess.run(command, env=env, cwd=ROOT, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from tests.clients.installed import ROOT, inhouse, output_of
+from tests.clients.namespace import UNSHARE, require_namespaces
 
 
 def test_the_rag_app_runs_from_the_default_bundle_with_only_loopback():
-    if not shutil.which("unshare"):
-        pytest.skip("no network namespace can be made: `unshare` is not installed")
-    if (probe := subprocess.run([*UNSHARE, "true"], capture_output=True, text=True)).returncode:
-        pytest.skip(f"no network namespace can be made: {probe.stderr.strip()}")
-
+    require_namespaces()
     with tempfile.TemporaryDirectory() as home:  # not tmp_path, which would keep the gigabytes
         inhouse("bundle", "-o", bundle := f"{home}/default.tar")
         # No variable that leads to a store, a Hub cache or a tiktoken cache.
