@@ -9,6 +9,8 @@ from gateway.commands.env.running import RunningServer, window_of
 
 log = logging.getLogger(__name__)
 
+CLAUDE_LEAST_WINDOW = 32_000  # its first prompt, and the room that it keeps for compacting
+
 CODEX = """\
 model = {model}
 model_provider = "inhouse"
@@ -80,6 +82,12 @@ def _codex(server: RunningServer, model: Model) -> str:
 def _claude(server: RunningServer, model: Model) -> dict[str, str]:
     """By the model's own name: for one that it knows, Claude Code ignores the window given."""
     window = window_of(model)
+    if window < CLAUDE_LEAST_WINDOW:
+        log.warning(
+            "Claude Code needs a window of about %d tokens or more, and %s has %d. Raise "
+            "--max-context or --kv-memory, or serve another model.",
+            *(CLAUDE_LEAST_WINDOW, model.id, window),
+        )
     return {
         "ANTHROPIC_BASE_URL": server.url,
         "ANTHROPIC_AUTH_TOKEN": KEY if server.needs_key else "none",
