@@ -39,7 +39,7 @@ def rolling(text):
 
 def generation(context, options):
     inputs = tokenizer(context, return_tensors="pt")
-    ids = model.generate(**inputs, do_sample=False, max_new_tokens=int(options["max_gen_toks"]))
+    ids = model.generate(**inputs, do_sample=False, max_new_tokens=options["max_gen_toks"])
     text = tokenizer.decode(ids[0, inputs.input_ids.shape[1] :], skip_special_tokens=True)
     return text.split(options["until"][0])[0]
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -77,21 +78,37 @@ def evaluate(folder):
             env=os.environ | OFFLINE | {"HF_HOME": str(folder / "cache")},
         )
 
-    requests, served = {}, {}
-    for name in TASKS:
-        [file] = folder.glob(f"results/*/samples_{name}_*.jsonl")
-        samples = [json.loads(line) for line in file.read_text("utf-8").splitlines()]
-        requests[name] = [list(r.values()) for s in samples for r in s["arguments"].values()]
-        served[name] = [reply for sample in samples for [reply] in sample["resps"]]
+    return {name: read_replies(folder, name) for name in TASKS}
+
+
+def read_replies(folder, task):
+    [file] = folder.glob(f"results/*/samples_{task}_*.jsonl")
+    samples = map(json.loads, file.read_text("utf-8").splitlines())
+    return [reply for sample in samples for [reply] in sample["resps"]]
+
+
+def ask_transformers(folder):
+    options = TASKS["generation"]["generation_kwargs"]
+    requests = {
+        "choice": [(each["start"], f" {end}") for each in DOCUMENTS for end in each["endings"]],
+        "rolling": [(each["text"],) for each in DOCUMENTS],
+        "generation": [(each["start"], options) for each in DOCUMENTS],
+    }
     (file := folder / "requests.json").write_text(json.dumps(requests))
-    python = Path(INHOUSE).with_name("python")
-    reference = output_of(python, "-m", "tests.clients.reference_scores", SMOL, str(WINDOW), file)
-    return served, json.loads(reference)
+    command = Path(INHOUSE).with_name("python"), "-m", "tests.clients.reference_scores"
+    return json.loads(output_of(*command, SMOL, str(WINDOW), file))
+
+
+def score_both_ways(folder):
+    """Side by side, since most of the time goes on imports."""
+    with ThreadPoolExecutor() as pool:
+        reference = pool.submit(ask_transformers, folder)
+        return evaluate(folder), reference.result()
 
 
 @pytest.fixture(scope="module")
 def scores(tmp_path_factory):
-    return with_only_loopback(evaluate, tmp_path_factory.mktemp("lm-eval"))
+    return with_only_loopback(score_both_ways, tmp_path_factory.mktemp("lm-eval"))
 
 
 def test_loglikelihoods_equal_transformers(scores):
