@@ -16,6 +16,7 @@ DERIVED = ("own", "drafter")
 Count = Annotated[int, Meta(ge=1)]
 Dtype = Literal["auto", "float32", "bfloat16", "float16"]
 Build = Literal["auto", "avx512_bf16", "avx512", "avx2", "neon_bf16", "neon_i8mm", "neon"]
+EngineName = Literal["vllm", "tgi", "ollama", "llama.cpp", "inhouse", "other"]
 Url = Annotated[str, Meta(pattern=r"^https?://[^/@?#\s]+(/[^?#\s]*)?\Z")]
 Seconds = Annotated[float, Meta(gt=0)]
 
@@ -78,6 +79,8 @@ class ModelSettings(ModelOptions, kw_only=True):
     upstream: list[Url] = []
     upstream_model: str | None = None
     upstream_key: str | None = None
+    upstream_engine: Literal["auto", EngineName] = "auto"
+    upstream_omits: list[Literal["reasoning_effort", "max_reasoning_tokens"]] = []
     upstream_timeout: Seconds = 600  # of silence
     tokenizer: str | None = None  # of an upstream model: a folder, a Hub id or an encoding
 

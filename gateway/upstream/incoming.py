@@ -10,7 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from adapters.runner import LOGPROB_FLOOR
-from gateway.contract.errors import BadGateway, GatewayError, InvalidRequest, Unavailable
+from gateway.contract.errors import (
+    BadGateway,
+    GatewayError,
+    InvalidRequest,
+    Unavailable,
+    unsupported,
+)
 from gateway.contract.events import (
     CallArguments,
     CallStarted,
@@ -24,6 +30,7 @@ from gateway.contract.events import (
     Text,
     Usage,
 )
+from gateway.upstream.refusals import OMIT
 
 CALLERS_MISTAKES = (400, 413, 422)
 OVERFLOW = re.compile(
@@ -59,6 +66,8 @@ class SentChoice(Struct):
     delta: SentDelta | None = None
     logprobs: dict[str, Any] | None = None
     finish_reason: str | None = None
+    stop_reason: Any = None  # vLLM's: the stop string, or a token's id
+    matched_stop: Any = None  # SGLang's
 
 
 class SentChunk(Struct):
@@ -85,27 +94,31 @@ def refusal(body: bytes) -> InvalidRequest:
             message = f"This model's maximum context length is exceeded: {message}"
         code = "context_length_exceeded"
         return InvalidRequest(message if code in message else f"{message} ({code})", code=code)
+    if message.startswith("thinking_token_budget"):  # vLLM's, with no reasoning parser
+        return unsupported("max_reasoning_tokens", f"vLLM says {message!r}; {OMIT}")
+    if message.endswith("does not support insert"):  # Ollama's words
+        return unsupported("suffix", "the upstream's template for this model has no place for it")
     return InvalidRequest(message, param=param if isinstance(param, str) else None)
 
 
 async def read(
-    stream: AsyncIterable[bytes], num_choices: int, prompt_tokens: int, n: int = 1
+    chunks: AsyncIterable[bytes], num_choices: int, prompt_tokens: int, n: int = 1
 ) -> AsyncIterator[Event]:
     """`prompt_tokens` is our own count, for an engine that reports no usage."""
     choices = [_OpenChoice(index) for index in range(num_choices)]
     reports: list[tuple[int, Usage]] = []  # each with how many choices had finished by then
-    async for data in _data_lines(stream):
+    async for text in chunks:
         try:
-            chunk = msgspec.json.decode(data, type=SentChunk)
+            chunk = msgspec.json.decode(text, type=SentChunk)
             if chunk.error or chunk.object == "error":
-                raise _failure(chunk, refusal(data))
+                raise _failure(chunk, refusal(text))
             events = [
                 e for choice in chunk.choices or () for e in choices[choice.index].read(choice)
             ]
             if chunk.usage:
                 reports.append((sum(c.is_finished for c in choices), _usage(chunk.usage)))
         except (msgspec.DecodeError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise _broken("sent something that is not a chunk of OpenAI's API") from error
+            raise broken("sent something that is not a chunk of OpenAI's API") from error
         for event in events:
             yield event
     for choice in choices:
@@ -113,7 +126,8 @@ async def read(
             continue
         # TGI can go from a whole call to its usage, with no finish reason between them.
         if not (reports and choice.has_whole_calls):
-            raise _broken("ended its stream before the reply was done")
+            hint = ", or gave fewer choices than were asked for" if num_choices > 1 else ""
+            raise broken(f"ended its stream before the reply was done{hint}")
         for event in choice.read(SentChoice(finish_reason="tool_calls")):
             yield event
     if reports:
@@ -155,24 +169,29 @@ def _failure(chunk: SentChunk, refused: InvalidRequest) -> GatewayError:
         return Unavailable(
             "The upstream server is overloaded. Try again shortly.", code="upstream_unavailable"
         )
-    return _broken(f"failed: {words}")
+    return broken(f"failed: {words}")
 
 
-def _broken(what: str) -> BadGateway:
+def broken(what: str) -> BadGateway:
     return BadGateway(f"The upstream server {what}.", code="upstream_failed")
 
 
-async def _data_lines(stream: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
-    """It reads on past [DONE], so that the connection can be used again."""
+async def lines(stream: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
     rest = b""
     async for piece in stream:
-        *lines, rest = (rest + piece).split(b"\n")
-        for line in lines:
-            field, _, value = line.partition(b":")
-            if field == b"error":  # as older llama.cpp reports one
-                yield b'{"error":%s}' % value
-            elif field == b"data" and value.strip() not in (b"", b"[DONE]"):
-                yield value
+        *whole, rest = (rest + piece).split(b"\n")
+        for line in whole:
+            yield line
+
+
+async def data(lines: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+    """Of server-sent events. It reads on past [DONE], so that the connection can be used again."""
+    async for line in lines:
+        field, _, value = line.partition(b":")
+        if field == b"error":  # as older llama.cpp reports one
+            yield b'{"error":%s}' % value
+        elif field == b"data" and value.strip() not in (b"", b"[DONE]"):
+            yield value
 
 
 @dataclass
@@ -217,7 +236,9 @@ class _OpenChoice:
         yield from self._send_calls(is_last=bool(choice.finish_reason))
         if choice.finish_reason:
             self.is_finished = True
-            yield Finished(self._index, self._reason(choice.finish_reason))
+            stop = choice.stop_reason or choice.matched_stop
+            reason = self._reason(choice.finish_reason)
+            yield Finished(self._index, reason, stop if isinstance(stop, str) else None)
 
     def _add(self, delta: SentCallDelta) -> None:
         latest = next(reversed(self._calls), 0)
@@ -251,7 +272,7 @@ class _OpenChoice:
 
     def _reason(self, reason: str) -> FinishReason:
         if reason in ("abort", "error", "content_filter"):
-            raise _broken(f"gave up on the request ({reason})")
+            raise broken(f"gave up on the request ({reason})")
         return "length" if reason == "length" else "tool_calls" if self._calls else "stop"
 
 

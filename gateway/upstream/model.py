@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import struct
+from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,18 +14,16 @@ from adapters.text.vocabulary import Vocabulary
 from gateway import __version__
 from gateway.contract.errors import BadGateway, ContextLengthExceeded, GatewayError, InvalidRequest
 from gateway.contract.events import Accepted, Embeddings, Events
-from gateway.contract.requests import (
-    COMPLETION_MAX_TOKENS,
-    Chat,
-    EmbeddingRequest,
-    Prompts,
-    Request,
-)
+from gateway.contract.requests import Chat, EmbeddingRequest, Request
 from gateway.contract.tasks import EXACT_TOKENS, Counts
 from gateway.settings import ModelSettings
-from gateway.upstream import incoming, outgoing
+from gateway.settings.schema import EngineName
+from gateway.upstream import outgoing, promises, refusals
+from gateway.upstream.engines import ENGINES
 from gateway.upstream.estimate import Estimate
+from gateway.upstream.relay import Relay
 from gateway.upstream.replicas import Replicas
+from gateway.upstream.settling import settle
 
 
 class UpstreamModel:
@@ -39,6 +39,7 @@ class UpstreamModel:
         counter: Counts,
     ) -> None:
         self._model, self._window, self._counter = model, window, counter
+        self._upstream_model = model.upstream_model or model.name
         self._replicas, self._estimate = Replicas(model), Estimate(tokenizer)
         # With no tokenizer a count is a guess, which refuses nothing.
         self._checked_window = window if tokenizer else None
@@ -53,11 +54,19 @@ class UpstreamModel:
 
     async def generate(self, request: Request) -> Events:
         counts = await in_helper(self._lengths, request)
-        path, body = outgoing.write(request, self._model, self._max_tokens(request, max(counts)))
-        async with self._replicas.post(path, body, outgoing.prefix_of(request)) as response:
-            yield Accepted(self._model.name, self._fingerprint, sum(counts))
-            stream = response.content.iter_any()
-            async for event in incoming.read(stream, request.num_choices, sum(counts), request.n):
+        request = settle(request, self._model, self._room(request, max(counts)))
+        prefix = outgoing.prefix_of(request)
+        accepted = Accepted(self._model.name, self._fingerprint, sum(counts))
+
+        async def start(engine: EngineName) -> Events:
+            relay = Relay(self._replicas, engine, self._upstream_model, accepted, prefix)
+            events = promises.keep(request, relay.serve(request, counts))
+            await anext(events)
+            return events
+
+        async with aclosing(await self._replicas.first_served(prefix, start)) as events:
+            yield accepted
+            async for event in events:
                 yield event
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
@@ -68,11 +77,8 @@ class UpstreamModel:
             )
         inputs = request.inputs
         count = await in_helper(sum, (self._length(each, 0, "input") for each in inputs))
-        body = {"model": self._model.upstream_model or self._model.name, "input": inputs}
-        more = {"dimensions": request.dimensions} if request.dimensions else {}
         prefix = str(inputs[0][: outgoing.PREFIX_CHARS])
-        async with self._replicas.post("/embeddings", body | more, prefix) as response:
-            data = await response.read()
+        data = await self._replicas.first_served(prefix, partial(self._vectors, request, prefix))
         vectors, reported = await in_helper(_read_vectors, data, len(inputs))
         if request.dimensions and len(vectors[0]) != 4 * request.dimensions:
             raise InvalidRequest(
@@ -89,12 +95,23 @@ class UpstreamModel:
     async def close(self) -> None:
         await self._replicas.close()
 
-    def _lengths(self, request: Request) -> list[int]:
-        if isinstance(request.input, Chat):
-            return [self._length(request.input, request.max_tokens, "messages")]
-        return [self._length(each, request.max_tokens, "prompt") for each in request.input.prompts]
+    async def _vectors(self, request: EmbeddingRequest, prefix: str, engine: EngineName) -> bytes:
+        refusals.check_embedding(request, ENGINES[engine])
+        path = "/embeddings"
+        body: outgoing.Body = {"model": self._upstream_model, "input": request.inputs}
+        body |= {"dimensions": request.dimensions} if request.dimensions else {}
+        if engine == "ollama":  # its /v1 embeds just the start of a long input
+            path, body = "/api/embed", body | {"truncate": False}
+        async with self._replicas.post(engine, path, body, prefix) as response:
+            return await response.read()
 
-    def _length(self, prompt: Chat | str | list[int], max_tokens: int | None, param: str) -> int:
+    def _lengths(self, request: Request) -> list[int]:
+        reserved = request.reserved_tokens
+        if isinstance(request.input, Chat):
+            return [self._length(request.input, reserved, "messages")]
+        return [self._length(each, reserved, "prompt") for each in request.input.prompts]
+
+    def _length(self, prompt: Chat | str | list[int], reserved: int, param: str) -> int:
         """Raises if the prompt is known not to fit."""
         if isinstance(prompt, Chat):
             count = self._counter.count(prompt, self._stop_after)
@@ -103,24 +120,24 @@ class UpstreamModel:
         else:
             count = len(prompt)
         window = self._checked_window
-        if window and count + (max_tokens or 0) > window:
+        if window and count + reserved > window:
             is_lower_bound = count > max(window, EXACT_TOKENS)
-            raise ContextLengthExceeded(window, count, max_tokens or 0, param, is_lower_bound)
+            raise ContextLengthExceeded(window, count, reserved, param, is_lower_bound)
         return count
 
-    def _max_tokens(self, request: Request, longest_prompt: int) -> int | None:
-        if request.max_tokens is not None:
-            return request.max_tokens
-        fallback = COMPLETION_MAX_TOKENS if isinstance(request.input, Prompts) else None
-        default = self._model.defaults.max_tokens or fallback
-        if default and self._window:
-            return max(1, min(default, self._window - longest_prompt))
-        return default
+    def _room(self, request: Request, longest_prompt: int) -> int | None:
+        """A count that is only a guess may shorten a default, but not what the caller asked for."""
+        if self._checked_window or request.max_tokens is None:
+            return self._window and self._window - longest_prompt
+        return self._window
 
 
 def _read_vectors(data: bytes, count: int) -> tuple[list[bytes], int | None]:
     try:
         reply: dict[str, Any] = msgspec.json.decode(data)
+        if "embeddings" in reply and "data" not in reply:  # Ollama's shape
+            reply["data"] = [{"embedding": row} for row in reply["embeddings"]]
+            reply["usage"] = {"prompt_tokens": reply.get("prompt_eval_count")}
         by_index = {row.get("index", i): row["embedding"] for i, row in enumerate(reply["data"])}
         vectors = [
             base64.b64decode(row) if isinstance(row, str) else struct.pack(f"<{len(row)}f", *row)

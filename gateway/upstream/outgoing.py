@@ -3,26 +3,26 @@
 import hashlib
 from typing import Any
 
-from adapters.sampling.options import SamplingOptions
-from gateway.contract.errors import InvalidRequest, unsupported
+from msgspec.structs import asdict
+
 from gateway.contract.requests import Chat, Format, Message, NamedTool, Request
 from gateway.contract.results import with_results_in_order
-from gateway.settings import ModelSettings
+from gateway.upstream.engines import Abilities
 
 Body = dict[str, Any]
 PREFIX_CHARS = 256
 
 
-def write(request: Request, model: ModelSettings, max_tokens: int | None) -> tuple[str, Body]:
+def write(request: Request, model: str, engine: Abilities) -> tuple[str, Body]:
     """The path and the body. What is unset stays unset, for the engine's own defaults."""
     salt = f"{request.tenant}\0{request.cache_salt}"
     body: Body = {
-        "model": model.upstream_model or model.name,
+        "model": model,
         "stream": True,
         "stream_options": {"include_usage": True},
-        "max_tokens": max_tokens,
+        "max_tokens": request.max_tokens,
         "n": request.n if request.n > 1 else None,
-        "seed": request.seed,
+        "seed": _seed(request.seed, engine),
         "stop": list(request.stop) or None,
         "logit_bias": {str(token): bias for token, bias in request.logit_bias.items()} or None,
         "ignore_eos": request.ignore_eos or None,
@@ -30,25 +30,28 @@ def write(request: Request, model: ModelSettings, max_tokens: int | None) -> tup
         # vLLM, SGLang and inhouse keep prefix caches apart by this.
         "cache_salt": hashlib.sha256(salt.encode()).hexdigest() if salt != "\0" else None,
     }
-    for key in SamplingOptions.__struct_fields__:
-        own = getattr(request.sampling, key)
-        body[key] = getattr(model.defaults, key) if own is None else own
+    body |= asdict(request.sampling)
     body["repeat_penalty"] = body["repetition_penalty"]  # llama.cpp's name for it
     if body["top_k"] == 0:  # no limit, which SGLang takes only as -1
         body["top_k"] = -1
 
+    num_top = request.top_logprobs
+    if num_top is not None:
+        num_top = max(num_top, engine.fewest_top_logprobs)
+
     if isinstance(source := request.input, Chat):
         path = "/chat/completions"
-        body |= _chat(source)
-        if request.top_logprobs is not None:
-            body |= {"logprobs": True, "top_logprobs": request.top_logprobs}
+        body |= _chat(source, engine)
+        if num_top is not None:
+            body |= {"logprobs": True, "top_logprobs": num_top}
         if request.prediction:
             body["prediction"] = {"type": "content", "content": request.prediction}
     else:
         path = "/completions"
         prompt = source.prompts[0] if len(source.prompts) == 1 else source.prompts
-        body |= {"prompt": prompt, "echo": source.echo or None, "logprobs": request.top_logprobs}
-    return path, _given(body)
+        body |= {"prompt": prompt, "echo": source.echo or None, "logprobs": num_top}
+        body["suffix"] = source.suffix or None
+    return path, given(body)
 
 
 def prefix_of(request: Request) -> str:
@@ -58,17 +61,22 @@ def prefix_of(request: Request) -> str:
     return str(first[:PREFIX_CHARS])
 
 
-def _chat(chat: Chat) -> Body:
-    if chat.max_reasoning_tokens is not None:
-        raise unsupported("max_reasoning_tokens", "an upstream server may ignore it; leave it out")
+def _seed(seed: int | None, engine: Abilities) -> int | None:
+    """Some engines refuse a negative seed, and others take -1 to mean a random one."""
+    return seed % engine.num_seeds if seed and engine.num_seeds else seed
+
+
+def _chat(chat: Chat, engine: Abilities) -> Body:
     body: Body = {
         "messages": [_message(message) for message in with_results_in_order(chat)],
         "reasoning_effort": chat.reasoning_effort,
         "chat_template_kwargs": chat.template_kwargs or None,
     }
+    if engine.budget_field:
+        body[engine.budget_field] = chat.max_reasoning_tokens
     if chat.continue_final_message:
         body |= {"continue_final_message": True, "add_generation_prompt": False}
-    if chat.tools:
+    if chat.offered_tools or (chat.tools and engine.takes_unusable_tools):
         tools, choice = chat.tools, chat.tool_choice
         if isinstance(choice, NamedTool):  # the same thing, in words that llama.cpp knows too
             tools, choice = [tool for tool in tools if tool.name == choice.name], "required"
@@ -85,7 +93,7 @@ def _message(message: Message) -> Body:
         {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
         for c in message.calls
     ]
-    return _given(
+    return given(
         {
             "role": message.role,
             "content": message.text,
@@ -99,21 +107,14 @@ def _message(message: Message) -> Body:
 
 
 def _response_format(wanted: Format) -> Body:
-    if wanted.schema is None:
-        raise InvalidRequest(
-            f"'{wanted.param}' is not passed to an upstream server, since some would ignore it. "
-            "Use a JSON schema with `pattern` or `enum`.",
-            param=wanted.param,
-            code="unsupported_parameter",
-        )
     if wanted.schema == {"type": "object"} and not wanted.description:
         return {"type": "json_object"}
     schema = {"name": "response", "schema": wanted.schema, "strict": True}
     return {
         "type": "json_schema",
-        "json_schema": schema | _given({"description": wanted.description}),
+        "json_schema": schema | given({"description": wanted.description}),
     }
 
 
-def _given(body: Body) -> Body:
+def given(body: Body) -> Body:
     return {key: value for key, value in body.items() if value is not None}

@@ -3,23 +3,29 @@
 import hashlib
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import aiohttp
 import msgspec
 
 from gateway.contract.errors import BadGateway, GatewayError, Unavailable
 from gateway.settings import ModelSettings
+from gateway.settings.schema import EngineName
+from gateway.upstream.identity import identify, root_of
 from gateway.upstream.incoming import CALLERS_MISTAKES, refusal
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 REST_S = 5  # a replica that failed is tried last for this long
 CONNECT_S = 5
-MAX_ERROR_BYTES = 65_536
+MAX_PAGE_BYTES = 1_000_000  # of an error, or of a list of models
+KNOWN_S = 60  # a replica is asked again which engine it is after this long
+BUSY = (429, 502, 503, 504)
 KEEP_ALIVE_S = 4  # the engines close an idle connection after 5
 
 
@@ -28,6 +34,8 @@ class Replica:
     url: str
     num_active: int = 0
     rests_until: float = 0
+    engine: EngineName | None = None
+    known_until: float = 0
 
 
 class Replicas:
@@ -36,16 +44,33 @@ class Replicas:
         self._replicas = [Replica(url.rstrip("/")) for url in model.upstream]
         self._open: set[aiohttp.ClientResponse] = set()
 
+    async def first_served(self, prefix: str, attempt: Callable[[EngineName], Awaitable[T]]) -> T:
+        """Tries each engine among the replicas in turn. As a rule they are all of one."""
+        failures: dict[EngineName, GatewayError] = {}
+        for replica in self._rank(prefix):
+            engine = await self._engine_of(replica)
+            if engine and engine not in failures:
+                try:
+                    return await attempt(engine)
+                except (Unavailable, BadGateway) as error:
+                    failures[engine] = error
+        raise self._most_hopeful(list(failures.values()))
+
     @asynccontextmanager
     async def post(
-        self, path: str, body: object, prefix: str
+        self, engine: EngineName, path: str, body: object, prefix: str
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A reply with status 200. Leaving early closes its connection, which stops the engine."""
+        """A reply with status 200. Leaving early closes its connection, which stops the engine.
+
+        Only replicas of that engine are tried, since the body was written for it.
+        """
         data, failures = msgspec.json.encode(body), []
         for replica in self._rank(prefix):
+            if await self._engine_of(replica) != engine:
+                continue
             replica.num_active += 1
             try:
-                outcome = await self._send(replica, path, data)
+                outcome = await self._send(replica, _address(replica, engine, path), data)
                 if isinstance(outcome, GatewayError):
                     failures.append(outcome)
                     continue
@@ -65,7 +90,7 @@ class Replicas:
                 return
             finally:
                 replica.num_active -= 1
-        raise next((error for error in failures if isinstance(error, Unavailable)), failures[0])
+        raise self._most_hopeful(failures)
 
     @property
     def num_active(self) -> int:
@@ -90,34 +115,63 @@ class Replicas:
 
         return sorted(self._replicas, key=order)
 
+    async def _engine_of(self, replica: Replica) -> EngineName | None:
+        """None if it does not answer."""
+        if self._model.upstream_engine != "auto":
+            return self._model.upstream_engine
+        if replica.engine and time.monotonic() < replica.known_until:
+            return replica.engine
+        statuses = []
+
+        async def get(url: str) -> bytes:
+            async with self._session.get(url, allow_redirects=False) as response:
+                statuses.append(response.status)
+                return await _page(response) if response.status == 200 else b""
+
+        replica.known_until = time.monotonic() + KNOWN_S  # other requests need not wait meanwhile
+        try:
+            engine = await identify(replica.url, get)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._pass_over(replica, type(error).__name__)
+            return None
+        if engine == "other" and statuses[0] in BUSY:  # it may be loading, and say more later
+            replica.known_until = 0
+            return replica.engine or engine
+        if engine != replica.engine:
+            log.info("%s: %s is taken for engine %r.", self._model.name, replica.url, engine)
+        replica.engine = engine
+        return engine
+
+    def _most_hopeful(self, failures: list[GatewayError]) -> GatewayError:
+        passing = [error for error in failures if isinstance(error, Unavailable)]
+        return (passing or failures or [self._no_answer()])[0]
+
+    def _no_answer(self) -> Unavailable:
+        message = f"No upstream server of {self._model.name} answers."
+        return Unavailable(message, code="upstream_unavailable")
+
     async def _send(
-        self, replica: Replica, path: str, data: bytes
+        self, replica: Replica, url: str, data: bytes
     ) -> aiohttp.ClientResponse | GatewayError:
         """Returns an error after which another replica is worth a try, and raises any other."""
         name = self._model.name
         try:
-            response = await self._session.post(
-                replica.url + path, data=data, allow_redirects=False
-            )
+            response = await self._session.post(url, data=data, allow_redirects=False)
             if response.status == 200:
                 replica.rests_until = 0
                 return response
             async with response:
-                text = b""
-                while len(text) < MAX_ERROR_BYTES and (piece := await response.content.readany()):
-                    text += piece
+                text = await _page(response)
         except (aiohttp.ClientError, TimeoutError) as error:
             self._pass_over(replica, type(error).__name__)
-            return Unavailable(
-                f"No upstream server of {name} answers.", code="upstream_unavailable"
-            )
+            return self._no_answer()
         # llama.cpp calls an input that is past its batch size a 500, though the replica is well.
         is_too_long = response.status == 500 and b"is too large to process" in text
         if response.status in CALLERS_MISTAKES or is_too_long:
             raise refusal(text)
         self._pass_over(replica, f"status {response.status}")
         problem = f"The upstream server of {name} answered {response.status}"
-        if response.status in (429, 502, 503, 504):
+        if response.status in BUSY:
             return Unavailable(f"{problem}. Try again shortly.", code="upstream_unavailable")
         if response.status >= 500:
             return BadGateway(f"{problem}: {refusal(text).message}", code="upstream_failed")
@@ -129,6 +183,7 @@ class Replicas:
         if replica.rests_until <= time.monotonic():
             log.warning("%s: %s failed (%s).", self._model.name, replica.url, reason)
         replica.rests_until = time.monotonic() + REST_S
+        replica.known_until = 0  # it may come back as another engine
 
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
@@ -144,3 +199,15 @@ class Replicas:
             headers=headers,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+
+
+def _address(replica: Replica, engine: EngineName, path: str) -> str:
+    """Ollama's own API is beside its /v1, not under it."""
+    return (root_of(replica.url) if engine == "ollama" else replica.url) + path
+
+
+async def _page(response: aiohttp.ClientResponse) -> bytes:
+    text = b""
+    while len(text) < MAX_PAGE_BYTES and (piece := await response.content.readany()):
+        text += piece
+    return text

@@ -102,3 +102,28 @@ def test_too_long_a_prompt_is_the_same_error_whoever_finds_it(front, model):
     error = front.refusal(CHAT, model=model, messages=[user("word " * 2000)])
     assert error["code"] == "context_length_exceeded"
     assert error["message"].startswith("This model's maximum context length is")
+
+
+def test_more_choices_than_it_has_slots(front):
+    options = {"n": 2, "seed": -1, "temperature": 1.5, "max_tokens": 4, "echo": True}
+    first, again = (front.complete("Once upon a time", **options) for _ in range(2))
+    texts = [choice["text"] for choice in first["choices"]]
+    assert (len(set(texts)), first["choices"]) == (2, again["choices"])
+    assert all(text.startswith("Once upon a time") for text in texts)
+    assert first["usage"]["prompt_tokens"] == 4
+
+
+def test_a_stop_string_keeps_the_prompts_count(front):
+    ask = {"model": "unchecked", "content": "What is the capital of France?", "max_tokens": 12}
+    whole, cut = front.chat(**ask), front.chat(stop="aris", **ask)
+    assert text_of(cut) == text_of(whole).partition("aris")[0] != text_of(whole)
+    assert cut["usage"]["prompt_tokens"] == whole["usage"]["prompt_tokens"]
+
+
+def test_what_it_would_ignore(front):
+    reply = front.chat("Say hello.", response_format={"type": "json_object"})
+    assert text_of(reply).lstrip().startswith("{")
+    assert front.complete("1, 2, 3,", max_tokens=1, logprobs=0)["choices"][0]["logprobs"]["tokens"]
+    messages = [user("Count to five."), {"role": "assistant", "content": "1, 2,"}]
+    assert front.refusal(CHAT, messages=messages)["param"] == "messages"
+    assert text_of(front.chat(messages=messages, continue_final_message=True)).startswith(" 3")

@@ -12,22 +12,49 @@ def chunk(finish=None, index=0, **delta):
 HELLO = [chunk(content="Hello"), chunk("stop")]
 
 
-class MockEngine:
-    """`script` holds chunks, raw bytes, and functions that get the handler."""
+def listing(owner):
+    return {"/v1/models": {"data": [{"id": "org/model", "owned_by": owner}]}}
 
-    def __init__(self):
+
+# What gives each engine away.
+PAGES = {
+    "vllm": listing("vllm"),
+    "llama": listing("llamacpp"),
+    "inhouse": listing("inhouse"),
+    "ollama": listing("library") | {"/": b"Ollama is running"},
+    "tgi": listing("org/model") | {"/info": {"router": "text-generation-router"}},
+    "other": {},
+}
+
+
+class MockEngine:
+    """`script` holds chunks, raw bytes, and functions that get the handler.
+
+    `answer`, where set, makes a status and a script of each request's body instead.
+    `pages` are what it answers to GET, by path.
+    """
+
+    def __init__(self, pages=None):
+        self.pages = pages or {}
         self.reset()
         mock = self
 
         class Handler(BaseHTTPRequestHandler):
+            def do_GET(self):
+                page = mock.pages.get(self.path)
+                self.send_response(404 if page is None else 200)
+                self.end_headers()
+                self.wfile.write(page if isinstance(page, bytes) else json.dumps(page).encode())
+
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
                 mock.requests.append((self.path, dict(self.headers), body))
-                self.send_response(mock.status)
+                status, script = mock.answer(body) if mock.answer else (mock.status, mock.script)
+                self.send_response(status)
                 for name, value in mock.headers.items():
                     self.send_header(name, value)
                 self.end_headers()
-                for item in mock.script:
+                for item in script:
                     if callable(item):
                         item(self)
                     else:
@@ -42,10 +69,15 @@ class MockEngine:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
     def reset(self):
         self.status, self.headers, self.script, self.requests = 200, {}, HELLO, []
+        self.answer = None
+
+    @property
+    def bodies(self):
+        return [body for _, _, body in self.requests]
 
     def refuse(self, status, body):
         self.status, self.script = status, [json.dumps(body).encode()]

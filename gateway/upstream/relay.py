@@ -1,0 +1,175 @@
+"""Gets a request served by one kind of engine, making up for what that engine does not do."""
+
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from gateway.contract.errors import GatewayError, InvalidRequest
+from gateway.contract.events import (
+    Accepted,
+    CallStarted,
+    Event,
+    Events,
+    Finished,
+    Generated,
+    Text,
+    Usage,
+    only,
+)
+from gateway.contract.requests import Chat, Prompts, Request
+from gateway.settings.schema import EngineName
+from gateway.upstream import choices, incoming, ollama, outgoing, refusals, spellings
+from gateway.upstream.engines import ENGINES
+from gateway.upstream.replicas import Replicas
+from gateway.upstream.stops import StopFinder
+
+CANNOT_THINK = "does not support thinking"  # Ollama's words
+
+
+@dataclass
+class Relay:
+    """Of one request. In each method, `count` is our own count of the prompt's tokens."""
+
+    replicas: Replicas
+    engine: EngineName
+    upstream_model: str
+    accepted: Accepted
+    prefix: str
+
+    def serve(self, request: Request, counts: list[int]) -> Events:
+        """`counts` has one for each prompt."""
+        refusals.check(request, ENGINES[self.engine])
+        if request.num_choices == 1 or self._takes_whole(request):
+            return self._with_tools_or_format(request, sum(counts))
+        parts = enumerate(choices.split(request))
+        streams = [self._with_tools_or_format(part, counts[i // request.n]) for i, part in parts]
+        return choices.merge(streams, request.n)
+
+    def _takes_whole(self, request: Request) -> bool:
+        """Not where the gateway may have to end or repeat one choice alone."""
+        needs_help = self._finds_stops_here(request) or self._must_choose_here(request)
+        return ENGINES[self.engine].takes_choices and not needs_help
+
+    def _finds_stops_here(self, request: Request) -> bool:
+        engine, source = ENGINES[self.engine], request.input
+        if isinstance(source, Prompts) and source.echo and engine.echoes:
+            return False  # they would be found in the prompt
+        most = engine.most_chat_stops if isinstance(source, Chat) else engine.most_completion_stops
+        return most is not None and len(request.stop) > most
+
+    def _must_choose_here(self, request: Request) -> bool:
+        source = request.input
+        has_both = isinstance(source, Chat) and bool(source.offered_tools and request.format)
+        return has_both and not ENGINES[self.engine].takes_tools_with_format
+
+    def _with_tools_or_format(self, request: Request, count: int) -> Events:
+        if not self._must_choose_here(request):
+            return self._with_stops(request, count)
+        assert isinstance(request.input, Chat)
+        if request.input.tool_choice == "auto":
+            return self._call_or_else_answer(request, request.input, count)
+        return self._with_stops(replace(request, format=None), count)  # a forced call wins
+
+    async def _call_or_else_answer(self, request: Request, chat: Chat, count: int) -> Events:
+        """A format would forbid every call. So the model first gets its chance with no format."""
+        held: list[Event] = []
+        has_called = False
+        async with aclosing(self._with_stops(replace(request, format=None), count)) as events:
+            async for event in events:
+                if isinstance(event, CallStarted) and not has_called:
+                    has_called = True
+                    for thought in held:
+                        yield thought
+                if isinstance(event, Text):
+                    continue  # it is not in the format
+                if has_called or isinstance(event, Accepted | Generated):
+                    yield event
+                else:
+                    held.append(event)
+        if not has_called:
+            answer = replace(request, input=replace(chat, tool_choice="none"))
+            async with aclosing(self._with_stops(answer, count)) as events:
+                async for event in events:
+                    if not isinstance(event, Accepted):
+                        yield event
+
+    async def _with_stops(self, request: Request, count: int) -> Events:
+        """With `echo` too, where the engine lacks it."""
+        source, sent = request.input, request
+        finder, echo, num_tokens = StopFinder(()), "", 0
+        if self._finds_stops_here(request):
+            finder, sent = StopFinder(request.stop), replace(sent, stop=())
+        if isinstance(source, Prompts) and source.echo and not ENGINES[self.engine].echoes:
+            echo, sent = str(source.prompts[0]), replace(sent, input=replace(source, echo=False))
+        async with aclosing(self._with_second_tries(sent, count)) as events:
+            async for event in events:
+                num_tokens += isinstance(event, Generated)
+                for each in finder.read(event):
+                    yield each
+                if echo and isinstance(event, Accepted):
+                    yield Text(0, echo)
+                if finder.found:
+                    break
+        if finder.found:
+            yield Usage(await self._recount(sent, count), num_tokens)
+
+    async def _recount(self, request: Request, count: int) -> int:
+        """A reply that we cut off never gets to its usage. Its prompt is in the engine's cache."""
+        with suppress(GatewayError):
+            shortest = self._with_second_tries(replace(request, max_tokens=1), count)
+            [usage] = only(Usage, [event async for event in shortest])
+            return usage.prompt_tokens
+        return count
+
+    async def _with_second_tries(self, request: Request, count: int) -> Events:
+        """TGI refuses only after its 200, so a second try may come after `Accepted`."""
+        is_accepted = has_begun = False
+        while True:
+            try:
+                async with aclosing(self._once(request, count)) as events:
+                    async for event in events:
+                        has_begun = not isinstance(event, Accepted)
+                        if has_begun or not is_accepted:
+                            is_accepted = True
+                            yield event
+                return
+            except InvalidRequest as error:
+                if has_begun or (milder := _same_but_acceptable(request, error)) is None:
+                    raise
+                request = milder
+
+    async def _once(self, request: Request, count: int) -> Events:
+        engine = ENGINES[self.engine]
+        path, body = outgoing.write(request, self.upstream_model, engine)
+        if self.engine == "ollama":
+            path, sent = ollama.write(body)
+        else:
+            sent = spellings.respell(body, self.engine)
+        async with self.replicas.post(self.engine, path, sent, self.prefix) as response:
+            yield self.accepted
+            lines = incoming.lines(response.content.iter_any())
+            chunks = ollama.chunks(lines, body) if self.engine == "ollama" else incoming.data(lines)
+            async for event in incoming.read(chunks, request.num_choices, count, request.n):
+                yield _as_asked(event, request, engine.fewest_top_logprobs)
+
+
+def _same_but_acceptable(request: Request, error: InvalidRequest) -> Request | None:
+    """The request without a field that the engine refused, where that changes nothing."""
+    if not isinstance(chat := request.input, Chat):
+        return None
+    if error.code == "context_length_exceeded":
+        # The window leaves less than max_tokens, and with none the engine fills just the window.
+        may_drop = request.max_tokens_may_shrink and request.max_tokens is not None
+        return replace(request, max_tokens=None) if may_drop else None
+    if CANNOT_THINK in error.message and chat.reasoning_effort:
+        return replace(request, input=replace(chat, reasoning_effort=None))
+    return None
+
+
+def _as_asked(event: Event, request: Request, fewest_top_logprobs: int) -> Event:
+    if isinstance(event, Finished) and event.stop not in (None, *request.stop):
+        return replace(event, stop=None)  # one of the engine's own
+    if isinstance(event, Text) and request.top_logprobs == 0 and fewest_top_logprobs:
+        return replace(event, logprobs=[replace(each, top=()) for each in event.logprobs])
+    return event

@@ -1,0 +1,107 @@
+"""What a request can ask of an upstream model beyond OpenAI's chat fields, at the upper seam."""
+
+import asyncio
+import json
+from contextlib import aclosing
+
+import pytest
+
+from gateway.contract.errors import InvalidRequest
+from gateway.contract.events import Accepted, Finished, Text, only
+from gateway.contract.requests import Chat, Format, Message, Prompts, Request, TextPart
+from gateway.settings import ModelSettings
+from gateway.upstream.estimate import Estimate
+from gateway.upstream.model import UpstreamModel
+from tests.upstream.replies import ollama_lines, says
+
+CHAT = Chat(messages=[Message("user", [TextPart("Hei")])])
+GAP = Prompts(prompts=["før"], suffix="etter")
+
+
+class Letters:
+    """A tokenizer whose tokens are characters."""
+
+    def encode_each(self, texts, _):
+        return [[[*map(ord, text)]] for text in texts]
+
+
+def run(mock, window=None, **fields):
+    async def collect():
+        settings = ModelSettings(name="m", path="m", upstream=[mock.url])
+        tokenizer = window and Letters()
+        model = UpstreamModel(settings, window, tokenizer, Estimate(tokenizer))
+        try:
+            async with aclosing(model.generate(Request(**{"input": CHAT} | fields))) as events:
+                return [event async for event in events]
+        finally:
+            await model.close()
+
+    return asyncio.run(collect())
+
+
+def test_max_tokens_shrinks_to_a_known_window(mocks):
+    [accepted] = only(Accepted, run(mocks["other"], 50, max_tokens=99, max_tokens_may_shrink=True))
+    assert mocks["other"].bodies[0]["max_tokens"] == 50 - accepted.prompt_tokens
+    with pytest.raises(InvalidRequest, match="maximum context length"):
+        run(mocks["other"], accepted.prompt_tokens, max_tokens=99, max_tokens_may_shrink=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal"),
+    [
+        ("vllm", (400, [json.dumps({"error": "past the maximum context length"}).encode()])),
+        ("tgi", (200, [{"error": "Input validation error: `max_new_tokens` must be <= 512"}])),
+    ],
+)
+def test_max_tokens_is_left_to_an_engine_whose_window_is_smaller(mocks, name, refusal):
+    mock = mocks[name]
+    mock.answer = lambda body: refusal if "max_tokens" in body else (200, says("ø"))
+    events = run(mock, max_tokens=999, max_tokens_may_shrink=True)
+    assert (len(only(Accepted, events)), only(Text, events)[0].text) == (1, "ø")
+    with pytest.raises(InvalidRequest, match="context_length_exceeded"):
+        run(mock, max_tokens=999)
+    mock.answer = lambda _: refusal
+    with pytest.raises(InvalidRequest, match="context_length_exceeded"):
+        run(mock, max_tokens=999, max_tokens_may_shrink=True)
+
+
+def ends_with(**fields):
+    return [{"choices": [{"delta": {}, "finish_reason": "stop", **fields}]}]
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "stop"),
+    [
+        ("vllm", ends_with(stop_reason="終"), "終"),
+        ("vllm", ends_with(stop_reason=151645), None),
+        ("other", ends_with(matched_stop="終"), "終"),
+        ("other", ends_with(matched_stop="<|im_end|>"), None),
+        ("llama", says("a終b"), "終"),
+        ("llama", says("ab"), None),
+    ],
+)
+def test_the_stop_string_is_named(mocks, name, script, stop):
+    mocks[name].script = script
+    assert only(Finished, run(mocks[name], stop=["x", "終"])) == [Finished(0, "stop", stop)]
+
+
+def test_a_suffix_goes_only_where_it_is_honoured(mocks):
+    mocks["ollama"].script = ollama_lines({"response": "ø"})
+    for name in ("inhouse", "ollama"):
+        run(mocks[name], input=GAP)
+        assert mocks[name].bodies[0]["suffix"] == "etter"
+    assert mocks["ollama"].bodies[0]["raw"] is False
+    mocks["ollama"].refuse(400, {"error": "library/m:latest does not support insert"})
+    for name in ("vllm", "tgi", "llama", "other", "ollama"):
+        with pytest.raises(InvalidRequest) as raised:
+            run(mocks[name], input=GAP)
+        assert raised.value.param == "suffix"
+
+
+def test_a_completions_schema(mocks):
+    fields = {"input": Prompts(prompts=["x"]), "format": Format(schema={"enum": [1]})}
+    mocks["llama"].script = says("1")
+    run(mocks["llama"], **fields)
+    assert mocks["llama"].bodies[0]["json_schema"] == {"enum": [1]}
+    with pytest.raises(InvalidRequest, match="response_format"):
+        run(mocks["tgi"], **fields)
