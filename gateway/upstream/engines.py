@@ -32,6 +32,7 @@ class Abilities:
     takes_tools_with_format: bool = True  # and lets the model choose between them
     # What it does with a last message that is the assistant's.
     final_assistant: Literal["as asked", "continues", "either"] = "as asked"
+    continues_beside_tools: bool = True
 
 
 ENGINES: dict[EngineName, Abilities] = {
@@ -91,5 +92,6 @@ ENGINES: dict[EngineName, Abilities] = {
         takes_unusable_tools=False,
         takes_tools_with_format=False,
         final_assistant="continues",
+        continues_beside_tools=False,  # it adds its words about tools to the last message
     ),
 }

@@ -87,7 +87,7 @@ def _check_final_message(chat: Chat, engine: Abilities) -> None:
         if habit == "either":
             reason = f"{engine.title} leaves that to the model's template; use /v1/completions"
             raise unsupported("continue_final_message", reason)
-        if habit == "continues" and chat.offered_tools:
+        if chat.offered_tools and not engine.continues_beside_tools:
             reason = f"{engine.title} cannot continue a message beside tools; leave them out"
             raise unsupported("continue_final_message", reason)
     elif last.role == "assistant" and not last.calls and habit != "as asked":

@@ -24,7 +24,8 @@ from gateway.upstream.engines import ENGINES
 from gateway.upstream.replicas import Replicas
 from gateway.upstream.stops import StopFinder
 
-CANNOT_THINK = "does not support thinking"  # Ollama's words
+# Ollama's words for a model that never thinks, and vLLM's for gpt-oss, which always does.
+HAS_NO_SWITCH = ("does not support thinking", "does not support reasoning_effort='none'")
 
 
 @dataclass
@@ -162,7 +163,7 @@ def _same_but_acceptable(request: Request, error: InvalidRequest) -> Request | N
         # The window leaves less than max_tokens, and with none the engine fills just the window.
         may_drop = request.max_tokens_may_shrink and request.max_tokens is not None
         return replace(request, max_tokens=None) if may_drop else None
-    if CANNOT_THINK in error.message and chat.reasoning_effort:
+    if chat.reasoning_effort and any(words in error.message for words in HAS_NO_SWITCH):
         return replace(request, input=replace(chat, reasoning_effort=None))
     return None
 

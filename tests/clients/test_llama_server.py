@@ -105,12 +105,12 @@ def test_too_long_a_prompt_is_the_same_error_whoever_finds_it(front, model):
 
 
 def test_more_choices_than_it_has_slots(front):
-    options = {"n": 2, "seed": -1, "temperature": 1.5, "max_tokens": 4, "echo": True}
-    first, again = (front.complete("Once upon a time", **options) for _ in range(2))
+    options = {"n": 2, "seed": -1, "temperature": 2, "max_tokens": 8, "echo": True}
+    first, again = (front.complete("1, 2, 3,", **options) for _ in range(2))
     texts = [choice["text"] for choice in first["choices"]]
     assert (len(set(texts)), first["choices"]) == (2, again["choices"])
-    assert all(text.startswith("Once upon a time") for text in texts)
-    assert first["usage"]["prompt_tokens"] == 4
+    assert all(text.startswith("1, 2, 3,") for text in texts)
+    assert first["usage"]["prompt_tokens"] == 8
 
 
 def test_a_stop_string_keeps_the_prompts_count(front):

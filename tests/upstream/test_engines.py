@@ -32,7 +32,7 @@ CONTINUED = ENDS_WITH_ASSISTANT | {"continue_final_message": True}
         ("tgi ollama llama", {"cache_salt": "s"}, "cache_salt"),
         ("tgi ollama llama", ENDS_WITH_ASSISTANT, "messages"),
         ("ollama", CONTINUED, "continue_final_message"),
-        ("tgi llama", CONTINUED | {"tools": TOOLS}, "continue_final_message"),
+        ("tgi", CONTINUED | {"tools": TOOLS}, "continue_final_message"),
         ("tgi told", {"top_k": 5}, "top_k"),
         ("tgi", {"min_p": 0.1}, "min_p"),
         ("tgi", {"presence_penalty": 0.5}, "presence_penalty"),
@@ -187,6 +187,12 @@ def test_a_budget_that_limits_nothing_is_no_reason_to_refuse(gateway, mocks):
     mocks["vllm"].refuse(400, {"error": {"message": "thinking_token_budget is set but ..."}})
     error = gateway.refusal(CHAT, model="vllm", messages=[user("x")], max_reasoning_tokens=3)
     assert (error["param"], "upstream_omits" in error["message"]) == ("max_reasoning_tokens", True)
+
+
+def test_a_model_that_always_thinks_is_served_as_a_local_one_would_be(gateway, mocks):
+    refusal = 400, [b"Harmony does not support reasoning_effort='none'"]
+    mocks["vllm"].answer = lambda body: refusal if "reasoning_effort" in body else (200, says("ø"))
+    assert text_of(gateway.chat(model="vllm", reasoning_effort="none")) == "ø"
 
 
 @pytest.mark.parametrize("down", ["ollama", "vllm"])
