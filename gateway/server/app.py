@@ -4,6 +4,8 @@ from litestar import Litestar
 from litestar.datastructures import State
 from litestar.plugins import PluginProtocol
 
+from gateway.api.anthropic import routes as anthropic
+from gateway.api.anthropic.errors import ANTHROPIC_SHAPE
 from gateway.api.http import errors
 from gateway.api.http.access import Access
 from gateway.api.http.envelope import Envelope
@@ -15,7 +17,8 @@ from gateway.api.page import routes as page
 from gateway.service.service import Service
 from gateway.work.background import Background
 
-ROUTES = [*openai.ROUTES, *native.ROUTES, *page.ROUTES, openapi]
+ROUTES = [*openai.ROUTES, *anthropic.ROUTES, *native.ROUTES, *page.ROUTES, openapi]
+ERROR_SHAPES = [ANTHROPIC_SHAPE]  # any other path has OpenAI's
 
 
 class App(Litestar):
@@ -28,7 +31,7 @@ class App(Litestar):
 def create_app(service: Service, background: Background, listens_on_loopback: bool) -> Litestar:
     app = App(
         ROUTES,
-        state=State({"service": service, "background": background}),
+        state=State({"service": service, "background": background, "error_shapes": ERROR_SHAPES}),
         request_class=Exchange,
         exception_handlers={Exception: errors.handle},
         openapi_config=None,  # its pages load from a CDN
@@ -36,5 +39,5 @@ def create_app(service: Service, background: Background, listens_on_loopback: bo
     )
     # Litestar's own middleware runs after routing, and so would miss a 404.
     guarded = Access(app.asgi_handler, service, listens_on_loopback)
-    app.asgi_handler = Envelope(guarded, service.metrics)
+    app.asgi_handler = Envelope(guarded, service.metrics, ERROR_SHAPES)
     return app

@@ -21,15 +21,18 @@ SCHEMAS = {
     "response": "Response",
     "response.input_tokens": "TokenCountsResource",
 }
+ANTHROPIC_PATHS = ("/v1/messages", "/v1/v1/messages")
 
 
 def check_reply(reply):
-    assert reply.headers["x-request-id"]
+    assert reply.headers["x-request-id"] == reply.headers["request-id"]
     if reply.request.headers.get("x-test-unread"):
         return
     reply.read()
     kind = reply.headers.get("content-type", "")
-    if reply.status_code >= 400:
+    if reply.url.path.startswith(ANTHROPIC_PATHS):
+        check_anthropic_error(reply)
+    elif reply.status_code >= 400:
         assert set(reply.json()["error"]) == {"message", "type", "param", "code"}
         validate(reply.json(), "ErrorResponse")
     elif not reply.url.path.startswith("/v1/"):
@@ -39,6 +42,14 @@ def check_reply(reply):
             validate_object(json.loads(data), is_streamed=True)
     elif kind.startswith("application/json"):
         validate_object(reply.json(), is_streamed=False)
+
+
+def check_anthropic_error(reply):
+    """tests/clients holds the other replies to the types of Anthropic's SDK."""
+    if reply.status_code >= 400 and reply.request.method != "HEAD":
+        body = reply.json()
+        assert set(body.pop("error")) == {"type", "message"}
+        assert body == {"type": "error", "request_id": reply.headers["request-id"]}
 
 
 def validate_object(body, is_streamed):

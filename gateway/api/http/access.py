@@ -46,6 +46,7 @@ class Access:
             allow_headers=["*"],
             expose_headers=[
                 "x-request-id",
+                "request-id",
                 "retry-after",
                 "x-inhouse-ignored-tools",
                 *RATE_HEADERS,
@@ -66,23 +67,26 @@ class Access:
         path: str = scope["path"]
         try:
             if self._service.keys:
-                self._identify(caller, Headers(scope=scope).get("authorization", ""), path)
+                self._identify(caller, Headers(scope=scope), path)
             if not (is_public(path) or path == "/metrics"):
                 await self._service.rates.admit_request(caller)
         except GatewayError as error:
-            await errors.reply_for(error, caller)(scope, receive, send)
+            await errors.reply_for(error, scope)(scope, receive, send)
         else:
             await self._app(scope, receive, send)
 
-    def _identify(self, caller: Caller, authorization: str, path: str) -> None:
-        scheme, _, secret = authorization.partition(" ")
-        key = self._service.keys.identify(secret.strip()) if scheme.lower() == "bearer" else None
+    def _identify(self, caller: Caller, headers: Headers, path: str) -> None:
+        """Anthropic's clients may send both headers, with a placeholder in either."""
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        secrets = [token if scheme.lower() == "bearer" else "", headers.get("x-api-key", "")]
+        keys = [self._service.keys.identify(secret.strip()) for secret in secrets if secret]
+        key = next(filter(None, keys), None)
         if key is not None:
             caller.key = key
         elif not is_public(path):
             raise Unauthorized(
                 "Incorrect API key provided. Send the key that this server's operator gave you, "
-                "as the header 'Authorization: Bearer KEY'.",
+                "as the header 'Authorization: Bearer KEY' or 'x-api-key: KEY'.",
                 code="invalid_api_key",
             )
 

@@ -1,13 +1,14 @@
 """What uvicorn does before there is a request: wait for its head, or refuse it."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 
 import msgspec
+from litestar import Litestar
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.api.http.envelope import new_request_id
-from gateway.api.http.errors import translate
+from gateway.api.http.errors import ErrorShape, shape_for
 from gateway.contract.errors import InvalidRequest
 
 MAX_HEAD_BYTES = 65_536
@@ -43,16 +44,21 @@ def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
             super().connection_lost(exc)
 
         def send_400_response(self, msg: str) -> None:
-            body = msgspec.json.encode(
-                translate(InvalidRequest(f"{msg} Send a plain, short HTTP/1.1 head."))[1]
-            )
+            request_id = new_request_id()
+            error = InvalidRequest(f"{msg} Send a plain, short HTTP/1.1 head.")
+            body = msgspec.json.encode(self._error_shape().write(400, error, request_id))
             head = (
                 "HTTP/1.1 400 Bad Request\r\ncontent-type: application/json\r\n"
-                f"content-length: {len(body)}\r\nx-request-id: {new_request_id()}\r\n"
-                "connection: close\r\n\r\n"
+                f"content-length: {len(body)}\r\nx-request-id: {request_id}\r\n"
+                f"request-id: {request_id}\r\nconnection: close\r\n\r\n"
             )
             self.transport.write(head.encode() + body)
             self.transport.close()
+
+        def _error_shape(self) -> ErrorShape:
+            """By as much of the path as has come."""
+            path = getattr(self, "url", b"").partition(b"?")[0].decode("latin-1")
+            return shape_for(path, cast(Litestar, self.config.app).state.error_shapes)
 
         def _expect_head(self) -> None:
             self._stop_expecting()

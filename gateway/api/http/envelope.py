@@ -4,6 +4,7 @@ import asyncio
 import logging
 import secrets
 import time
+from collections.abc import Sequence
 from http import HTTPMethod
 from typing import Any
 
@@ -26,12 +27,15 @@ def new_request_id() -> str:
 
 
 class Envelope:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    def __init__(self, app: ASGIApp, metrics: Metrics, shapes: Sequence[errors.ErrorShape]) -> None:
+        self._app, self._metrics, self._shapes = app, metrics, shapes
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        request_id = new_request_id()
-        caller = scope.setdefault("state", {})["caller"] = Caller()
+        request_id, caller = new_request_id(), Caller()
+        shape = errors.shape_for(scope["path"], self._shapes)
+        scope.setdefault("state", {}).update(
+            caller=caller, request_id=request_id, error_shape=shape
+        )
         limit_helpers(None)  # a task can inherit the limit from its connection's last request
         status: int | None = None
         is_complete = False
@@ -49,16 +53,16 @@ class Envelope:
             await self._app(scope, receive, send_and_note)
         except asyncio.CancelledError:  # only the end of a drain does that
             if status is None:
-                await errors.reply_for(Unavailable.shut_down(), caller)(
+                await errors.reply_for(Unavailable.shut_down(), scope)(
                     scope, receive, send_and_note
                 )
         except Exception as error:
             if isinstance(error.__cause__ or error, SendTimeoutError):
                 caller.error = "send_timeout"
             elif status is None:
-                await errors.reply_for(error, caller)(scope, receive, send_and_note)
+                await errors.reply_for(error, scope)(scope, receive, send_and_note)
             else:
-                errors.translate(error)  # logs it
+                errors.classify(error)  # logs it
         finally:
             if caller.share:
                 caller.share.give_back()
@@ -91,7 +95,7 @@ class Envelope:
 
 
 def _headers(request_id: str, caller: Caller) -> list[tuple[bytes, bytes]]:
-    headers = {"x-request-id": request_id}
+    headers = {"x-request-id": request_id, "request-id": request_id}  # OpenAI's, Anthropic's
     if caller.ignored_tools:
         headers["x-inhouse-ignored-tools"] = ", ".join(caller.ignored_tools)
     for unit, allowance in caller.allowances.items():

@@ -1,6 +1,9 @@
-"""Every failure, from any layer, as OpenAI's error body and a status."""
+"""Every failure, from any layer, as a status and a body in the shape of its path's dialect."""
 
 import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -11,7 +14,6 @@ from msgspec import Struct
 
 from adapters.errors import AdapterError, LoadError
 from gateway.contract import errors
-from gateway.service.caller import Caller
 
 log = logging.getLogger(__name__)
 
@@ -63,21 +65,47 @@ class ErrorBody(Struct):
     error: ErrorDetail
 
 
-def translate(error: Exception) -> tuple[int, ErrorBody]:
+@dataclass(frozen=True)
+class ErrorShape:
+    """How a dialect writes errors. It goes by the path, since most come before any handler."""
+
+    paths: re.Pattern[str]
+    struct: type[Struct]
+    write: Callable[[int, errors.GatewayError, str], Struct]  # of a status, error and request's id
+
+
+def shape_for(path: str, shapes: Sequence[ErrorShape]) -> ErrorShape:
+    return next((shape for shape in shapes if shape.paths.fullmatch(path)), OPENAI_SHAPE)
+
+
+def classify(error: Exception) -> tuple[int, errors.GatewayError]:
+    """The status, and what the caller may be told. An error that is not our own is logged."""
     if isinstance(error, AdapterError) and not isinstance(error, LoadError):
         error = errors.InvalidRequest(str(error))  # a library gave up on what the caller sent
     if not isinstance(error, errors.GatewayError):
         log.error("A request failed.\n%s", errors.describe(error))
         error = errors.GenerationFailed.by(error)
     status = next((status for kind, status in STATUSES.items() if isinstance(error, kind)), 500)
+    return status, error
+
+
+def translate(error: Exception) -> tuple[int, ErrorBody]:
+    status, known = classify(error)
+    return status, _openai_body(status, known)
+
+
+def _openai_body(status: int, error: errors.GatewayError, request_id: str = "") -> ErrorBody:
     kind = "server_error" if status >= 500 else "invalid_request_error"
     kind = "rate_limit_error" if status == 429 else kind
-    return status, ErrorBody(ErrorDetail(error.message, kind, error.param, error.code))
+    return ErrorBody(ErrorDetail(error.message, kind, error.param, error.code))
 
 
-def reply_for(error: Exception, caller: Caller) -> ASGIResponse:
+OPENAI_SHAPE = ErrorShape(re.compile(".*"), ErrorBody, _openai_body)
+
+
+def reply_for(error: Exception, scope: Any) -> ASGIResponse:
     """For the layers outside the router."""
-    status, body = _answer(error, caller)
+    status, body = _answer(error, scope)
     return ASGIResponse(
         body=body, status_code=status, headers=_headers(error), media_type="application/json"
     )
@@ -86,7 +114,7 @@ def reply_for(error: Exception, caller: Caller) -> ASGIResponse:
 def handle(request: Request[Any, Any, Any], error: Exception) -> Response[bytes]:
     if isinstance(error, HTTPException) and error.status_code < 500:
         error = _from_router(error, request.method, request.scope["path"])
-    status, body = _answer(error, request.scope["state"]["caller"])
+    status, body = _answer(error, request.scope)
     _let_go(error)
     return Response(
         body, status_code=status, headers=_headers(error), media_type="application/json"
@@ -108,9 +136,11 @@ def _from_router(error: HTTPException, method: str, path: str) -> errors.Gateway
     return errors.NotFound(f"No such route: {route}. {cure}", code="unknown_url")
 
 
-def _answer(error: Exception, caller: Caller) -> tuple[int, bytes]:
-    status, body = translate(error)
-    caller.error = body.error.code
+def _answer(error: Exception, scope: Any) -> tuple[int, bytes]:
+    state = scope["state"]  # as `Envelope` filled it
+    status, known = classify(error)
+    state["caller"].error = known.code
+    body = state["error_shape"].write(status, known, state["request_id"])
     return status, msgspec.json.encode(body)
 
 

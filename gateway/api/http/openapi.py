@@ -9,7 +9,7 @@ from litestar.routes import HTTPRoute
 
 from gateway import __version__
 from gateway.api.http.access import is_public
-from gateway.api.http.errors import ErrorBody
+from gateway.api.http.errors import ErrorBody, shape_for
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.routing import Operation, route
 
@@ -31,7 +31,8 @@ def _describe(app: Litestar) -> dict[str, Any]:
     ]
     operations: list[Operation] = [handler.opt["operation"] for _, handler in handlers]
     structs = [kind for each in operations for kind in (each.body, each.reply) if kind]
-    kinds = list(dict.fromkeys([ErrorBody, *structs]))
+    shapes = app.state.error_shapes
+    kinds = list(dict.fromkeys([ErrorBody, *(shape.struct for shape in shapes), *structs]))
     references, components = msgspec.json.schema_components(
         kinds, ref_template="#/components/schemas/{name}"
     )
@@ -42,15 +43,20 @@ def _describe(app: Litestar) -> dict[str, Any]:
     for (path, handler), operation in zip(handlers, operations, strict=True):
         [method] = handler.http_methods
         described = _describe_one(handler.handler_name, path, operation, content)
+        error = content[shape_for(path, shapes).struct]
+        described["responses"]["default"] = {"description": "An error", "content": error}
         paths.setdefault(path, {})[method.lower()] = described
     return {
         "openapi": "3.1.0",
         "info": {"title": "inhouse", "version": __version__},
         "paths": paths,
-        "security": [{"key": []}, {}],  # needed only where keys are set
+        "security": [{"key": []}, {"x-api-key": []}, {}],  # needed only where keys are set
         "components": {
             "schemas": components,
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+            "securitySchemes": {
+                "key": {"type": "http", "scheme": "bearer"},
+                "x-api-key": {"type": "apiKey", "in": "header", "name": "x-api-key"},
+            },
         },
     }
 
@@ -74,10 +80,7 @@ def _describe_one(
         "operationId": name,
         "summary": operation.summary,
         "parameters": parameters,
-        "responses": {
-            "200": {"description": "Success", "content": replies},
-            "default": {"description": "An error", "content": content[ErrorBody]},
-        },
+        "responses": {"200": {"description": "Success", "content": replies}},
     }
     if operation.body:
         described["requestBody"] = {"required": True, "content": content[operation.body]}

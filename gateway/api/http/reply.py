@@ -38,9 +38,9 @@ class Writer(ABC):
     def closing(self) -> Iterable[bytes]:
         return (sse.DONE,)
 
-    def failure(self, body: errors.ErrorBody) -> Iterable[bytes]:
+    def failure(self, error: Exception) -> Iterable[bytes]:
         """Sent in place of `closing`: a stream that failed must not look finished."""
-        return (sse.frame(body),)
+        return (sse.frame(errors.translate(error)[1]),)
 
 
 async def reply(
@@ -128,6 +128,6 @@ async def _frames(events: Events, writer: Writer) -> sse.Frames:
                 yield frame
         last = writer.closing()
     except Exception as error:
-        last = writer.failure(errors.translate(error)[1])
+        last = writer.failure(error)
     for frame in last:
         yield frame
