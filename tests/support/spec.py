@@ -46,9 +46,9 @@ def check_reply(reply):
 
 def check_anthropic_error(reply):
     """tests/clients holds the other replies to the types of Anthropic's SDK."""
-    if reply.status_code >= 400 and reply.request.method != "HEAD":
+    if reply.status_code >= 400:
         body = reply.json()
-        assert set(body.pop("error")) == {"type", "message"}
+        assert set(body.pop("error")) - {"details"} == {"type", "message"}
         assert body == {"type": "error", "request_id": reply.headers["request-id"]}
 
 

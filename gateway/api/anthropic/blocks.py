@@ -1,4 +1,8 @@
-"""Content blocks on the wire, to the parts of a message."""
+"""Content blocks on the wire, to the parts of a message.
+
+A block that has several texts gives a part for each. They are joined by line breaks only once
+their size has been checked.
+"""
 
 from collections.abc import Iterator
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -12,7 +16,7 @@ from gateway.contract.requests import Message, Part, TextPart, ThoughtPart, Tool
 
 T = TypeVar("T")
 
-ERROR_MARK = "Error: "  # no template has a place for `is_error`, so the text says it
+FAILED = "The tool failed."  # no template has a place for `is_error`, so the text says it
 
 
 class CitationsParam(Struct):
@@ -92,48 +96,48 @@ def tool_result(block: BlockParam, param: str) -> Message:
     if block.status == "running":
         raise unsupported(f"{param}.status", "a call has one result, so send it when it is done")
     blocks = blocks_of(block.content, f"{param}.content")
-    text = "\n".join(_result_text(each, place) for each, place in blocks)
+    texts = [text for each, place in blocks for text in _result_texts(each, place)]
     if block.is_error or block.status == "failed":
-        text = ERROR_MARK + (text or "the tool failed.")
+        texts.insert(0, FAILED)
     call_id = required(block.tool_use_id, f"{param}.tool_use_id")
-    return Message("tool", [TextPart(text)], tool_call_id=call_id)
+    return Message("tool", [TextPart(text) for text in texts], tool_call_id=call_id)
 
 
-def _result_text(block: BlockParam, param: str) -> str:
+def _result_texts(block: BlockParam, param: str) -> list[str]:
     if block.type == "tool_reference":
-        return f"Found the tool {required(block.tool_name, f'{param}.tool_name')}."
-    return user_text(block, param)
+        return [f"Found the tool {required(block.tool_name, f'{param}.tool_name')}."]
+    return user_texts(block, param)
 
 
-def user_text(block: BlockParam, param: str) -> str:
+def user_texts(block: BlockParam, param: str) -> list[str]:
     if block.type not in ("document", "search_result"):
-        return plain_text(block, param)
+        return [plain_text(block, param)]
     if isinstance(block.citations, CitationsParam) and block.citations.enabled:
         raise unsupported(f"{param}.citations", "this server writes none, so leave them off")
     labels = {"Title": block.title, "Context": block.context}
     if block.type == "document":
-        text = _document_text(block.source, f"{param}.source")
+        texts = _document_texts(block.source, f"{param}.source")
     else:
         labels["Source"] = block.source if isinstance(block.source, str) else None
-        text = _joined_text(block.content, f"{param}.content")
+        texts = _plain_texts(block.content, f"{param}.content")
     head = [f"{label}: {value}" for label, value in labels.items() if value]
-    return "\n".join([f"<{block.type}>", *head, text, f"</{block.type}>"])
+    return [f"<{block.type}>", *head, *texts, f"</{block.type}>"]
 
 
-def _document_text(source: str | SourceParam | None, param: str) -> str:
+def _document_texts(source: str | SourceParam | None, param: str) -> list[str]:
     if not isinstance(source, SourceParam) or source.type not in ("text", "content"):
         raise unsupported(
             param,
             "this server reads no PDF, file or URL. Send the text, in a source of type 'text'",
         )
     if source.type == "text":
-        return required(source.data, f"{param}.data")
-    return _joined_text(source.content, f"{param}.content")
+        return [required(source.data, f"{param}.data")]
+    return _plain_texts(source.content, f"{param}.content")
 
 
-def _joined_text(content: ContentParam, param: str) -> str:
+def _plain_texts(content: ContentParam, param: str) -> list[str]:
     blocks = blocks_of(required(content, param), param)
-    return "\n".join(plain_text(block, place) for block, place in blocks)
+    return [plain_text(block, place) for block, place in blocks]
 
 
 def plain_text(block: BlockParam, param: str) -> str:

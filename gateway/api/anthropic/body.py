@@ -14,8 +14,6 @@ from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Chat, Format, Message, Request
 
 DEFAULT_EFFORT = "medium"  # some templates think only when they are given one
-# These need state or services that only Anthropic's own servers have.
-REFUSED_FIELDS = ("container", "mcp_servers", "compaction", "thread", "resumption")
 
 
 class ThinkingParam(Struct):
@@ -115,8 +113,14 @@ def to_chat(body: CountTokensBody, hosted: HostedTools) -> Chat:
 
 
 def _refuse_what_is_not_served(body: CountTokensBody) -> None:
-    for name in REFUSED_FIELDS:
-        if getattr(body, name):
+    if body.thread:  # the SDK's tool runner tries one, and at this code goes on without
+        raise InvalidRequest(
+            "This server keeps no 'thread'. Leave it out, and send the whole conversation.",
+            param="thread",
+            code="thread_unsupported_request",
+        )
+    for name in ("container", "mcp_servers", "compaction", "resumption"):
+        if getattr(body, name) not in (None, [], {"type": "disabled"}):
             raise unsupported(name, "it needs a service of Anthropic's own; leave it out")
     if body.output_config and body.output_config.task_budget:
         raise unsupported("output_config.task_budget", "bound each reply by max_tokens instead")

@@ -18,7 +18,7 @@ EffortParam: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 #     x-anthropic-billing-header: cc_version=2.1.358.92c; cc_entrypoint=cli;
 # It varies, and comes before all else, so no cached prefix would match. It says nothing to a model.
 BILLING_LINE = re.compile(
-    r"\Ax-anthropic-billing-header:(?: \w{1,64}=[^\s;]{0,256};){1,32} ?(?:\n+|\Z)", re.ASCII
+    r"x-anthropic-billing-header:(?: \w{1,64}=[^\s;]{0,256};){1,32} ?(?:\n+|\Z)", re.ASCII
 )
 
 
@@ -47,7 +47,9 @@ def to_messages(system: ContentParam, sent: Sequence[MessageParam]) -> list[Mess
 def _system_pieces(system: ContentParam) -> Iterator[Message]:
     for index, (block, place) in enumerate(blocks.blocks_of(system, "system")):
         text = blocks.plain_text(block, place)
-        yield Message("system", [TextPart(text if index else BILLING_LINE.sub("", text))])
+        if index == 0 and (line := BILLING_LINE.match(text)):
+            text = text[line.end() :]
+        yield Message("system", [TextPart(text)])
 
 
 def _pieces(message: MessageParam, param: str) -> Iterator[Message]:
@@ -69,7 +71,7 @@ def _piece(role: str, block: BlockParam, param: str) -> Message:
         return Message("system", [TextPart(text)])
     if block.type == "tool_result":
         return blocks.tool_result(block, param)
-    return Message("user", [TextPart(blocks.user_text(block, param))])
+    return Message("user", [TextPart(text) for text in blocks.user_texts(block, param)])
 
 
 def _combined(pieces: Sequence[Message]) -> Iterator[Message]:

@@ -22,19 +22,25 @@ OWN_NAMES = {"stop": "stop_sequences", "max_reasoning_tokens": "thinking.budget_
 TOO_LONG = "prompt is too long"
 
 
-class AnthropicErrorDetail(Struct):
+class AnthropicErrorCode(Struct):
+    error_code: str
+
+
+class AnthropicError(Struct, omit_defaults=True):
     type: str
     message: str
+    details: AnthropicErrorCode | None = None
 
 
 class AnthropicErrorBody(Struct, tag="error"):
-    error: AnthropicErrorDetail
+    error: AnthropicError
     request_id: str | None
 
 
 def error_body(status: int, error: GatewayError, request_id: str | None) -> AnthropicErrorBody:
     kind = TYPE_OF_STATUS.get(status, "api_error" if status >= 500 else "invalid_request_error")
-    return AnthropicErrorBody(AnthropicErrorDetail(kind, _message(error)), request_id)
+    details = AnthropicErrorCode(error.code) if error.code else None
+    return AnthropicErrorBody(AnthropicError(kind, _message(error), details), request_id)
 
 
 def _message(error: GatewayError) -> str:

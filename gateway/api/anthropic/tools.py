@@ -76,12 +76,20 @@ def _leave_out_or_refuse(kind: str, hosted: HostedTools, param: str) -> None:
 def _to_tool(tool: ToolParam, param: str) -> Tool:
     if tool.allowed_callers and "direct" not in tool.allowed_callers:
         raise unsupported(f"{param}.allowed_callers", "this server runs no code, so add 'direct'")
-    lines = [tool.description] if tool.description else []
-    for example in tool.input_examples or ():
-        lines.append(f"Example input: {msgspec.json.encode(example).decode()}")
     name = required(tool.name, f"{param}.name")
     schema = required(tool.input_schema, f"{param}.input_schema")
-    return Tool(name, "\n".join(lines) or None, schema, bool(tool.strict))
+    return Tool(name, _description(tool), schema, bool(tool.strict))
+
+
+def _description(tool: ToolParam) -> str | None:
+    """No template has a place for examples, so they go here."""
+    if not tool.input_examples:
+        return tool.description
+    text = bytearray((tool.description or "").encode())
+    for example in tool.input_examples:
+        text += b"\nExample input: " if text else b"Example input: "
+        text += msgspec.json.encode(example)
+    return text.decode()
 
 
 def _changes(history: Iterable[tuple[BlockParam, str]]) -> Iterator[tuple[str, bool]]:

@@ -44,6 +44,7 @@ def test_too_long_a_prompt_is_refused_in_anthropics_words(served, length, most, 
     assert served.refusal(MESSAGES, **cue(served, length), stream=is_streamed) == {
         "type": "invalid_request_error",
         "message": f"prompt is too long: {length} tokens > {most} maximum",
+        "details": {"error_code": "context_length_exceeded"},
     }
 
 
@@ -113,6 +114,11 @@ def test_so_does_the_layer_that_reads_the_head(served):
         line.sendall(b"POST /v1/messages?beta=true HTTP/1.1\r\nbroken header\r\n\r\n")
         head, _, body = line.makefile("rb").read().decode().partition("\r\n\r\n")
     assert f"\r\nrequest-id: {json.loads(body)['request_id']}\r\n" in head
+
+
+def test_a_thread_is_refused_by_the_code_at_which_the_sdk_goes_on_without_one(served):
+    error = served.refusal(MESSAGES, **HELLO, thread={"type": "create"})
+    assert error["details"] == {"error_code": "thread_unsupported_request"}
 
 
 def test_an_overloaded_upstream(served, engine):

@@ -77,8 +77,8 @@ def test_each_call_gets_its_own_result_and_learns_of_a_failure(served, engine):
     assert chat["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"city":"Zürich"}'
     assert turns(chat)[2:] == [
         ("tool", "17°"),
-        ("tool", "Error: kaputt"),
-        ("tool", "Error: the tool failed."),
+        ("tool", "The tool failed.\nkaputt"),
+        ("tool", "The tool failed."),
         ("tool", ""),
         ("user", "Weiter"),
     ]
@@ -174,6 +174,7 @@ def test_what_changes_nothing_is_accepted(served, engine):
         "cache_control": {"type": "ephemeral"},
         "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
         "mcp_servers": [],
+        "resumption": {"type": "disabled"},
     }
     headers = {"anthropic-version": "2023-06-01", "anthropic-beta": "claude-code-20250219"}
     reply = served.http.post(f"{MESSAGES}?beta=true", json=plain | nulls | extras, headers=headers)

@@ -9,6 +9,7 @@ BODIES = {
     CHAT: {"messages": [user(TEXT)], "max_tokens": 6},
     COMPLETIONS: {"prompt": TEXT, "max_tokens": 6},
     "/v1/responses": {"input": TEXT, "max_output_tokens": 6},
+    "/v1/messages": {"messages": [user(TEXT)], "max_tokens": 6},
     "/generate": {"prompt": TEXT, "max_new_tokens": 6},
 }
 
@@ -27,7 +28,9 @@ def test_two_salts_share_no_prefix(server, path):
 def test_regex_and_choice_are_enforced_and_a_seed_is_checked(server, path):
     assert "süß" in str(server.post(path, model="tiny", choice=["süß"], **BODIES[path]))
     assert "QQQ" in str(server.post(path, model="tiny", regex="Q{3}", **BODIES[path]))
-    assert server.refusal(path, model="tiny", seed=2**64, **BODIES[path])["param"] == "seed"
+    error = server.refusal(path, model="tiny", seed=2**64, **BODIES[path])
+    assert "'seed'" in error["message"]
+    assert error.get("param", "seed") == "seed"  # Anthropic's shape has none
 
 
 def test_a_response_can_continue_its_last_message(server):
