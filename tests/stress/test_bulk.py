@@ -58,6 +58,29 @@ TEXT_FORMAT = {"format": {"type": "json_schema", "name": "n", "schema": SCHEMA}}
 FORMAT = {"type": "json_schema", "json_schema": {"schema": SCHEMA, "description": "d"}}
 ALLOWED = {"allowed_tools": {"mode": "auto", "tools": [{"function": {"name": "f"}}]}}
 SHORT = {"model": SMOL, "max_tokens": 2, "messages": [user("Hi")]}
+DOCUMENT = {"type": "document", "title": "t", "source": {"type": "text", "data": "d"}}
+LOADED = {"type": "tool_reference", "tool_name": "f"}
+THOUGHT = {"type": "thinking", "thinking": "", "signature": "s"}
+TURNS = [
+    user([DOCUMENT]),
+    {
+        "role": "assistant",
+        "content": [THOUGHT, {"type": "tool_use", "id": "c", "name": "f", "input": {"a": "x"}}],
+    },
+    user([{"type": "tool_result", "tool_use_id": "c", "is_error": True, "content": [LOADED]}]),
+]
+DECLARED = {
+    "name": "f",
+    "description": "d",
+    "input_schema": {"title": "t"},
+    "input_examples": [{"a": "x"}],
+}
+MESSAGE_FIELDS = {
+    "messages": TURNS,
+    "system": "s",
+    "tools": [DECLARED],
+    "stop_sequences": ["."],
+}
 
 # A route, a body, and fields that are added one at a time. Given those, only they are inflated.
 SAMPLES = [
@@ -81,6 +104,8 @@ SAMPLES = [
     ("/v1/responses", RESPONSE | {"truncation": "auto"}, {"input": ITEMS, "text": TEXT_FORMAT}),
     ("/v1/responses", RESPONSE, {"previous_response_id": "r", "input": [{"id": "msg_1"}]}),
     ("/v1/responses/input_tokens", {"model": SMOL}, {"input": ITEMS, "instructions": "i"}),
+    ("/v1/messages", SHORT, MESSAGE_FIELDS),
+    ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user("Hi")]}),
     ("/v1/embeddings", {"model": "averages", "input": ["a"]}, None),
     ("/v1/embeddings", {"model": "refuses", "input": "a"}, {"input": ["a"], "prompt_name": "p"}),
     ("/v1/embeddings", {"model": "averages"}, {"input": [[58040]]}),  # 128 spaces
