@@ -111,6 +111,9 @@ SAMPLES = [
     ("/v1/embeddings", {"model": "averages"}, {"input": [[58040]]}),  # 128 spaces
     ("/tokenize", {"model": SMOL, "text": ["a"]}, None),
     ("/tokenize", {"encoding": "cl100k_base", "text": "a"}, None),
+    ("/tokenize", {"model": SMOL, "return_token_strs": True}, {"prompt": "a"}),
+    ("/tokenize", {"model": SMOL}, {"messages": [user("a")]}),
+    ("/detokenize", {"model": SMOL}, {"tokens": [1000]}),
     ("/detokenize", {"model": SMOL, "token_ids": [1000]}, None),
     ("/detokenize", {"encoding": "cl100k_base"}, {"token_ids": [58040]}),
 ]
@@ -232,7 +235,7 @@ def test_the_samples_cover_every_route_and_field_that_can_be_large(bulky):
     covered = {name for _, body, more in SAMPLES for name in body | (more or {})}
     for path, methods in described["paths"].items():
         if content := methods.get("post", {}).get("requestBody", {}).get("content"):
-            assert path in {route for route, _, _ in SAMPLES}
+            assert path.removeprefix("/models/{name}") in {route for route, _, _ in SAMPLES}
             struct = content["application/json"]["schema"]["$ref"].rpartition("/")[2]
             for name, schema in described["components"]["schemas"][struct]["properties"].items():
                 assert name in covered or not (

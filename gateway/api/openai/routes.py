@@ -7,6 +7,7 @@ ROUTES = [
     chat.create_chat_completion,
     chat.count_chat,
     completions.create_completion,
+    completions.create_completion_for,
     embeddings.create_embeddings,
     models.list_models,
     models.get_model,
