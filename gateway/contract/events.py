@@ -48,6 +48,8 @@ class Reasoning(Struct, frozen=True):
 
 
 class CallStarted(Struct, frozen=True):
+    """The choice's next event that is not `CallArguments` or `Generated` ends the call."""
+
     choice: int
     index: int  # among the choice's calls
     id: str

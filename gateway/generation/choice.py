@@ -14,10 +14,11 @@ from gateway.contract.events import (
     Text,
 )
 from gateway.contract.requests import Prompts, Request
+from gateway.contract.scanner import Scanner
 from gateway.engine.sequence import Progress
 from gateway.generation.dialects.reader import Content, ReplyReader
 from gateway.generation.prompt.prompter import Prompt
-from gateway.generation.text import Detokenizer, Scanner
+from gateway.generation.text import Detokenizer
 
 
 class Choice:

@@ -46,12 +46,13 @@ async def with_plain_texts(events: Events, tools: Sequence[Tool]) -> Events:
                     lambda: {t.name: text_check(t) for t in tools if t.takes_text}
                 )
             elif not isinstance(event, Generated | Usage) and (call := calls.get(event.choice)):
-                if not isinstance(event, CallStarted | Finished):
+                if isinstance(event, CallArguments):
                     for each in call.read(event):
                         yield each
                     continue
+                del calls[event.choice]
                 is_cut_off = isinstance(event, Finished) and event.reason == "length"
-                for each in await in_helper(calls.pop(event.choice).end, is_cut_off):
+                for each in [] if is_cut_off else await in_helper(call.end):
                     yield each
             if isinstance(event, CallStarted) and event.name in checks:
                 calls[event.choice] = _TextCall(event, checks[event.name])
@@ -65,26 +66,20 @@ class _TextCall:
         self._unread = ""
         self._is_in_text = False
         self._num_sent = 0  # of the text's characters
-        self._later: list[Event] = []  # what an upstream said in the middle of the call
 
-    def read(self, event: Event) -> list[Event]:
-        if not isinstance(event, CallArguments):
-            self._later.append(event)
-            return []
+    def read(self, event: CallArguments) -> list[Event]:
         self._pieces.append(event.text)
         return self._send(self._decode(event.text))
 
-    def end(self, is_cut_off: bool) -> list[Event]:
+    def end(self) -> list[Event]:
         """Blocks."""
-        if is_cut_off:
-            return self._later
         try:
             arguments = msgspec.json.decode("".join(self._pieces), type=dict[str, str])
         except msgspec.DecodeError:
             arguments = {}
         if arguments.keys() != {TEXT_ARGUMENT} or not self._check(arguments[TEXT_ARGUMENT]):
             raise InvalidCall(self._start.name)
-        return self._send(arguments[TEXT_ARGUMENT][self._num_sent :]) + self._later
+        return self._send(arguments[TEXT_ARGUMENT][self._num_sent :])
 
     def _decode(self, piece: str) -> str:
         if len(self._unread) > MAX_UNREAD_CHARS:  # it is of another form, which `end` deals with

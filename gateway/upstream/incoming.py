@@ -209,6 +209,8 @@ class _OpenChoice:
         self.num_pieces = self._num_chars = 0
         self._calls: dict[object, _OpenCall] = {}
         self._num_done = 0  # calls that are sent whole
+        self._is_in_call = False
+        self._unsent: list[Event] = []  # text and thoughts, which wait for the end of any open call
 
     @property
     def has_whole_calls(self) -> bool:
@@ -225,11 +227,13 @@ class _OpenChoice:
             self.num_pieces += 1
             yield Generated(self._index, 1)
         if thought:
-            yield Reasoning(self._index, thought)
+            self._unsent.append(Reasoning(self._index, thought))
         logprobs = list(_logprobs(choice.logprobs or {}, self._num_chars))
         if delta.content or (logprobs and not (thought or delta.tool_calls)):
             self._num_chars += len(delta.content or "")
-            yield Text(self._index, delta.content or "", logprobs)
+            self._unsent.append(Text(self._index, delta.content or "", logprobs))
+        if not self._is_in_call:
+            yield from self._send_words()
         calls = delta.tool_calls or []
         for call in calls if isinstance(calls, list) else [calls]:
             self._add(call)
@@ -262,13 +266,20 @@ class _OpenChoice:
             if call.num_sent is None:
                 if not (call.name or is_last):
                     return
+                self._is_in_call = True
                 yield CallStarted(self._index, index, call.id, call.name)
             if unsent := call.arguments[call.num_sent :]:
                 yield CallArguments(self._index, index, unsent)
             call.num_sent = len(call.arguments)
-            if not (is_last or (index + 1 < len(calls) and _is_json(call.arguments))):
+            is_followed = self._unsent or index + 1 < len(calls)
+            if not (is_last or (is_followed and _is_json(call.arguments))):
                 return
-            self._num_done += 1
+            self._num_done, self._is_in_call = self._num_done + 1, False
+            yield from self._send_words()
+
+    def _send_words(self) -> list[Event]:
+        words, self._unsent = self._unsent, []
+        return words
 
     def _reason(self, reason: str) -> FinishReason:
         if reason in ("abort", "error", "content_filter"):

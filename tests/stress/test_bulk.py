@@ -16,6 +16,7 @@ import httpx
 import msgspec
 import pytest
 
+from gateway.api.http import opaque
 from tests.support.server import CHAT, COMPLETIONS, GRANITE, SMOL, Server, user
 from tests.support.watch import Watch
 
@@ -54,6 +55,20 @@ RESPONSE = COMMON | {
     "instructions": "i",
     "tools": [FUNCTION],
 }
+GRAMMAR = {"syntax": "lark", "definition": 'start: "a"'}
+CUSTOM = {"type": "custom", "name": "t", "format": {"type": "grammar"} | GRAMMAR}
+NAMESPACE = {"type": "namespace", "name": "n", "description": "d", "tools": [CUSTOM]}
+AGENT_ITEMS = [
+    {"type": "additional_tools", "tools": [NAMESPACE]},
+    {"type": "compaction", "encrypted_content": opaque.wrap("s")},
+    {"type": "custom_tool_call", "call_id": "c", "namespace": "n", "name": "t", "input": "a"},
+    {"type": "shell_call", "call_id": "s", "action": {"commands": ["ls"]}},
+    {"type": "apply_patch_call_output", "call_id": "s", "status": "failed", "output": "o"},
+]
+CUSTOM_CALL = {
+    "role": "assistant",
+    "tool_calls": [{"id": "c", "custom": {"name": "t", "input": "a"}}],
+}
 TEXT_FORMAT = {"format": {"type": "json_schema", "name": "n", "schema": SCHEMA}}
 FORMAT = {"type": "json_schema", "json_schema": {"schema": SCHEMA, "description": "d"}}
 ALLOWED = {"allowed_tools": {"mode": "auto", "tools": [{"function": {"name": "f"}}]}}
@@ -90,6 +105,7 @@ SAMPLES = [
     (CHAT, SHORT, {"functions": [FUNCTION], "modalities": ["text"]}),
     (CHAT, SHORT | {"functions": [FUNCTION]}, {"function_call": {"name": "f"}}),
     (CHAT, SHORT | {"tools": [{"function": FUNCTION}]}, {"tool_choice": ALLOWED}),
+    (CHAT, SHORT, {"messages": [CUSTOM_CALL]}),
     (CHAT, SHORT, {"reasoning_effort": "low", "audio": {"a": "b"}, "unknown": ["x"]}),
     (
         f"{CHAT}/input_tokens",
@@ -103,6 +119,8 @@ SAMPLES = [
     ("/v1/responses", RESPONSE | {"metadata": {"k": "v"}, "include": ["x"], "stream": True}, None),
     ("/v1/responses", RESPONSE | {"truncation": "auto"}, {"input": ITEMS, "text": TEXT_FORMAT}),
     ("/v1/responses", RESPONSE, {"previous_response_id": "r", "input": [{"id": "msg_1"}]}),
+    ("/v1/responses", RESPONSE, {"input": AGENT_ITEMS}),
+    ("/v1/responses/compact", {"model": SMOL, "choice": ["s"]}, {"input": [user("Hi")]}),
     ("/v1/responses/input_tokens", {"model": SMOL}, {"input": ITEMS, "instructions": "i"}),
     ("/v1/messages", SHORT, MESSAGE_FIELDS),
     ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user("Hi")]}),

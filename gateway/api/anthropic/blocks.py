@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import msgspec
 from msgspec import Struct
 
-from gateway.api.anthropic import signature
+from gateway.api.http import opaque
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Message, Part, TextPart, ThoughtPart, ToolCall
 
@@ -86,7 +86,7 @@ def assistant_part(block: BlockParam, param: str) -> Part:
             return ToolCall(call_id, required(block.name, f"{param}.name"), arguments)
         case "thinking":
             place = f"{param}.signature"
-            return ThoughtPart(block.thinking or signature.hidden_in(block.signature or "", place))
+            return ThoughtPart(block.thinking or opaque.unwrap_thought(block.signature, place))
         case "redacted_thinking":  # encrypted for Anthropic's own models
             return ThoughtPart("")
     return TextPart(plain_text(block, param))

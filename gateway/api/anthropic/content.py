@@ -7,7 +7,7 @@ from typing import TypeAlias
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.api.anthropic.signature import sign
+from gateway.api.http import opaque
 from gateway.contract.errors import BadGateway
 from gateway.contract.events import CallArguments, CallStarted, Event, Finished, Reasoning, Text
 
@@ -54,12 +54,9 @@ class BlockBuilder:
         self._shows_thoughts = shows_thoughts
         self._open: ReplyBlock | None = None
         self._pieces: list[str] = []  # of the open block
-        self._waiting: list[Event] = []  # what an upstream wrote in the middle of a call
 
     def read(self, event: Event) -> Iterator[BlockStep]:
         match event:
-            case Text() | Reasoning() if isinstance(self._open, ToolUseBlock):
-                self._waiting.append(event)
             case Text(text=text) if text:
                 if not isinstance(self._open, TextBlock):
                     yield from self._start(TextBlock(""))
@@ -89,22 +86,18 @@ class BlockBuilder:
         return BlockGrew({"type": kind, field: text})
 
     def _end(self, is_cut_off: bool = False) -> Iterator[BlockStep]:
-        block, text, waiting = self._open, "".join(self._pieces), self._waiting
-        self._open, self._pieces, self._waiting = None, [], []
+        block, text = self._open, "".join(self._pieces)
+        self._open, self._pieces = None, []
         match block:
             case TextBlock():
                 yield BlockEnded(TextBlock(text))
             case ThinkingBlock():
                 shown, hidden = (text, "") if self._shows_thoughts else ("", text)
-                signature = sign(hidden)
+                signature = opaque.wrap(hidden)
                 yield BlockGrew({"type": "signature_delta", "signature": signature})
                 yield BlockEnded(ThinkingBlock(shown, signature))
             case ToolUseBlock(id=call_id, name=name):
                 yield BlockEnded(ToolUseBlock(call_id, name, _input(text, is_cut_off)))
-        if waiting:
-            for event in waiting:
-                yield from self.read(event)
-            yield from self._end()
 
 
 def _input(arguments: str, is_cut_off: bool) -> Raw:

@@ -6,6 +6,7 @@ from gateway.api.http.exchange import Exchange
 from gateway.contract.errors import unsupported
 
 VERSION = re.compile(r"_\d{4}_?\d\d_?\d\d\Z")  # as in web_search_20250305
+MAX_KINDS = 16  # since each is named in a header
 PLAIN_TYPE = re.compile(r"[\w.-]{1,64}", re.ASCII)  # fit for a header
 
 
@@ -31,4 +32,8 @@ class HostedTools:
 
     def leave_out(self, kind: str) -> None:
         if kind not in self._left_out:
+            if len(self._left_out) == MAX_KINDS:
+                raise unsupported(
+                    "tools", f"it has over {MAX_KINDS} types of hosted tool; send fewer"
+                )
             self._left_out.append(kind)

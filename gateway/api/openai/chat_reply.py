@@ -97,6 +97,7 @@ class ChunkChoice(Struct):
     delta: Delta
     logprobs: ChatLogprobs | None = None
     finish_reason: str | None = None
+    stop_reason: str | UnsetType = UNSET  # the stop string, as vLLM gives it
 
 
 class ChatWriter(ChoicesWriter):
@@ -139,8 +140,8 @@ class ChatWriter(ChoicesWriter):
                 else:
                     call = ReplyCall(position, function=CalledFunction(text))
                 return ChunkChoice(index, self._call_delta(call))
-            case Finished(index):
-                return ChunkChoice(index, Delta(), finish_reason=self._reason(event))
+            case Finished(index, stop=stop):
+                return ChunkChoice(index, Delta(), None, self._reason(event), stop or UNSET)
         raise AssertionError(type(event))
 
     def whole_choice(self, index: int, events: list[Event]) -> WholeChoice:

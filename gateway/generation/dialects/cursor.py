@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Generator, Sequence
 from typing import TypeAlias, TypeVar
 
-from gateway.generation.text import Scanner
+from gateway.contract.scanner import Scanner
 
 T = TypeVar("T")
 Parsing: TypeAlias = Generator[None, None, T]

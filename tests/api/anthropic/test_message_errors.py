@@ -6,6 +6,7 @@ import socket
 import httpx
 import pytest
 
+from gateway.api.http import opaque
 from tests.support.messages import (
     COUNT,
     MESSAGES,
@@ -30,7 +31,7 @@ CITED = {
 }
 USE = {"type": "tool_use", "id": "a", "name": "ring", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "a"}
-DAMAGED = {"type": "thinking", "thinking": "", "signature": "aW5ob3VzZTE6/"}
+DAMAGED = {"type": "thinking", "thinking": "", "signature": opaque.wrap("Hm") + "/"}
 FORMAT = {"type": "json_schema", "schema": {"type": "object"}}
 
 

@@ -218,6 +218,15 @@ def test_an_upstreams_text_is_read_in_any_pieces_and_checked(agent):
     assert agent.refusal(RESPONSES, **body | {"tools": [bad]}, stream=True)["param"] == "tools"
 
 
+def test_an_upstreams_text_does_not_split_a_call(agent):
+    upstream_calls(agent, '{"input": "say', ' ü\\n"}')
+    agent.engine.script.insert(2, chunk(content="Moment."))
+    for tool in (SPEAK, {"name": "speak"}):
+        made, said = agent.post(RESPONSES, model="mock", input="Los", tools=[tool])["output"]
+        assert "say ü" in made.get("input", made.get("arguments"))
+        assert said["content"][0]["text"] == "Moment."
+
+
 def test_tools_in_items_join_the_request_and_a_later_one_wins(agent):
     default = {"type": "namespace", "name": "functions", "description": "", "tools": [CUSTOM]}
     first = {"type": "additional_tools", "role": "developer", "tools": [default, LEDGER]}
@@ -273,6 +282,8 @@ def test_a_hosted_tool_is_left_out_by_name_or_refused(agent, path):
     assert "x-inhouse-ignored-tools" not in plain.headers
     assert reply.headers["x-inhouse-ignored-tools"] == ", ".join(each["type"] for each in tools[:3])
     assert reply.json()["usage"]["total_tokens"] == plain.json()["usage"]["total_tokens"]
+    dated = [{"type": f"file_search_{20250101 + day}"} for day in range(20)]
+    assert agent.refusal(path, **body, tools=dated)["param"] == "tools"
     container = {"type": "shell", "environment": {"type": "container_auto"}}
     for tool in ({"type": "web_search"}, container, {"type": "tool_search"}, {"type": "a\r\nb"}):
         error = agent.refusal(path, **body, tools=[tool])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gateway.api.openai.responses import opaque
+from gateway.api.http import opaque
 from gateway.api.openai.responses.calls import AnyCall, AnyResult
 from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ReasoningItem
 from gateway.contract.errors import InvalidRequest

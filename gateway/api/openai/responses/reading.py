@@ -5,11 +5,11 @@ from typing import Annotated, Any, TypeAlias, cast, get_args
 
 from msgspec import Meta, Struct
 
+from gateway.api.http import opaque
 from gateway.api.http.decoding import convert
 from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.openai.choices import new_id
 from gateway.api.openai.messages import ContentPart, texts_of
-from gateway.api.openai.responses import opaque
 from gateway.api.openai.responses.calls import (
     AnyCall,
     AnyResult,
@@ -122,11 +122,12 @@ def _message(sent: Sent, item_id: str, param: str) -> MessageItem:
 
 
 def _reasoning(sent: Sent, item_id: str, param: str) -> ReasoningItem:
-    """Some clients keep only `encrypted_content`. OpenAI's own is of no use to another model."""
+    """Some clients keep only `encrypted_content`."""
     reasoning = convert(sent, _SentReasoning, param)
     texts = [part.text for part in reasoning.content or ()]
-    if not any(texts) and opaque.is_ours(reasoning.encrypted_content or ""):
-        texts = [opaque.unwrap(reasoning.encrypted_content, f"{param}.encrypted_content")]
+    place = f"{param}.encrypted_content"
+    if not any(texts) and (thought := opaque.unwrap_thought(reasoning.encrypted_content, place)):
+        texts = [thought]
     return ReasoningItem(item_id, list(map(ReasoningText, texts)))
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from msgspec import UNSET
 
+from gateway.api.http import opaque
 from gateway.api.openai.chat_reply import TokenLogprob, token_logprobs
-from gateway.api.openai.responses import built_in, opaque
+from gateway.api.openai.responses import built_in
 from gateway.api.openai.responses.calls import CallItem, CustomCallItem, ShellCallItem, Status
 from gateway.api.openai.responses.items import (
     CompactionItem,
