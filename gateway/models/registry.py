@@ -77,12 +77,13 @@ class Registry:
             elif entry.card.settings.load == "at_start":
                 await self._load(entry)
 
-    def find(self, name: str) -> Entry | None:
+    def find(self, name: str, by_tiktoken_alias: bool = True) -> Entry | None:
         """A model's own name wins over an alias, and an exact alias over a glob."""
         tests: list[Callable[[Card], bool]] = [
             lambda card: name == card.name,
             lambda card: name in card.settings.aliases,
             lambda card: any(fnmatchcase(name, alias) for alias in card.settings.aliases),
+            lambda card: by_tiktoken_alias and name in card.settings.tiktoken_aliases,
         ]
         return next((entry for test in tests for entry in self.entries if test(entry.card)), None)
 

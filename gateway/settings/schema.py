@@ -65,6 +65,7 @@ class ModelSettings(ModelOptions, kw_only=True):
     name: str
     path: str  # a folder, or a Hub id with an optional @revision; the file may omit either
     aliases: list[str] = []
+    tiktoken_aliases: list[str] = []  # that mean their encoding, and not this model, to /tokenize
     base: str | None = None  # of a LoRA adapter, in place of the one that the adapter names
     chat_template: str | None = None  # a file's path, or the template's text
     tool_format: str | None = None  # by default, found from the template

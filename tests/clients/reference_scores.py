@@ -24,7 +24,9 @@ def score_end(ids, num_tokens):
 
 def choice(context, continuation):
     ids = tokenizer.encode(context + continuation)
-    return score_end(ids, len(ids) - len(tokenizer.encode(context)))
+    start = len(tokenizer.encode(context))
+    likeliest = model(torch.tensor([ids[:-1]])).logits[0, start - 1 :].argmax(-1).tolist()
+    return score_end(ids, len(ids) - start), likeliest == ids[start:]
 
 
 def rolling(text):

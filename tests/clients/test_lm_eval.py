@@ -16,6 +16,7 @@ WINDOW = 64
 # The model under test comes second, so the first one's tokenizer would give other scores.
 CONFIG = f"""
     load = "on_demand"
+    dtype = "float32"  # as the reference computes, on any CPU
     [[models]]
     name = "{GPT2}"
     [[models]]
@@ -34,6 +35,7 @@ DOCUMENTS = [
         "港の事務所は六時に開きます。 Паром отходит на рассвете, и билеты продают на борту.",
     },
 ]
+TOLERANCE = 0.005
 TASKS = {
     "choice": {
         "output_type": "multiple_choice",
@@ -114,13 +116,15 @@ def scores(tmp_path_factory):
 def test_loglikelihoods_equal_transformers(scores):
     served, reference = (each["choice"] for each in scores)
     assert len(served) == 6
-    assert [float(logprob) for logprob, _ in served] == pytest.approx(reference, rel=0.01)
+    for (logprob, is_greedy), expected in zip(served, reference, strict=True):
+        assert float(logprob) == pytest.approx(expected[0], abs=TOLERANCE)
+        assert str(is_greedy) == str(expected[1])
 
 
 def test_rolling_loglikelihoods_equal_transformers_past_the_window_too(scores):
     served, reference = (each["rolling"] for each in scores)
     assert len(served) == 2
-    assert list(map(float, served)) == pytest.approx(reference, rel=0.003)
+    assert list(map(float, served)) == pytest.approx(reference, abs=TOLERANCE * 2)
 
 
 def test_generations_equal_transformers(scores):

@@ -105,7 +105,7 @@ def test_the_default_config_applies_only_when_nothing_is_named(load):
     first = tomllib.loads(printed)["models"][0]
     assert (first["name"], first["aliases"], first["defaults"]) == (
         GRANITE,
-        ["gpt-*", "[o]3", "[o]4-mini", "codex-*", "claude-*"],
+        ["gpt-*", "codex-*", "claude-*"],
         {"max_tokens": 2048},
     )
     assert [m.aliases for m in load_settings(models=[GRANITE], environ={}).models] == [[]]

@@ -11,7 +11,7 @@ from gateway.api.anthropic.tools import ToolChoiceParam, ToolParam, to_tools
 from gateway.api.http.fields import CommonFields
 from gateway.api.http.hosted_tools import HostedTools
 from gateway.contract.errors import InvalidRequest, unsupported
-from gateway.contract.requests import Chat, Format, Message, Request
+from gateway.contract.requests import Chat, Format, Message, Request, TextPart
 
 DEFAULT_EFFORT = "medium"  # some templates think only when they are given one
 
@@ -20,6 +20,10 @@ class ThinkingParam(Struct):
     type: Literal["enabled", "adaptive", "disabled", "between_tools"]
     budget_tokens: Annotated[int, Meta(ge=0)] | None = None
     display: Literal["summarized", "omitted", "updates", "titles"] | None = None
+
+    @property
+    def is_on(self) -> bool:
+        return self.type in ("enabled", "adaptive")
 
 
 class FormatParam(Struct):
@@ -78,7 +82,7 @@ class MessagesBody(CountTokensBody, kw_only=True):
 def to_request(body: MessagesBody, hosted: HostedTools) -> Request:
     chat = to_chat(body, hosted)
     if _ends_in_prefill(body, chat.messages):
-        _check_prefill(chat)
+        _check_prefill(chat, body.thinking)
     return Request(
         input=chat,
         max_tokens=body.max_tokens,
@@ -96,6 +100,8 @@ def to_chat(body: CountTokensBody, hosted: HostedTools) -> Chat:
     if not messages:
         raise InvalidRequest("'messages' says nothing. Add a user's message.", param="messages")
     is_prefilled = _ends_in_prefill(body, messages) and bool(messages[-1].text)
+    if is_prefilled:
+        messages[-1] = _as_one_text(messages[-1])
     common = structs.replace(
         body,
         continue_final_message=is_prefilled or body.continue_final_message,
@@ -137,7 +143,14 @@ def _ends_in_prefill(body: CountTokensBody, messages: Sequence[Message]) -> bool
     return messages[-1].role == "assistant" and body.continue_final_message is not False
 
 
-def _check_prefill(chat: Chat) -> None:
+def _as_one_text(prefill: Message) -> Message:
+    """Its blocks may part in the middle of a word."""
+    text = "".join(part.text for part in prefill.parts if isinstance(part, TextPart))
+    others = [part for part in prefill.parts if not isinstance(part, TextPart)]
+    return structs.replace(prefill, parts=[*others, TextPart(text)])
+
+
+def _check_prefill(chat: Chat, thinking: ThinkingParam | None) -> None:
     last = chat.messages[-1]
     if last.calls or not last.text:
         raise InvalidRequest(
@@ -145,10 +158,14 @@ def _check_prefill(chat: Chat) -> None:
             "with the user's message, which has a tool_result for each tool_use.",
             param="messages",
         )
-    if chat.answer_format or chat.tool_choice not in ("auto", "none"):
+    if (
+        (thinking and thinking.is_on)
+        or chat.answer_format
+        or chat.tool_choice not in ("auto", "none")
+    ):
         raise InvalidRequest(
-            "A format or a forced tool starts a new message, so the last of 'messages' cannot be "
-            "the assistant's. Leave out that prefill.",
+            "Thinking, a format or a forced tool starts a new message, so the last of 'messages' "
+            "cannot be the assistant's. Leave out that prefill.",
             param="messages",
         )
 
@@ -164,7 +181,7 @@ def _reasoning_effort(body: CountTokensBody) -> str:
     latest = next((each.effort for each in reversed(configs) if each and each.effort), None)
     if body.thinking is None:
         return latest or "none"
-    return (latest or DEFAULT_EFFORT) if body.thinking.type in ("enabled", "adaptive") else "none"
+    return (latest or DEFAULT_EFFORT) if body.thinking.is_on else "none"
 
 
 def _thinking_budget(body: CountTokensBody) -> int | None:

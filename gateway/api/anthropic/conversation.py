@@ -18,7 +18,7 @@ EffortParam: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 #     x-anthropic-billing-header: cc_version=2.1.358.92c; cc_entrypoint=cli;
 # It varies, and comes before all else, so no cached prefix would match. It says nothing to a model.
 BILLING_LINE = re.compile(
-    r"x-anthropic-billing-header:(?: \w{1,64}=[^\s;]{0,256};){1,32} ?(?:\n+|\Z)", re.ASCII
+    r"x-anthropic-billing-header:(?: ?\w{1,64}=[^\s;]{0,256}+;?){1,32} ?(?:[\r\n]+|\Z)", re.ASCII
 )
 
 

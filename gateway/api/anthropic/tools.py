@@ -1,6 +1,6 @@
 """Anthropic's tools on the wire, to the internal ones."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.api.anthropic.blocks import BlockParam, blocks_of, required
 from gateway.api.http.hosted_tools import HostedTools
-from gateway.contract.errors import unsupported
+from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import NamedTool, Tool
 
 # The client runs these, but sends no schema: Anthropic's models have learnt it.
@@ -46,7 +46,7 @@ def to_tools(
     hosted: HostedTools,
 ) -> list[Tool]:
     """Those that are on offer now. A deferred tool is not, until the conversation brings it in."""
-    is_offered = dict(_changes(history))
+    is_offered = dict(_changes(history, {each.name for each in declared}))
     if choice.type == "tool" and choice.name:
         is_offered.setdefault(choice.name, True)
     # Without the search that would find them, deferred tools could never be called.
@@ -60,6 +60,11 @@ def to_tools(
         tool = _to_tool(each, param)
         if is_offered.get(tool.name, not (each.defer_loading and can_defer)):
             tools.append(tool)
+    if choice.type == "any" and not tools and any(each.defer_loading for each in declared):
+        raise InvalidRequest(
+            "'tool_choice' demands a call, and each tool has 'defer_loading'. Take it off one.",
+            param="tool_choice",
+        )
     return tools
 
 
@@ -92,7 +97,9 @@ def _description(tool: ToolParam) -> str | None:
     return text.decode()
 
 
-def _changes(history: Iterable[tuple[BlockParam, str]]) -> Iterator[tuple[str, bool]]:
+def _changes(
+    history: Iterable[tuple[BlockParam, str]], declared: Container[str | None]
+) -> Iterator[tuple[str, bool]]:
     """A tool's name, and whether it is on offer from there on."""
     for block, param in history:
         if block.type == "tool_result":
@@ -104,4 +111,7 @@ def _changes(history: Iterable[tuple[BlockParam, str]]) -> Iterator[tuple[str, b
                 raise unsupported(
                     f"{param}.tool.type", "declare the tool in 'tools', and give a tool_reference"
                 )
-            yield required(tool.name, f"{param}.tool.name"), block.type == "tool_addition"
+            place, is_added = f"{param}.tool.name", block.type == "tool_addition"
+            if is_added and required(tool.name, place) not in declared:
+                raise InvalidRequest(f"'{place}' is not among the 'tools'. Add it.", param=place)
+            yield required(tool.name, place), is_added

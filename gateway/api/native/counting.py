@@ -10,7 +10,6 @@ from litestar.response.base import ASGIResponse
 from litestar.types import ASGIApp
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.json import encode
-from msgspec.structs import replace
 
 from adapters.system.helpers import in_helper
 from gateway.api.http.decoding import convert
@@ -23,7 +22,7 @@ from gateway.api.native.tokenizers import (
     TokenizerChoice,
     find_tokenizer,
     find_without_guessing,
-    model_in_path,
+    for_path,
 )
 from gateway.contract.errors import AssetError, InvalidRequest, NotFound
 
@@ -92,7 +91,7 @@ async def tokenizer_info(exchange: Exchange) -> vllm.TokenizerInfo:
     reply=Tokenized,
 )
 async def tokenize_for(exchange: Exchange, body: TokenizeBody, name: str) -> ASGIApp:
-    return await _tokenize(exchange, replace(body, model=model_in_path(exchange, name, body)))
+    return await _tokenize(exchange, for_path(exchange, name, body))
 
 
 @route(
@@ -103,7 +102,7 @@ async def tokenize_for(exchange: Exchange, body: TokenizeBody, name: str) -> ASG
     reply=Detokenized,
 )
 async def detokenize_for(exchange: Exchange, body: DetokenizeBody, name: str) -> ASGIApp:
-    return await _detokenize(exchange, replace(body, model=model_in_path(exchange, name, body)))
+    return await _detokenize(exchange, for_path(exchange, name, body))
 
 
 @route(
@@ -113,7 +112,7 @@ async def detokenize_for(exchange: Exchange, body: DetokenizeBody, name: str) ->
     reply=vllm.TokenizerInfo,
 )
 async def tokenizer_info_for(exchange: Exchange, name: str) -> vllm.TokenizerInfo:
-    choice = TokenizerChoice(model=model_in_path(exchange, name, _choice_in_query(exchange)))
+    choice = for_path(exchange, name, _choice_in_query(exchange))
     return vllm.describe(await find_tokenizer(exchange, choice))
 
 

@@ -1,21 +1,26 @@
 """Which tokenizer a request means."""
 
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adapters.system.helpers import in_helper
 from adapters.text.encodings import encoding_name_for
 from adapters.text.vocabulary import Vocabulary
 from gateway.api.http.exchange import Exchange
-from gateway.contract.errors import AssetError, InvalidRequest, NotFound
+from gateway.api.http.model_paths import in_path, model_in_path
+from gateway.contract.errors import AssetError, InvalidRequest
 from gateway.models.card import Card
 
 
 class TokenizerChoice(Struct, kw_only=True):
     model: str | None = None
     encoding: str | None = None
+
+
+T = TypeVar("T", bound=TokenizerChoice)
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ async def find_tokenizer(exchange: Exchange, choice: TokenizerChoice) -> NamedVo
     if choice.model and choice.encoding:
         raise InvalidRequest("Give 'model' or 'encoding', and not both.", param="encoding")
     encoding = choice.encoding
-    if choice.model and not any(_claims(e.card, choice.model) for e in service.registry.entries):
+    if choice.model and not service.registry.find(choice.model, by_tiktoken_alias=False):
         encoding = encoding_name_for(choice.model)
     elif not (choice.model or encoding or service.registry.entries):
         encoding = next(iter(service.settings.encodings), None)
@@ -58,39 +63,15 @@ async def find_without_guessing(exchange: Exchange, choice: TokenizerChoice) -> 
     if len(names) > 1:
         raise InvalidRequest(
             f"Say whose tokenizer is meant: {', '.join(names)}. Give 'model', or start the path "
-            f"with /models/{_in_path(names[0])}, as `inhouse env --for lm-eval` does.",
+            f"with /models/{in_path(names[0])}, as `inhouse env --for lm-eval` does.",
             param="model",
             code="missing_required_parameter",
         )
     return await find_tokenizer(exchange, TokenizerChoice(model=next(iter(names), None)))
 
 
-def model_in_path(exchange: Exchange, name: str, given: TokenizerChoice) -> str:
-    """For a path that starts with /models/NAME."""
-    service, caller = exchange.service, exchange.caller
-    service.check_open()
-    served = [entry.card.name for entry in service.visible(caller)]
-    matches = [each for each in served if _in_path(each) == name]
-    if len(matches) != 1:
-        raise NotFound(
-            f"'{name[:200]}' is not the name of one model here. In a path, the models are: "
-            f"{', '.join(map(_in_path, served)) or 'none'}.",
-            param="model",
-            code="model_not_found",
-        )
-    if given.encoding or (
-        given.model and service.find(caller, given.model).card.name != matches[0]
-    ):
-        param = "encoding" if given.encoding else "model"
-        raise InvalidRequest(f"The path names {matches[0]}. Leave out '{param}'.", param=param)
-    return matches[0]
-
-
-def _in_path(name: str) -> str:
-    return name.replace("/", "--")
-
-
-def _claims(card: Card, name: str) -> bool:
-    """An alias that is written like `[o]3` answers to o3, and leaves that name its encoding."""
-    aliases = [each for each in card.settings.aliases if each != f"[{name[0]}]{name[1:]}"]
-    return name in (card.name, *aliases) or any(fnmatchcase(name, each) for each in aliases)
+def for_path(exchange: Exchange, name: str, given: T) -> T:
+    """Under /models/NAME."""
+    if given.encoding:
+        raise InvalidRequest("The path names a model. Leave out 'encoding'.", param="encoding")
+    return replace(given, model=model_in_path(exchange, name, given.model))

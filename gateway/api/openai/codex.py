@@ -9,7 +9,7 @@ from gateway.api.http.routing import route
 from gateway.models.card import Card
 
 MAX_RESULT_TOKENS = 10_000  # of one command's output; at most an eighth of the window
-# Codex requires these of a list. Its own take 4,000 tokens, which a CPU would have to read first.
+# Codex requires these of a list. Its own take 3,500 tokens, which a CPU would have to read first.
 INSTRUCTIONS = """You are a coding agent. You work in the user's folder, through your tools.
 
 - Look before you change anything: list, search and read files with shell commands.

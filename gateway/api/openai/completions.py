@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from gateway.api.http.decoding import convert
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.fields import token_text
+from gateway.api.http.model_paths import model_in_path
 from gateway.api.http.reply import reply
 from gateway.api.http.routing import SSE, route
 from gateway.api.openai.choices import ChoicesBody, ChoicesWriter, GenerationBody
@@ -27,6 +28,7 @@ class CompletionBody(GenerationBody, kw_only=True):
     suffix: str | None = None
     # Known, and refused.
     best_of: int | None = None
+    messages: Any = None  # in place of a prompt
 
 
 def split_inputs(value: str | list[Any], param: str) -> list[str | list[int]]:
@@ -41,6 +43,8 @@ def split_inputs(value: str | list[Any], param: str) -> list[str | list[int]]:
 
 
 def to_request(body: CompletionBody) -> Request:
+    if body.messages and body.prompt is None:
+        raise unsupported("messages", "send a chat to /v1/chat/completions, or give a 'prompt'")
     if body.best_of not in (None, 1, body.n):
         raise unsupported("best_of", "ask for `n` choices with logprobs, and pick the best")
     prompts = split_inputs("" if body.prompt is None else body.prompt, "prompt")
@@ -131,12 +135,7 @@ async def create_completion(exchange: Exchange, body: CompletionBody) -> ASGIApp
 )
 async def create_completion_for(exchange: Exchange, body: CompletionBody, name: str) -> ASGIApp:
     """For lm-eval, which gets its token ids from the routes that start with the same path."""
-    served = exchange.service.find(exchange.caller, body.model, "generate").card.name
-    if served.replace("/", "--") != name:
-        raise InvalidRequest(
-            f"The path names '{name[:200]}', but the request is for {served}. Make them the same.",
-            param="model",
-        )
+    body.model = model_in_path(exchange, name, body.model)
     return await _complete(exchange, body)
 
 

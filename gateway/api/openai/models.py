@@ -49,7 +49,7 @@ def _describe(service: Service, entry: Entry) -> Model:
         max_model_len=card.window,
         runner=entry.runner,
         kind=kinds[0] if len(kinds) == 1 else "any",
-        aliases=card.settings.aliases,
+        aliases=card.settings.aliases + card.settings.tiktoken_aliases,
         takes_suffix=_takes_suffix(card),
     )
 

@@ -23,6 +23,7 @@ otel.metrics_exporter = "none"
 features.plugins = false
 features.apps = false
 features.goals = false
+features.view_image = false
 agents.enabled = false
 
 [model_providers.inhouse]

@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from gateway.api.http.model_paths import in_path
 from gateway.api.native.vllm import TokenizerInfo
 from gateway.api.openai.models import Model, ModelList
 from gateway.commands.env.quoting import KEY_VARIABLE
@@ -105,7 +106,7 @@ def window_of(model: Model) -> int:
 
 
 def _path_for(model: Model) -> str:
-    return "/models/" + quote(model.id.replace("/", "--"))
+    return "/models/" + quote(in_path(model.id))
 
 
 def _root_of(url: str) -> str:

@@ -31,6 +31,7 @@ CITED = {
 }
 USE = {"type": "tool_use", "id": "a", "name": "ring", "input": {}}
 RESULT = {"type": "tool_result", "tool_use_id": "a"}
+ADDITION = {"type": "tool_addition", "tool": {"type": "tool_reference", "name": "sing"}}
 DAMAGED = {"type": "thinking", "thinking": "", "signature": opaque.wrap("Hm") + "/"}
 FORMAT = {"type": "json_schema", "schema": {"type": "object"}}
 
@@ -72,6 +73,9 @@ def test_an_upstreams_refusal_of_a_long_prompt_has_those_words_too(served, engin
         ({"messages": [user("Hi"), assistant([USE])]}, "a tool_result for each"),
         ({"messages": [user("Hi"), assistant([DAMAGED]), user("?")]}, "signature' is damaged"),
         ({"messages": [user("Hi"), assistant("{")], "output_format": FORMAT}, "that prefill"),
+        ({"messages": [user("Hi"), assistant("A")], "thinking": {"type": "adaptive"}}, "Thinking"),
+        ({"tools": [RING | {"defer_loading": True}], "tool_choice": {"type": "any"}}, "defer_"),
+        ({"messages": [user("Hi"), {"role": "system", "content": [ADDITION]}]}, "not among"),
         ({"system": [IMAGE]}, "'system[0]'"),
         ({"stop_sequences": [""]}, "'stop_sequences[0]'"),
         ({"stop_sequences": ["a"] * 5000}, "'stop_sequences' comes to 5000"),

@@ -39,6 +39,7 @@ def offered(chat):
         ([text(BILLING), text("Eins."), text("Zwei.")], "Eins.\nZwei."),
         (f"{BILLING}\nEins.", "Eins."),
         (BILLING, None),
+        (f"{BILLING[:-1]}\r\nEins.", "Eins."),
         (f"{BILLING} Explain this.", f"{BILLING} Explain this."),
         ("x-anthropic-billing-header: what is it?", "x-anthropic-billing-header: what is it?"),
         ([text("Eins."), text(BILLING)], f"Eins.\n{BILLING}"),
@@ -132,6 +133,8 @@ def test_only_a_last_message_with_text_is_a_prefill(served, engine):
         chat = relayed(served, engine, user("Hi"), assistant(content), **fields)
         return chat.get("continue_final_message", False)
 
+    pieces = relayed(served, engine, user("Hi"), assistant([text("Bon"), text("jour")]))
+    assert turns(pieces)[-1] == ("assistant", "Bonjour")
     assert is_continued("Bon")
     assert not is_continued("")
     assert not is_continued("Bon", continue_final_message=False)

@@ -98,6 +98,8 @@ def test_a_path_can_name_the_model(server):
     assert server.post(f"{GPT2_PATH}/detokenize", tokens=ids) == {"prompt": TEXT, "tokenizer": GPT2}
     body = {"prompt": ids, "echo": True, "max_tokens": 0}
     assert server.post(GPT2_PATH + COMPLETIONS, model=GPT2, **body)["choices"][0]["text"] == TEXT
+    assert server.post(GPT2_PATH + COMPLETIONS, **body)["model"] == GPT2
+    assert "chat" in server.refusal(GPT2_PATH + COMPLETIONS, messages=[user("a")])["message"]
     assert server.refusal(GPT2_PATH + COMPLETIONS, model=SMOL, **body)["param"] == "model"
     assert server.refusal(f"{GPT2_PATH}/tokenize", model=SMOL, prompt="a")["param"] == "model"
     assert server.refusal("/models/none/tokenize", 404, prompt="a")["code"] == "model_not_found"
