@@ -8,6 +8,7 @@ from functools import lru_cache
 from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
 
 from adapters.errors import GrammarError
+from adapters.system.helpers import stop_if_abandoned
 from adapters.text import layout
 from adapters.text.regular import LIMITS, byte_vocabulary, summary
 from adapters.text.tokenizers import Tokenizer
@@ -20,6 +21,7 @@ MAX_FORCED_BYTES = 2_000_000  # of all the choices of one request together
 FORCED_HORIZON = 1024  # characters that are tokenized; a step takes only the first few tokens
 MAX_GUESSED_TOKENS = 32
 LAYOUT_TOKENS = 64  # of the reply so far, from which its layout is learnt
+CHECKED_AT_ONCE = 8  # bytes; a call holds the GIL, and under an ambiguous grammar each is slow
 NOT_TEXT = b"\xff"  # llguidance's prefix for a token that no text in a grammar matches
 
 _stack_size_lock = threading.Lock()
@@ -145,8 +147,12 @@ class TextChecker:
         self._matcher = _build_on_own_stack(byte_vocabulary(), lark)
 
     def allows(self, text: str) -> bool:
-        matcher, tokens = self._matcher.deep_copy(), list(text.encode())
-        is_taken = matcher.try_consume_tokens(tokens) == len(tokens)
+        matcher, data, is_taken = self._matcher.deep_copy(), text.encode(), True
+        for start in range(0, len(data), CHECKED_AT_ONCE):
+            stop_if_abandoned()
+            tokens = list(data[start : start + CHECKED_AT_ONCE])
+            if not (is_taken := matcher.try_consume_tokens(tokens) == len(tokens)):
+                break
         if matcher.is_error():
             # The copy shares its lexer, and may have spoilt it.
             self._matcher = _build_on_own_stack(byte_vocabulary(), self._lark)

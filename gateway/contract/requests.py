@@ -109,6 +109,14 @@ class Chat(Struct, frozen=True, kw_only=True):
         _check_tools(self)
 
     @property
+    def must_call(self) -> bool:
+        return self.tool_choice not in ("auto", "none")
+
+    @property
+    def may_call_again(self) -> bool:
+        return self.parallel_tool_calls and not isinstance(self.tool_choice, NamedTool)
+
+    @property
     def offered_tools(self) -> Sequence[Tool]:
         """A model that is shown tools and may not call them writes calls in markup of its own."""
         return () if self.tool_choice == "none" else self.tools
@@ -129,6 +137,7 @@ class Request(Struct, frozen=True, kw_only=True):
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
     seed: int | None = None
     stop: Sequence[str] = ()
+    must_name_stop: bool = False  # in `Finished.stop`, whatever that costs an upstream model
     logit_bias: dict[int, float] = {}
     top_logprobs: int | None = None  # None asks for no logprobs at all
     ignore_eos: bool = False

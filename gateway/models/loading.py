@@ -87,7 +87,13 @@ class Loader:
             from gateway.upstream.model import UpstreamModel  # and an HTTP client
 
             assert card.counter is not None
-            return UpstreamModel(card.settings, card.window, card.tokenizer, card.counter)
+            return UpstreamModel(
+                card.settings,
+                card.window,
+                card.tokenizer,
+                card.counter,
+                self._settings.ping_interval,
+            )
         if card.need is None:
             return Weightless()
 

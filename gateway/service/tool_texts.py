@@ -65,7 +65,7 @@ class _TextCall:
         self._pieces: list[str] = []  # of the arguments' JSON
         self._unread = ""
         self._is_in_text = False
-        self._num_sent = 0  # of the text's characters
+        self._sent: list[str] = []  # of the text
 
     def read(self, event: CallArguments) -> list[Event]:
         self._pieces.append(event.text)
@@ -77,9 +77,10 @@ class _TextCall:
             arguments = msgspec.json.decode("".join(self._pieces), type=dict[str, str])
         except msgspec.DecodeError:
             arguments = {}
-        if arguments.keys() != {TEXT_ARGUMENT} or not self._check(arguments[TEXT_ARGUMENT]):
+        text, sent = arguments.get(TEXT_ARGUMENT, ""), "".join(self._sent)
+        if arguments.keys() != {TEXT_ARGUMENT} or not (text.startswith(sent) and self._check(text)):
             raise InvalidCall(self._start.name)
-        return self._send(arguments[TEXT_ARGUMENT][self._num_sent :])
+        return self._send(text.removeprefix(sent))
 
     def _decode(self, piece: str) -> str:
         if len(self._unread) > MAX_UNREAD_CHARS:  # it is of another form, which `end` deals with
@@ -96,5 +97,5 @@ class _TextCall:
         return text
 
     def _send(self, text: str) -> list[Event]:
-        self._num_sent += len(text)
+        self._sent.append(text)
         return [CallArguments(self._start.choice, self._start.index, text)] if text else []

@@ -18,15 +18,16 @@ class Abilities:
 
     takes_choices: bool = True  # `n` and a list of prompts
     takes_token_ids: bool = True
-    echoes: bool = True  # and so takes max_tokens = 0, to score a prompt
+    echoes: bool = True  # and takes max_tokens = 0, which is of use only with that
+    takes_json_object: bool = True
     embeds: bool = True
     num_seeds: int | None = None  # it takes a seed from 0 to below this
     fewest_top_logprobs: int = 0  # with fewer, it may give no logprobs at all
 
     # With more stop strings than these, the gateway looks for them all itself. It is 0 where the
-    # engine leaks a stop string, or where a chat's caller could not be told which one was met.
-    most_chat_stops: int | None = None
-    most_completion_stops: int | None = None
+    # engine leaks a stop string, or loses text that it held back as the start of one.
+    most_stops: int | None = None
+    names_stop: bool = False  # the one that it met
 
     takes_unusable_tools: bool = True  # under tool_choice = "none"
     takes_tools_with_format: bool = True  # and lets the model choose between them
@@ -37,14 +38,16 @@ class Abilities:
 
 ENGINES: dict[EngineName, Abilities] = {
     "other": Abilities(title="this model's upstream server"),
-    "inhouse": Abilities(title="inhouse", lacks=frozenset(), budget_field="max_reasoning_tokens"),
+    "inhouse": Abilities(
+        title="inhouse", lacks=frozenset(), budget_field="max_reasoning_tokens", names_stop=True
+    ),
     "vllm": Abilities(
         title="vLLM",
         lacks=frozenset({"suffix"}),
         budget_field="thinking_token_budget",
         num_seeds=2**63,
-        most_chat_stops=4,
-        most_completion_stops=4,
+        most_stops=4,
+        names_stop=True,
         takes_unusable_tools=False,
         takes_tools_with_format=False,
     ),
@@ -56,7 +59,7 @@ ENGINES: dict[EngineName, Abilities] = {
         echoes=False,
         num_seeds=2**32 - 1,
         fewest_top_logprobs=1,
-        most_chat_stops=0,
+        most_stops=0,
         takes_unusable_tools=False,
         takes_tools_with_format=False,
         final_assistant="continues",
@@ -64,31 +67,29 @@ ENGINES: dict[EngineName, Abilities] = {
     "ollama": Abilities(
         title="Ollama",
         lacks=frozenset({"logit_bias", "ignore_eos", "cache_salt", "chat_template_kwargs"}),
-        budget_field="max_reasoning_tokens",  # only 0 can be passed on; `promises` checks the rest
+        budget_field="max_reasoning_tokens",  # for `ollama.write`, which can pass on only 0
         takes_choices=False,
         takes_token_ids=False,
         echoes=False,
         num_seeds=2**31,
-        most_chat_stops=0,
         takes_unusable_tools=False,
         takes_tools_with_format=False,
-        final_assistant="either",  # as the model's template has it
+        final_assistant="either",  # as the model's template has it, so `relay` asks
     ),
     "tgi": Abilities(
         title="TGI",
         lacks=frozenset(
             {"top_k", "min_p", "presence_penalty", "logit_bias", "ignore_eos", "cache_salt"}
             | {"suffix", "reasoning_effort", "max_reasoning_tokens", "chat_template_kwargs"}
-            | {"json_object"}
         ),
         lacks_in_completions=frozenset({"logprobs", "response_format"}),
         takes_choices=False,
         takes_token_ids=False,
         echoes=False,
         embeds=False,
+        takes_json_object=False,
         num_seeds=2**64,
-        most_chat_stops=0,
-        most_completion_stops=0,
+        most_stops=0,
         takes_unusable_tools=False,
         takes_tools_with_format=False,
         final_assistant="continues",

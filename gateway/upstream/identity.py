@@ -1,6 +1,7 @@
 """Tells which engine a server is, from its own answers."""
 
 from collections.abc import Awaitable, Callable
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -24,7 +25,8 @@ class ListedModels(Struct):
 
 
 def root_of(url: str) -> str:
-    return url.removesuffix("/v1")
+    parts = urlsplit(url)
+    return parts._replace(path=parts.path.removesuffix("/v1")).geturl()
 
 
 async def identify(url: str, get: Callable[[str], Awaitable[bytes]]) -> EngineName:

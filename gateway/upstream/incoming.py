@@ -32,6 +32,10 @@ from gateway.contract.events import (
 )
 from gateway.upstream.refusals import OMIT
 
+WINDOW = re.compile(r"(?:maximum context length is|must be <=) (\d{1,9})\b")
+PROMPT_TOKENS = re.compile(
+    r"(?<!least )\b(\d{1,9}) (?:in the messages|input tokens|`inputs` tokens)"
+)
 CALLERS_MISTAKES = (400, 413, 422)
 OVERFLOW = re.compile(
     r"context[_ ]length|context size|maximum model length"
@@ -67,15 +71,37 @@ class SentChoice(Struct):
     logprobs: dict[str, Any] | None = None
     finish_reason: str | None = None
     stop_reason: Any = None  # vLLM's: the stop string, or a token's id
-    matched_stop: Any = None  # SGLang's
+
+
+class SentTimings(Struct):
+    """llama.cpp's counts of tokens so far."""
+
+    cache_n: int = 0
+    prompt_n: int = 0
+    predicted_n: int = 0
 
 
 class SentChunk(Struct):
+    timings: SentTimings | None = None
     choices: list[SentChoice] | None = None
     usage: dict[str, Any] | None = None
     object: str | None = None
     error: Any = None
     code: Any = None
+
+
+class Overflow(InvalidRequest):
+    """An engine's own words for a request that is past its window."""
+
+    def __init__(self, message: str) -> None:
+        code = "context_length_exceeded"
+        super().__init__(message if code in message else f"{message} ({code})", code=code)
+
+    @property
+    def room(self) -> int | None:
+        """What the window leaves after the prompt, if the words give both exactly."""
+        window, prompt = WINDOW.search(self.message), PROMPT_TOKENS.search(self.message)
+        return int(window[1]) - int(prompt[1]) if window and prompt else None
 
 
 def refusal(body: bytes) -> InvalidRequest:
@@ -92,8 +118,7 @@ def refusal(body: bytes) -> InvalidRequest:
     if OVERFLOW.search(message):
         if not message.startswith("This model's maximum context length is"):
             message = f"This model's maximum context length is exceeded: {message}"
-        code = "context_length_exceeded"
-        return InvalidRequest(message if code in message else f"{message} ({code})", code=code)
+        return Overflow(message)
     if message.startswith("thinking_token_budget"):  # vLLM's, with no reasoning parser
         return unsupported("max_reasoning_tokens", f"vLLM says {message!r}; {OMIT}")
     if message.endswith("does not support insert"):  # Ollama's words
@@ -104,7 +129,10 @@ def refusal(body: bytes) -> InvalidRequest:
 async def read(
     chunks: AsyncIterable[bytes], num_choices: int, prompt_tokens: int, n: int = 1
 ) -> AsyncIterator[Event]:
-    """`prompt_tokens` is our own count, for an engine that reports no usage."""
+    """`prompt_tokens` is our own count, for an engine that reports no usage.
+
+    A `Usage` may also come early, with the counts so far. The last one is the total.
+    """
     choices = [_OpenChoice(index) for index in range(num_choices)]
     reports: list[tuple[int, Usage]] = []  # each with how many choices had finished by then
     async for text in chunks:
@@ -119,6 +147,8 @@ async def read(
                 reports.append((sum(c.is_finished for c in choices), _usage(chunk.usage)))
         except (msgspec.DecodeError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise broken("sent something that is not a chunk of OpenAI's API") from error
+        if (so_far := chunk.timings) and so_far.prompt_n > 0:
+            yield Usage(so_far.cache_n + so_far.prompt_n, so_far.predicted_n, so_far.cache_n)
         for event in events:
             yield event
     for choice in choices:
@@ -240,7 +270,7 @@ class _OpenChoice:
         yield from self._send_calls(is_last=bool(choice.finish_reason))
         if choice.finish_reason:
             self.is_finished = True
-            stop = choice.stop_reason or choice.matched_stop
+            stop = choice.stop_reason
             reason = self._reason(choice.finish_reason)
             yield Finished(self._index, reason, stop if isinstance(stop, str) else None)
 

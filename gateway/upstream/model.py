@@ -1,9 +1,9 @@
 """Serves the upper seam from other servers, with our own checks in front."""
 
+import asyncio
 import base64
 import hashlib
 import struct
-from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,10 @@ class UpstreamModel:
         window: int | None,
         tokenizer: Vocabulary | None,
         counter: Counts,
+        patience_s: float,
     ) -> None:
+        """A request counts as accepted once the engine has been silent for `patience_s`."""
+        self._patience_s = patience_s
         self._model, self._window, self._counter = model, window, counter
         self._upstream_model = model.upstream_model or model.name
         self._replicas, self._estimate = Replicas(model), Estimate(tokenizer)
@@ -64,10 +67,20 @@ class UpstreamModel:
             await anext(events)
             return events
 
-        async with aclosing(await self._replicas.first_served(prefix, start)) as events:
+        # Some engines send no status until they have read the prompt, and a stream must not wait.
+        starting = asyncio.create_task(self._replicas.first_served(prefix, start))
+        try:
+            await asyncio.wait([starting], timeout=self._patience_s)
+            if starting.done():
+                starting.result()  # a refusal
             yield accepted
-            async for event in events:
+            async for event in await starting:
                 yield event
+        finally:
+            starting.cancel()
+            await asyncio.wait([starting])
+            if not starting.cancelled() and not starting.exception():
+                await starting.result().aclose()
 
     async def embed(self, request: EmbeddingRequest) -> Embeddings:
         if request.prompt_name:

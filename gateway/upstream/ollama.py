@@ -15,6 +15,7 @@ from gateway.upstream.outgoing import Body, given
 from gateway.upstream.spellings import schema_in
 
 OPTIONS = "seed stop temperature top_p top_k min_p presence_penalty frequency_penalty".split()
+RENDER_ONLY = {"_debug_render_only": True, "stream": False}
 THINK = {"none": False, "minimal": "low", "xhigh": "high"}  # it takes the other efforts by name
 
 
@@ -44,6 +45,15 @@ def write(body: Body) -> tuple[str, Body]:
     if _forces_call(body):  # it has no `tool_choice`, so the reply is made to be a call in JSON
         own["format"] = _schema_of_call(body["tools"])
     return "/api/chat", given(own)
+
+
+def continues(rendering: bytes, last_text: str) -> bool:
+    """Whether a prompt ends in its last message's text. `rendering` answers RENDER_ONLY."""
+    try:
+        prompt: str = msgspec.json.decode(rendering)["_debug_info"]["rendered_template"]
+    except (LookupError, TypeError, ValueError) as error:
+        raise broken("did not show how its template ends a prompt; it may be too old") from error
+    return prompt.rstrip().endswith(last_text.strip())
 
 
 async def chunks(lines: AsyncIterable[bytes], body: Body) -> AsyncIterator[bytes]:
@@ -119,7 +129,6 @@ def _moved(schema: Any, home: str) -> Any:
 class _Translation:
     def __init__(self, body: Body) -> None:
         self._is_forced = _forces_call(body)
-        self._may_call_again = body.get("parallel_tool_calls", True)
         self._forced_text = ""
         self._num_calls = 0
 
@@ -153,14 +162,13 @@ class _Translation:
             call = msgspec.json.decode(self._forced_text, type=dict)
         except msgspec.DecodeError:
             return []
-        return [{"function": call}] if call.keys() == {"name", "arguments"} else []
+        is_call = call.keys() == {"name", "arguments"} and isinstance(call["arguments"], dict)
+        return [{"function": call}] if is_call else []
 
     def _numbered(self, calls: list[Body]) -> list[Body]:
-        """Where only one may come, the first is what a reply that ended after it would hold."""
         numbered = []
         for call in calls:
-            if self._may_call_again or not self._num_calls:
-                function = call["function"] | {"arguments": call["function"]["arguments"] or {}}
-                numbered.append(call | {"index": self._num_calls, "function": function})
-                self._num_calls += 1
+            function = call["function"] | {"arguments": call["function"]["arguments"] or {}}
+            numbered.append(call | {"index": self._num_calls, "function": function})
+            self._num_calls += 1
         return numbered

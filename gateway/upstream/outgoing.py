@@ -83,8 +83,11 @@ def _chat(chat: Chat, engine: Abilities) -> Body:
         entries = [tool.entry() for tool in tools]
         for tool, entry in zip(tools, entries, strict=True):
             entry["function"] |= {"strict": True} if tool.strict else {}
-        may_repeat = chat.parallel_tool_calls and not isinstance(chat.tool_choice, NamedTool)
-        body |= {"tools": entries, "tool_choice": choice, "parallel_tool_calls": may_repeat}
+        body |= {
+            "tools": entries,
+            "tool_choice": choice,
+            "parallel_tool_calls": chat.may_call_again,
+        }
     return body
 
 

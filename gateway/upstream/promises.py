@@ -19,6 +19,7 @@ from gateway.contract.events import (
 )
 from gateway.contract.requests import NO_PARAMETERS, Chat, NamedTool, Prompts, Request
 from gateway.upstream import validity
+from gateway.upstream.refusals import OMIT
 
 BUDGET_GRACE = 64  # tokens, for the words with which an engine ends a thought at its budget
 ECHO_SAMPLE = 16  # characters
@@ -26,8 +27,11 @@ ECHO_SAMPLE = 16  # characters
 
 async def keep(request: Request, events: Events) -> Events:
     choices: dict[int, _Witness] = defaultdict(lambda: _Witness(request))
+    takes_one_call = isinstance(request.input, Chat) and not request.input.may_call_again
     async with aclosing(events):
         async for event in events:
+            if takes_one_call and isinstance(event, CallStarted | CallArguments) and event.index:
+                continue  # what is left is the reply, had it been made to end after a call
             if isinstance(event, Finished):
                 await choices[event.choice].check_whole(event)
             elif not isinstance(event, Accepted | Usage):
@@ -68,7 +72,7 @@ class _Witness:
             budget = self._chat.max_reasoning_tokens if self._chat else None
             if budget is not None and self._num_thought_chunks > budget + BUDGET_GRACE:
                 what = f"the thought went past {budget} tokens"
-                raise _unkept("max_reasoning_tokens", what, "Raise it, or leave it out")
+                raise _unkept("max_reasoning_tokens", what, f"Raise it, or {OMIT}")
 
     async def check_whole(self, finish: Finished) -> None:
         request, chat = self._request, self._chat
@@ -76,11 +80,11 @@ class _Witness:
             raise _unkept("logprobs", "it sent none", "Leave it out")
         if self._echoes:
             self._check_echo(finish.choice)
-        if finish.reason == "length" or finish.stop:
+        if finish.reason == "length":
             return
         if chat and self._calls:
             await self._check_arguments(chat)
-        elif chat and chat.tool_choice not in ("auto", "none"):
+        elif chat and chat.must_call:
             raise _unkept("tool_choice", "the model answered with no call")
         elif request.format and request.format.schema and self._is_text_whole:
             await _check_fit("".join(self._pieces), request.format.schema, request.format.param)
@@ -95,10 +99,11 @@ class _Witness:
         if not (chat := self._chat) or not chat.tools:
             return
         choice = chat.tool_choice
-        if choice == "none" or (isinstance(choice, NamedTool) and name != choice.name):
+        names = (
+            [choice.name] if isinstance(choice, NamedTool) else [t.name for t in chat.offered_tools]
+        )
+        if choice != "auto" and name not in names:
             raise _unkept("tool_choice", "the model made a call that it rules out")
-        if self._calls and not chat.parallel_tool_calls:
-            raise _unkept("parallel_tool_calls", "the model made a second call")
 
     async def _check_arguments(self, chat: Chat) -> None:
         for name, pieces in self._calls:

@@ -25,7 +25,8 @@ def check(request: Request, engine: Abilities) -> None:
         lacks |= engine.lacks_in_completions
         _check_prompts(request, source, engine)
     else:
-        _check_final_message(source, engine)
+        if engine.final_assistant != "either":
+            check_final_message(source, engine, engine.final_assistant == "continues")
     for field in _fields_that_matter(request):
         if field in lacks:
             cure = CURES.get(field, "leave it out")
@@ -34,7 +35,7 @@ def check(request: Request, engine: Abilities) -> None:
         if wanted.schema is None:
             reason = "an upstream server may ignore it; use a JSON schema with `pattern` or `enum`"
             raise unsupported(wanted.param, reason)
-        if wanted.schema == ANY_OBJECT and "json_object" in lacks:
+        if wanted.schema == ANY_OBJECT and not engine.takes_json_object:
             raise unsupported(wanted.param, f"{engine.title} needs a schema with `properties`")
     if request.max_tokens == 0 and not engine.echoes:
         raise unsupported("max_tokens", f"{engine.title} cannot stop at 0; ask for 1 or more")
@@ -81,19 +82,24 @@ def _check_prompts(request: Request, source: Prompts, engine: Abilities) -> None
         raise unsupported("echo", reason)
 
 
-def _check_final_message(chat: Chat, engine: Abilities) -> None:
-    last, habit = chat.messages[-1], engine.final_assistant
+def ends_in_own_words(chat: Chat) -> bool:
+    return chat.messages[-1].role == "assistant" and not chat.messages[-1].calls
+
+
+def check_final_message(chat: Chat, engine: Abilities, continues_unasked: bool) -> None:
     if chat.continue_final_message:
-        if habit == "either":
-            reason = f"{engine.title} leaves that to the model's template; use /v1/completions"
-            raise unsupported("continue_final_message", reason)
+        if engine.final_assistant == "either" and not continues_unasked:
+            raise InvalidRequest(
+                f"This model's template in {engine.title} cannot continue the assistant's last "
+                "message. End with a user's message.",
+                param="continue_final_message",
+            )
         if chat.offered_tools and not engine.continues_beside_tools:
             reason = f"{engine.title} cannot continue a message beside tools; leave them out"
             raise unsupported("continue_final_message", reason)
-    elif last.role == "assistant" and not last.calls and habit != "as asked":
-        cure = ", or set `continue_final_message`" if habit == "continues" else ""
+    elif ends_in_own_words(chat) and continues_unasked:
         raise InvalidRequest(
             f"The last message is the assistant's, and {engine.title} would continue it in place "
-            f"of starting a new one. End with a user's message{cure}.",
+            "of starting a new one. End with a user's message, or set `continue_final_message`.",
             param="messages",
         )

@@ -1,5 +1,15 @@
-"""Gets a request served by one kind of engine, making up for what that engine does not do."""
+"""Gets a request served by one kind of engine, making up for what that engine does not do.
 
+A request passes these steps, and its events come back through them:
+
+    serve                    splits it into a request for each choice
+    _with_tools_or_format    offers the tools first, and then the format
+    _with_stops              finds stop strings, and adds an echo
+    _with_second_tries       sends it again without what the engine refused
+    _once                    writes the body, and reads the reply
+"""
+
+import asyncio
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 
@@ -24,6 +34,7 @@ from gateway.upstream.engines import ENGINES
 from gateway.upstream.replicas import Replicas
 from gateway.upstream.stops import StopFinder
 
+RECOUNT_S = 5  # a finished reply waits no longer for its prompt's count
 # Ollama's words for a model that never thinks, and vLLM's for gpt-oss, which always does.
 HAS_NO_SWITCH = ("does not support thinking", "does not support reasoning_effort='none'")
 
@@ -56,7 +67,7 @@ class Relay:
         engine, source = ENGINES[self.engine], request.input
         if isinstance(source, Prompts) and source.echo and engine.echoes:
             return False  # they would be found in the prompt
-        most = engine.most_chat_stops if isinstance(source, Chat) else engine.most_completion_stops
+        most = 0 if request.must_name_stop and not engine.names_stop else engine.most_stops
         return most is not None and len(request.stop) > most
 
     def _must_choose_here(self, request: Request) -> bool:
@@ -80,10 +91,8 @@ class Relay:
             async for event in events:
                 if isinstance(event, CallStarted) and not has_called:
                     has_called = True
-                    for thought in held:
-                        yield thought
-                if isinstance(event, Text):
-                    continue  # it is not in the format
+                    for earlier in held:
+                        yield earlier
                 if has_called or isinstance(event, Accepted | Generated):
                     yield event
                 else:
@@ -98,29 +107,32 @@ class Relay:
     async def _with_stops(self, request: Request, count: int) -> Events:
         """With `echo` too, where the engine lacks it."""
         source, sent = request.input, request
-        finder, echo, num_tokens = StopFinder(()), "", 0
+        finder, echo, num_chunks = StopFinder(()), "", 0
+        usage: Usage | None = None
         if self._finds_stops_here(request):
             finder, sent = StopFinder(request.stop), replace(sent, stop=())
         if isinstance(source, Prompts) and source.echo and not ENGINES[self.engine].echoes:
             echo, sent = str(source.prompts[0]), replace(sent, input=replace(source, echo=False))
         async with aclosing(self._with_second_tries(sent, count)) as events:
             async for event in events:
-                num_tokens += isinstance(event, Generated)
+                if isinstance(event, Usage):
+                    usage = event
+                    continue
+                num_chunks += isinstance(event, Generated)
                 for each in finder.read(event):
                     yield each
                 if echo and isinstance(event, Accepted):
                     yield Text(0, echo)
                 if finder.found:
                     break
-        if finder.found:
-            yield Usage(await self._recount(sent, count), num_tokens)
+        yield usage or Usage(await self._recount(sent, count), num_chunks)
 
     async def _recount(self, request: Request, count: int) -> int:
         """A reply that we cut off never gets to its usage. Its prompt is in the engine's cache."""
-        with suppress(GatewayError):
-            shortest = self._with_second_tries(replace(request, max_tokens=1), count)
-            [usage] = only(Usage, [event async for event in shortest])
-            return usage.prompt_tokens
+        shortest = self._with_second_tries(replace(request, max_tokens=1), count)
+        with suppress(GatewayError, TimeoutError):
+            async with asyncio.timeout(RECOUNT_S):
+                return only(Usage, [event async for event in shortest])[-1].prompt_tokens
         return count
 
     async def _with_second_tries(self, request: Request, count: int) -> Events:
@@ -145,6 +157,8 @@ class Relay:
         path, body = outgoing.write(request, self.upstream_model, engine)
         if self.engine == "ollama":
             path, sent = ollama.write(body)
+            if isinstance(request.input, Chat):
+                await self._check_ollamas_template(request.input, path, sent)
         else:
             sent = spellings.respell(body, self.engine)
         async with self.replicas.post(self.engine, path, sent, self.prefix) as response:
@@ -154,15 +168,27 @@ class Relay:
             async for event in incoming.read(chunks, request.num_choices, count, request.n):
                 yield _as_asked(event, request, engine.fewest_top_logprobs)
 
+    async def _check_ollamas_template(self, chat: Chat, path: str, body: outgoing.Body) -> None:
+        """Some continue a last message of the assistant's, and some start a new one."""
+        continues = False
+        if refusals.ends_in_own_words(chat):
+            asked = body | ollama.RENDER_ONLY
+            async with self.replicas.post(self.engine, path, asked, self.prefix) as response:
+                continues = ollama.continues(await response.read(), chat.messages[-1].text)
+        refusals.check_final_message(chat, ENGINES[self.engine], continues)
+
 
 def _same_but_acceptable(request: Request, error: InvalidRequest) -> Request | None:
     """The request without a field that the engine refused, where that changes nothing."""
     if not isinstance(chat := request.input, Chat):
         return None
-    if error.code == "context_length_exceeded":
-        # The window leaves less than max_tokens, and with none the engine fills just the window.
-        may_drop = request.max_tokens_may_shrink and request.max_tokens is not None
-        return replace(request, max_tokens=None) if may_drop else None
+    if isinstance(error, incoming.Overflow):
+        room = error.room  # if it is unknown, the engine's own default fits
+        if not (request.max_tokens_may_shrink and request.max_tokens) or (
+            room is not None and room < 1
+        ):
+            return None
+        return replace(request, max_tokens=room, max_tokens_may_shrink=False)
     if chat.reasoning_effort and any(words in error.message for words in HAS_NO_SWITCH):
         return replace(request, input=replace(chat, reasoning_effort=None))
     return None

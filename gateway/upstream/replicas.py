@@ -1,5 +1,6 @@
 """Picks one of a model's upstream servers, and the next if that one fails."""
 
+import asyncio
 import hashlib
 import logging
 import time
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 REST_S = 5  # a replica that failed is tried last for this long
-CONNECT_S = 5
+CONNECT_S = PROBE_S = 5
 MAX_PAGE_BYTES = 1_000_000  # of an error, or of a list of models
 KNOWN_S = 60  # a replica is asked again which engine it is after this long
 BUSY = (429, 502, 503, 504)
@@ -42,6 +43,8 @@ class Replicas:
     def __init__(self, model: ModelSettings) -> None:
         self._model = model
         self._replicas = [Replica(url.rstrip("/")) for url in model.upstream]
+        key = model.upstream_key
+        self._authorization = {"Authorization": f"Bearer {key}"} if key else {}
         self._open: set[aiohttp.ClientResponse] = set()
 
     async def first_served(self, prefix: str, attempt: Callable[[EngineName], Awaitable[T]]) -> T:
@@ -52,7 +55,10 @@ class Replicas:
             if engine and engine not in failures:
                 try:
                     return await attempt(engine)
-                except (Unavailable, BadGateway) as error:
+                except GatewayError as error:
+                    is_declined = error.code == "unsupported_parameter"  # another may honour it
+                    if not (is_declined or isinstance(error, Unavailable | BadGateway)):
+                        raise
                     failures[engine] = error
         raise self._most_hopeful(list(failures.values()))
 
@@ -124,19 +130,25 @@ class Replicas:
         statuses = []
 
         async def get(url: str) -> bytes:
-            async with self._session.get(url, allow_redirects=False) as response:
+            # The pages beside the configured path may be another service's.
+            headers = self._authorization if url.startswith(f"{replica.url}/") else None
+            async with self._session.get(url, headers=headers, allow_redirects=False) as response:
                 statuses.append(response.status)
                 return await _page(response) if response.status == 200 else b""
 
         replica.known_until = time.monotonic() + KNOWN_S  # other requests need not wait meanwhile
         try:
-            engine = await identify(replica.url, get)
-        except (aiohttp.ClientError, TimeoutError) as error:
+            async with asyncio.timeout(PROBE_S):
+                engine = await identify(replica.url, get)
+            is_sure = engine != "other" or not any(map(_is_passing, statuses))
+        except aiohttp.ClientConnectorError as error:
             self._pass_over(replica, type(error).__name__)
             return None
-        if engine == "other" and statuses[0] in BUSY:  # it may be loading, and say more later
-            replica.known_until = 0
-            return replica.engine or engine
+        except (aiohttp.ClientError, TimeoutError):
+            is_sure = False
+        if not is_sure:  # it may be loading or busy, and say more later
+            replica.known_until = time.monotonic() + REST_S
+            engine = replica.engine or "other"
         if engine != replica.engine:
             log.info("%s: %s is taken for engine %r.", self._model.name, replica.url, engine)
         replica.engine = engine
@@ -156,7 +168,9 @@ class Replicas:
         """Returns an error after which another replica is worth a try, and raises any other."""
         name = self._model.name
         try:
-            response = await self._session.post(url, data=data, allow_redirects=False)
+            response = await self._session.post(
+                url, data=data, headers=self._authorization, allow_redirects=False
+            )
             if response.status == 200:
                 replica.rests_until = 0
                 return response
@@ -177,6 +191,8 @@ class Replicas:
             return BadGateway(f"{problem}: {refusal(text).message}", code="upstream_failed")
         # Its own words are left out: they may quote the upstream's key.
         cure = "The operator should check upstream, upstream_model and upstream_key."
+        if not url.startswith(replica.url):
+            cure += " Ollama is asked under /api; with upstream_engine = 'other', under /v1."
         return BadGateway(f"{problem}. {cure}", code="upstream_failed")
 
     def _pass_over(self, replica: Replica, reason: str) -> None:
@@ -189,8 +205,6 @@ class Replicas:
     def _session(self) -> aiohttp.ClientSession:
         """It reads no proxy from the environment, and keeps no cookies."""
         headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        if self._model.upstream_key:
-            headers["Authorization"] = f"Bearer {self._model.upstream_key}"
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S),
             timeout=aiohttp.ClientTimeout(
@@ -199,6 +213,10 @@ class Replicas:
             headers=headers,
             cookie_jar=aiohttp.DummyCookieJar(),
         )
+
+
+def _is_passing(status: int) -> bool:
+    return status in (500, *BUSY)
 
 
 def _address(replica: Replica, engine: EngineName, path: str) -> str:

@@ -19,8 +19,10 @@ def settle(request: Request, model: ModelSettings, room: int | None) -> Request:
         fallback = COMPLETION_MAX_TOKENS if isinstance(request.input, Prompts) else None
         default = model.defaults.max_tokens or fallback
         request = replace(request, max_tokens=default, max_tokens_may_shrink=True)
-    if isinstance(request.input, Chat):
-        request = replace(request, input=_settle_thought(request.input, model, request.max_tokens))
+    if isinstance(chat := request.input, Chat):
+        if chat.must_call:  # stop strings are for content, and this reply is to have none
+            request = replace(request, stop=())
+        request = replace(request, input=_settle_thought(chat, model, request.max_tokens))
     if request.max_tokens_may_shrink and request.max_tokens and room is not None:
         request = replace(request, max_tokens=max(1, min(request.max_tokens, room)))
     return request

@@ -17,6 +17,7 @@ def schema_in(response_format: Body) -> Body:
 
 
 def _for_llama_cpp(body: Body) -> Body:
+    body["timings_per_token"] = True  # its counts so far, for a reply that we cut off at a stop
     if wanted := body.pop("response_format", None):
         if "prompt" in body:
             body["json_schema"] = schema_in(wanted)

@@ -120,6 +120,13 @@ def test_a_stop_string_keeps_the_prompts_count(front):
     assert cut["usage"]["prompt_tokens"] == whole["usage"]["prompt_tokens"]
 
 
+def test_text_that_only_begins_a_stop_string_is_kept(front):
+    whole, kept = (
+        front.complete("1, 2, 3, 4, 5, 6,", max_tokens=5, **f) for f in ({}, {"stop": ", 8x"})
+    )
+    assert text_of(kept) == text_of(whole) == " 7, 8"
+
+
 def test_what_it_would_ignore(front):
     reply = front.chat("Say hello.", response_format={"type": "json_object"})
     assert text_of(reply).lstrip().startswith("{")

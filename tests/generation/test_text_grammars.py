@@ -41,7 +41,20 @@ QUOTES = r"""
 start: /[^()]*/ ["(" start ")" start]
 """
 TAGS = 'start: (tag "\\n")+\ntag: "<" /[a-z]+/ ">" tag? "</" /[a-z]+/ ">"'
+QUERY = r"""
+start: "SELECT" NAME "FROM" (NAME | "(" start ")") ("WHERE" NAME "=" STRING)? "LIMIT" INT
+STRING: /'([^']|'')*'/
+NAME: /[a-zé]+(\.[a-z]+)*/
+%import common (INT, WS, SQL_COMMENT)
+%ignore WS
+%ignore SQL_COMMENT
+"""
 TEXTS = [
+    (
+        QUERY,
+        ["SELECT é.b\nFROM t -- <x>\nWHERE a = 'it''s \"x\"'\nLIMIT 5"],
+        ["SELECT a FROM t -- LIMIT 5"],
+    ),
     (TAGS, ["<a><b></b></a>\n<p></p>\n"], ["<a>\n"]),
     (PATHS, ["(é\n)", "a.é\n"], ["(a\n", "a.\n"]),
     (QUOTES, ['a\n</b>("\\")<\n', "()", "x</", ""], ["(a"]),
@@ -79,7 +92,7 @@ def test_each_dialect_can_write_just_what_the_grammar_allows(families, name):
 @pytest.mark.parametrize("definition", [LINES, TREE])
 def test_a_character_may_be_escaped(families, definition):
     text = "BEGIN\n+è😀/\nEND\n"
-    spelled = json.dumps(text).replace("/", "\\/")
+    spelled = json.dumps(text)
     script = f'<tool_call>\n{{"name": "edit", "arguments": {{"input": {spelled}}}}}\n</tool_call>'
     if definition == TREE:
         script, text = script.replace('"BEGIN', '"(BEGIN').replace('\\n"}', '\\n)"}'), f"({text})"
@@ -126,6 +139,15 @@ def test_a_grammar_means_what_this_pattern_does(definition, pattern):
         assert check(text) == bool(re.fullmatch(pattern, text)), text
 
 
+def test_a_string_may_name_any_character():
+    assert text_check(tool(r'start: "\U0001F600\xe9\u00e9\d"'))("😀éé\\d")
+
+
+def test_a_long_text_is_checked_a_terminal_at_a_time():
+    check = text_check(tool('start: "<p>" (/[^<]+/ | start)* "</p>"'))
+    assert check(f"<p>{'Größe ' * 20_000}</p>")
+
+
 def test_a_regex_is_of_the_whole_text_and_knows_every_script():
     check = text_check(tool(r"^\w+ \d|none$", "regex"))
     texts = ["Größe ٣", "none", "x none", "a 1 ", ""]
@@ -144,6 +166,9 @@ def test_a_regex_is_of_the_whole_text_and_knows_every_script():
         ("start: X\n%import common.X", "no terminal 'X'"),
         ("start: X\n%declare X", "line 2"),
         ('start: X\nX: "a" X?', "leads back to itself"),
+        ("start: /'.*?'/", "lazy"),
+        (r"start: /[\w--\d]/", "in a class"),
+        ('start: /.*;/ | "(" start ")"', r"the terminal /\.\*;/ can end"),
         ('start: X\nX: y\ny: "a"', "mentions a rule"),
         pytest.param(f'start: "{"a" * 40_000}"', "30000 symbols", id="long"),
         ("start: /a(?=b)/", "look-around"),

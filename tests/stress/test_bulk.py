@@ -120,7 +120,7 @@ SAMPLES = [
     ("/v1/responses", RESPONSE | {"truncation": "auto"}, {"input": ITEMS, "text": TEXT_FORMAT}),
     ("/v1/responses", RESPONSE, {"previous_response_id": "r", "input": [{"id": "msg_1"}]}),
     ("/v1/responses", RESPONSE, {"input": AGENT_ITEMS}),
-    ("/v1/responses/compact", {"model": SMOL, "choice": ["s"]}, {"input": [user("Hi")]}),
+    ("/v1/responses/compact", {"model": SMOL, "max_output_tokens": 1}, {"instructions": "i"}),
     ("/v1/responses/input_tokens", {"model": SMOL}, {"input": ITEMS, "instructions": "i"}),
     ("/v1/messages", SHORT, MESSAGE_FIELDS),
     ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user("Hi")]}),
@@ -262,11 +262,18 @@ def test_the_samples_cover_every_route_and_field_that_can_be_large(bulky):
 
 
 def test_the_samples_are_served_while_they_are_small(bulky):
-    """Else they would exercise little. Five are unsupported, or name what is not there."""
+    """Else they would exercise little. Six are unsupported, lack something or are cut."""
     bodies = {(route, msgspec.json.encode(body)): name for route, body, name in fields()}
     replies = [(name, *send(bulky[0], *sent, patience_s=60)) for sent, name in bodies.items()]
     refused = {name: start for name, status, start in replies if status != 200}
-    assert set(refused) == {"audio", "suffix", "previous_response_id", "input", "prompt_name"}
+    assert set(refused) == {
+        "audio",
+        "suffix",
+        "previous_response_id",
+        "input",
+        "prompt_name",
+        "instructions",
+    }
     assert "msg_1" in refused["input"]
 
 

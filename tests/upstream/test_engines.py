@@ -30,8 +30,7 @@ CONTINUED = ENDS_WITH_ASSISTANT | {"continue_final_message": True}
         ("tgi ollama", {"ignore_eos": True}, "ignore_eos"),
         ("tgi ollama", {"chat_template_kwargs": {"a": 1}}, "chat_template_kwargs"),
         ("tgi ollama llama", {"cache_salt": "s"}, "cache_salt"),
-        ("tgi ollama llama", ENDS_WITH_ASSISTANT, "messages"),
-        ("ollama", CONTINUED, "continue_final_message"),
+        ("tgi llama", ENDS_WITH_ASSISTANT, "messages"),
         ("tgi", CONTINUED | {"tools": TOOLS}, "continue_final_message"),
         ("tgi told", {"top_k": 5}, "top_k"),
         ("tgi", {"min_p": 0.1}, "min_p"),
@@ -115,6 +114,26 @@ def test_a_stop_string_is_found_here_and_never_leaks(gateway, mocks, model):
     assert text_of(gateway.post(CHAT, **body)) == "a終わ"
 
 
+def test_llama_cpps_own_counts_outlast_a_stop_that_is_found_here(gateway, mocks):
+    def counted(text, num_tokens):
+        return chunk(content=text) | {
+            "timings": {"cache_n": 5, "prompt_n": 2, "predicted_n": num_tokens}
+        }
+
+    mocks["llama"].script = [counted("🦒", 3), counted("終", 5), *says("more")]
+    used = gateway.chat(model="llama", stop="終")["usage"]
+    assert (used["prompt_tokens"], used["completion_tokens"], len(mocks["llama"].requests)) == (
+        7,
+        5,
+        1,
+    )
+    assert used["prompt_tokens_details"]["cached_tokens"] == 5
+
+
+def test_a_replica_that_honours_a_field_stands_in_for_one_that_does_not(gateway, mocks):
+    assert all(text_of(gateway.chat(str(n), model="mixed", ignore_eos=True)) for n in range(6))
+
+
 def test_logprobs_end_where_a_stop_cuts_the_text(gateway, mocks):
     def scored(token):
         entry = {"token": token, "logprob": -1, "top_logprobs": [{"token": "z", "logprob": -1}]}
@@ -143,6 +162,7 @@ def test_with_tools_and_a_format_the_model_calls_or_else_answers_in_the_format(g
         reply = gateway.chat(tool_choice=choice, **both)
         assert called(reply) == [("rain", {"city": "Tromsø"})]
         assert reply["choices"][0]["message"]["reasoning_content"] == "Hm"
+        assert text_of(reply) == "Well"
     assert ["response_format" in body for body in mock.bodies] == [False, True, False, False]
 
 

@@ -33,6 +33,22 @@ def test_a_chat_is_never_cut_and_has_every_sampling_field(gateway, ollama):
     assert sent["messages"][2]["tool_name"] == "rain"
 
 
+@pytest.mark.parametrize("ending", ["", "</s>assistant\n"])
+def test_its_template_decides_whether_a_last_message_is_continued(gateway, ollama, ending):
+    rendering = json.dumps(
+        {"_debug_info": {"rendered_template": f"x assistant\nSå{ending}"}}
+    ).encode()
+    ollama.answer = lambda body: (
+        200,
+        [rendering] if "_debug_render_only" in body else ollama.script,
+    )
+    body = {"model": "ollama", "messages": [user("x"), {"role": "assistant", "content": "Så"}]}
+    assert text_of(gateway.post(CHAT, **body, continue_final_message=not ending)) == "Hei"
+    assert (
+        "continue" in gateway.refusal(CHAT, **body, continue_final_message=bool(ending))["message"]
+    )
+
+
 def test_a_completion_gets_no_template(gateway, ollama):
     line = {"response": "ß", "logprobs": [{"token": "ß", "logprob": -1}]}
     ollama.script = ollama_lines(line, reason="length")

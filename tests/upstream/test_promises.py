@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.mock_engine import chunk
 from tests.support.server import CHAT, COMPLETIONS, text_of, user
-from tests.upstream.replies import CITY, RAIN, TOOLS, calls, says, shaped
+from tests.upstream.replies import CITY, RAIN, TOOLS, called, calls, says, shaped
 
 STRICT = [{"type": "function", "function": {"name": "sun", "parameters": CITY, "strict": True}}]
 TREE = {"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#"}, "maxItems": 2}]}
@@ -18,11 +18,8 @@ TREE = {"anyOf": [{"type": "null"}, {"type": "array", "items": {"$ref": "#"}, "m
         ({"tools": TOOLS, "tool_choice": "required"}, says("Nei"), "tool_choice"),
         ({"tools": TOOLS, "tool_choice": RAIN}, calls("sun"), "tool_choice"),
         ({"tools": TOOLS, "tool_choice": "none"}, calls("sun"), "tool_choice"),
-        (
-            {"tools": TOOLS, "parallel_tool_calls": False},
-            calls("sun", "sun"),
-            "parallel_tool_calls",
-        ),
+        ({"tools": TOOLS, "tool_choice": "required"}, calls("snow"), "tool_choice"),
+        ({"tools": TOOLS, "tool_choice": RAIN, "stop": [*"eVWXY"]}, says("Nei"), "tool_choice"),
         ({"tools": STRICT}, calls("sun", arguments='{"by":"Oslo"}'), "tools[0].strict"),
         ({"logprobs": True}, says("Nei"), "logprobs"),
         ({"response_format": {"type": "json_object"}}, says("Nei"), "response_format"),
@@ -36,6 +33,12 @@ def test_a_broken_promise_is_never_a_normal_finish(gateway, mocks, fields, scrip
     stream = gateway.http.post(CHAT, json=body | {"stream": True}).text
     assert "upstream_failed" in stream
     assert ('"finish_reason":"' in stream, "[DONE]" in stream) == (False, False)
+
+
+def test_where_only_one_call_may_come_the_first_is_kept(gateway, mocks):
+    mocks["other"].script = calls("sun", "rain")
+    reply = gateway.chat(model="other", tools=TOOLS, parallel_tool_calls=False)
+    assert called(reply) == [("sun", {"city": "Tromsø"})]
 
 
 def test_a_missing_choice_or_echo_is_an_error(gateway, mocks):

@@ -12,7 +12,7 @@ from gateway.contract.requests import Chat, Format, Message, Prompts, Request, T
 from gateway.settings import ModelSettings
 from gateway.upstream.estimate import Estimate
 from gateway.upstream.model import UpstreamModel
-from tests.upstream.replies import ollama_lines, says
+from tests.upstream.replies import ollama_lines, ollama_says, says
 
 CHAT = Chat(messages=[Message("user", [TextPart("Hei")])])
 GAP = Prompts(prompts=["før"], suffix="etter")
@@ -29,7 +29,7 @@ def run(mock, window=None, **fields):
     async def collect():
         settings = ModelSettings(name="m", path="m", upstream=[mock.url])
         tokenizer = window and Letters()
-        model = UpstreamModel(settings, window, tokenizer, Estimate(tokenizer))
+        model = UpstreamModel(settings, window, tokenizer, Estimate(tokenizer), 45)
         try:
             async with aclosing(model.generate(Request(**{"input": CHAT} | fields))) as events:
                 return [event async for event in events]
@@ -65,6 +65,22 @@ def test_max_tokens_is_left_to_an_engine_whose_window_is_smaller(mocks, name, re
         run(mock, max_tokens=999, max_tokens_may_shrink=True)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "This model's maximum context length is 512 tokens. However, you requested 1099 tokens "
+        "(100 in the messages, 999 in the completion).",
+        "Input validation error: `inputs` tokens + `max_new_tokens` must be <= 512. Given: 100 "
+        "`inputs` tokens and 999 `max_new_tokens`",
+    ],
+)
+def test_max_tokens_shrinks_to_the_room_that_the_engine_names(mocks, words):
+    refusal = 400, [json.dumps({"error": words}).encode()]
+    mocks["other"].answer = lambda body: refusal if body["max_tokens"] == 999 else (200, says("ø"))
+    run(mocks["other"], max_tokens=999, max_tokens_may_shrink=True)
+    assert [body["max_tokens"] for body in mocks["other"].bodies] == [999, 412]
+
+
 def ends_with(**fields):
     return [{"choices": [{"delta": {}, "finish_reason": "stop", **fields}]}]
 
@@ -74,15 +90,18 @@ def ends_with(**fields):
     [
         ("vllm", ends_with(stop_reason="終"), "終"),
         ("vllm", ends_with(stop_reason=151645), None),
-        ("other", ends_with(matched_stop="終"), "終"),
-        ("other", ends_with(matched_stop="<|im_end|>"), None),
+        ("inhouse", ends_with(stop_reason="<|im_end|>"), None),
+        ("other", says("a終b"), "終"),
+        ("ollama", ollama_says("a終b"), "終"),
         ("llama", says("a終b"), "終"),
         ("llama", says("ab"), None),
     ],
 )
 def test_the_stop_string_is_named(mocks, name, script, stop):
     mocks[name].script = script
-    assert only(Finished, run(mocks[name], stop=["x", "終"])) == [Finished(0, "stop", stop)]
+    assert only(Finished, run(mocks[name], stop=["x", "終"], must_name_stop=True)) == [
+        Finished(0, "stop", stop)
+    ]
 
 
 def test_a_suffix_goes_only_where_it_is_honoured(mocks):

@@ -88,6 +88,7 @@ def to_request(body: MessagesBody, hosted: HostedTools) -> Request:
         max_tokens=body.max_tokens,
         max_tokens_may_shrink=True,
         stop=body.stop_sequences or (),
+        must_name_stop=True,
         format=chat.answer_format,
     )
 
@@ -158,11 +159,7 @@ def _check_prefill(chat: Chat, thinking: ThinkingParam | None) -> None:
             "with the user's message, which has a tool_result for each tool_use.",
             param="messages",
         )
-    if (
-        (thinking and thinking.is_on)
-        or chat.answer_format
-        or chat.tool_choice not in ("auto", "none")
-    ):
+    if (thinking and thinking.is_on) or chat.answer_format or chat.must_call:
         raise InvalidRequest(
             "Thinking, a format or a forced tool starts a new message, so the last of 'messages' "
             "cannot be the assistant's. Leave out that prefill.",

@@ -25,7 +25,7 @@ class HostedTools:
         ):
             raise unsupported(
                 param,
-                f"this server has no '{kind[:64]}' tool. Offer a function in its place, or have "
+                f"this server hosts no '{kind[:64]}' tool. Offer one that the client runs, or have "
                 f"the operator add '{family}' to the setting ignored_tools",
             )
         self.leave_out(kind)

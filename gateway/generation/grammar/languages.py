@@ -1,74 +1,96 @@
 r"""The grammar of a string that must fit a tool's own grammar.
 
-If that is regular, the whole string is one terminal. If not, its rules stay rules, and its
-terminals need care.
-
-After `abc`, the lexer would take the backslash of `\n` for the start of a `\"` that
-lengthens `/[^\n]+/`, and it never goes back. In a bare string, it would swallow the closing marker.
-So no terminal may go on into such a *sign* once it could end. `/[^\n]+/` becomes
+Where it can be, the whole string is one terminal. Else the rules stay rules, and the terminals need
+care. After `abc`, the lexer would take the backslash of `\n` for the start of a `\"` that lengthens
+`/[^\n]+/`, and it never goes back. In a bare string, it would swallow the closing marker. So no
+terminal may go on into such a *sign* once it could end, and `/[^\n]+/` is cut in two:
 
     FIRST MORE*     FIRST: a character, and then any that have no backslash
                     MORE:  one that has a backslash, and then the same
-
-Where a terminal cannot be cut like that, each character of the text is a terminal. That is slow.
 """
 
 from dataclasses import replace
 
+from adapters.errors import GrammarError
 from adapters.text.regular import has_match
-from gateway.generation.grammar.rules import Rules, either, free_of, quote
-from gateway.generation.grammar.strings import UNESCAPED, Spelling, expression
+from gateway.generation.grammar.rules import ANY_BYTES, Rules, either, free_of, one_of, quote
+from gateway.generation.grammar.strings import Spelling, expression
 from gateway.generation.schema import characters
-from gateway.generation.schema.characters import Characters
+from gateway.generation.schema.characters import ALL, Characters
 from gateway.generation.schema.lark import START, Language
-from gateway.generation.schema.patterns import Pattern, split_last_loop
+from gateway.generation.schema.loops import Looped, split_last_loop
+from gateway.generation.schema.patterns import Pattern
+
+NOT_ASCII = characters.without(ALL, ((0, 0x7E),))
 
 
-def whole_text(rules: Rules, language: Language, spelling: Spelling) -> str:
-    """A terminal if the language is regular, and else a rule of single characters."""
-    prefix, name_group = ("T", rules.terminal) if language.is_regular else ("r", rules.rule)
-    names = {name: rules.new_name(prefix) for name in language.definitions}
+def one_terminal(rules: Rules, language: Language, spelling: Spelling) -> str:
+    """For a language that needs no lexer."""
+    names = {name: rules.new_name("T") for name in language.definitions}
     for name, symbols in language.definitions.items():
-        rules.define(names[name], expression(rules, symbols, spelling, name_group, names))
+        rules.define(names[name], expression(rules, symbols, spelling, rules.terminal, names))
     return names[START]
 
 
-def closed_text(rules: Rules, language: Language, spelling: Spelling, marker: str) -> str:
-    """A rule's text for a language that is not regular, with the marker that ends the string."""
-    spelling = replace(spelling, is_sparing=True)
-    is_bare = spelling.escapes == "none"
-    space, tag = marker.removesuffix(marker.lstrip()), marker.lstrip()
-    signs = space + tag[0] if is_bare else "\\"
-    signed = characters.of(signs) if is_bare else characters.complement(UNESCAPED)
-    cuts = {name: [*split_last_loop(each)] for name, each in language.terminals.items()}
-    parts = {part for options in cuts.values() for option in options for part in option if part}
-    if any(_goes_on_into(part, signed) for part in parts):
-        return " ".join([whole_text(rules, language, spelling), *map(quote, marker)])
-
-    def spelled(pattern: Pattern) -> str:
-        return f"({expression(rules, pattern.pieces, spelling, rules.terminal, {})})"
-
-    def lexeme(body: str) -> str:
-        return rules.terminal(f"({body}) & {free_of([tag])}" if is_bare else body)
-
-    def cut(head: Pattern, loop: Pattern | None) -> str:
-        if loop is None:
-            return lexeme(spelled(head))
-        unsigned = rules.terminal(free_of(signs))
-        run = f"({spelled(loop)} & {unsigned})*"
-        more = lexeme(f"({spelled(loop)} & ~{unsigned}) {run}")
-        return f"{lexeme(f'{spelled(head)} {run}')} {more}*"
-
-    names = {name: rules.rule(either(cut(*each) for each in own)) for name, own in cuts.items()}
+def closed_rule(rules: Rules, language: Language, spelling: Spelling, marker: str) -> str:
+    """For any other: a rule's text, with the marker that ends the string."""
+    spelling, tag = replace(spelling, is_sparing=True), marker.lstrip()
+    space = marker.removesuffix(tag)
+    cutter = _TerminalCutter(rules, spelling, space, tag)
+    names = {name: cutter.rule_for(name, pattern) for name, pattern in language.terminals.items()}
     names |= {name: rules.new_name() for name in language.rules}
     for name, symbols in language.rules.items():
         rules.define(names[name], expression(rules, symbols, spelling, rules.rule, names))
     return " ".join([names[START], *map(quote, [*space, tag])])
 
 
-def _goes_on_into(pattern: Pattern, signed: Characters) -> bool:
+class _TerminalCutter:
+    def __init__(self, rules: Rules, spelling: Spelling, space: str, tag: str) -> None:
+        self._rules, self._spelling, self._tag = rules, spelling, tag
+        self._is_bare = spelling.escapes == "none"
+        self._signs = space + tag[0] if self._is_bare else "\\"
+        # The characters that can be written only with a sign, and those that may be.
+        self._needing = self._taking = characters.of(self._signs)
+        if not self._is_bare:
+            self._needing = characters.without(ALL, spelling.plain + NOT_ASCII)
+            self._taking = characters.without(ALL, spelling.plain)
+
+    def rule_for(self, name: str, terminal: Pattern) -> str:
+        options = [self._cut(name, option) for option in split_last_loop(terminal)]
+        return self._rules.rule(either(options))
+
+    def _cut(self, name: str, option: Looped) -> str:
+        parts = [part for part in option if part]
+        if any(_goes_on_into(part, self._needing) for part in parts):
+            raise GrammarError(
+                f"the terminal {name[:80]} can end and can also go on, with a quote, a line "
+                "break or the like. Close it with a delimiter that it cannot hold"
+            )
+        is_trimmed = any(_goes_on_into(part, self._taking) for part in parts)
+        head = self._spelled(option.head)
+        if option.loop is None:
+            return self._terminal(head, is_trimmed)
+        loop, no_sign = self._spelled(option.loop), self._rules.terminal(free_of(self._signs))
+        run = f"({loop} & {no_sign})*"
+        first = self._terminal(f"{head} {run}", is_trimmed)
+        more = self._terminal(f"({loop} & ~{no_sign}) {run}", is_trimmed)
+        return f"{first} {more}*"
+
+    def _terminal(self, body: str, is_trimmed: bool) -> str:
+        """Once a trimmed one could end, it takes no escape, but only the character itself."""
+        name = self._rules.terminal(body)
+        if is_trimmed:
+            return self._rules.terminal(f"{name} & ~({name} {one_of(self._signs)} {ANY_BYTES})")
+        return self._rules.terminal(f"{name} & {free_of([self._tag])}") if self._is_bare else name
+
+    def _spelled(self, pattern: Pattern) -> str:
+        rules = self._rules
+        return f"({expression(rules, pattern.pieces, self._spelling, rules.terminal, {})})"
+
+
+def _goes_on_into(pattern: Pattern, chars: Characters) -> bool:
     """Whether a match can be lengthened by text that starts with one of these characters."""
     if all(piece in ("(", ")") for piece in pattern.pieces if isinstance(piece, str)):
         return False  # it has one length
-    longer = f"({pattern.regex}){characters.as_class(signed)}(?s:.*)"
+    longer = f"({pattern.regex}){characters.as_class(chars)}(?s:.*)"
     return has_match((pattern.regex, longer), ())

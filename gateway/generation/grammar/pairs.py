@@ -4,7 +4,7 @@ from functools import partial
 
 from adapters.errors import GrammarError
 from gateway.generation.dialects.dialect import Pairs
-from gateway.generation.grammar.languages import closed_text
+from gateway.generation.grammar.languages import closed_rule
 from gateway.generation.grammar.members import members
 from gateway.generation.grammar.rules import ANY, SPACE, Rules, either, quote
 from gateway.generation.grammar.strings import BARE, string_body
@@ -46,8 +46,8 @@ class PairsGrammar:
         has_brackets = any(isinstance(kind, Arrays | Objects) for kind in values.kinds)
         options = []
         for kind in values.kinds:
-            if isinstance(kind, Language) and not kind.is_regular:
-                options.append(closed_text(rules, kind, BARE, space + marker))
+            if isinstance(kind, Language) and kind.needs_lexer:
+                options.append(closed_rule(rules, kind, BARE, space + marker))
             elif isinstance(kind, Strings | Language):
                 body = text_body(rules, kind, BARE)
                 body = rf"({body} & ~/[\[{{](?s:.*)/)" if has_brackets else body

@@ -13,6 +13,8 @@ from adapters.system.helpers import stop_if_abandoned
 MAX_GRAMMAR_CHARS = 6_000_000  # each character of a pattern grows to all its spellings
 
 ANY = "ANY"  # any text
+# Inside a `~`. With ANY there, llguidance would not see at once that no way leads on.
+ANY_BYTES = r"(~/[^\s\S]/)"
 # Between two parts of a value or a call. It is bounded, so that a reply cannot run away in it.
 SPACE = "SPACE"
 
@@ -73,9 +75,7 @@ def one_of(texts: Iterable[str]) -> str:
 
 def free_of(markers: Iterable[str]) -> str:
     """For a terminal: text that holds none of these."""
-    # Of any text in this place, llguidance would not see at once that no way leads past a marker.
-    any_bytes = r"(~/[^\s\S]/)"
-    return f"({ANY} & ~({any_bytes} {one_of(markers)} {any_bytes}))"
+    return f"({ANY} & ~({ANY_BYTES} {one_of(markers)} {ANY_BYTES}))"
 
 
 def repeat(item: str, least: int, most: int | None) -> str:

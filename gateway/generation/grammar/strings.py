@@ -17,7 +17,6 @@ from gateway.generation.schema.values import ANY_STRING, Strings
 SHORT_ESCAPES = dict(zip('"\\/\b\f\n\r\t', '"\\/bfnrt', strict=True))
 # Nobody escapes these. With one spelling, the rest of a key or a choice is known from its start.
 PLAIN = re.compile(r"([a-zA-Z0-9_. -]+)|(.)", re.DOTALL)
-UNESCAPED = characters.without(((0x20, 0x7E),), characters.of("\"'\\/"))
 # Python reads `\d` as those two characters.
 UNKNOWN_ESCAPE = r"/\\[^0-7abfnrtvxuUN\n\\'\x22\x2f]/"
 
@@ -28,7 +27,12 @@ class Spelling:
 
     escapes: Literal["json", "python", "none"]
     quote: str = ""
-    is_sparing: bool = False  # what is in UNESCAPED has only its plain spelling
+    is_sparing: bool = False  # what is `plain` has no other spelling
+
+    @property
+    def plain(self) -> Characters:
+        """The characters of ASCII that need no escape."""
+        return characters.without(((0x20, 0x7E),), characters.of(self.quote + "\\"))
 
 
 BARE = Spelling("none")
@@ -104,10 +108,10 @@ def spell(chars: Characters, spelling: Spelling) -> str:
     else:
         short = short | {"'": "'"}
     forms = [as_class(characters.without(chars, must_escape))]
+    if spelling.is_sparing:
+        chars = characters.without(chars, spelling.plain)
     if letters := "".join(v for char, v in short.items() if characters.holds(chars, char)):
         forms.append(r"\\" + as_class(characters.of(letters)))
-    if spelling.is_sparing:
-        chars = characters.without(chars, UNESCAPED)
     forms += _in_hex("u", characters.within(chars, 0, 0xFFFF), 4)
     forms += _as_surrogates(characters.within(chars, 0x10000, 0x10FFFF))
     if spelling.escapes == "python":

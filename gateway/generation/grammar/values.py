@@ -6,7 +6,7 @@ import re
 from adapters.errors import GrammarError
 from adapters.text.regular import lark_numbers
 from gateway.generation.dialects.dialect import Notation
-from gateway.generation.grammar.languages import closed_text, whole_text
+from gateway.generation.grammar.languages import closed_rule, one_terminal
 from gateway.generation.grammar.members import members, series
 from gateway.generation.grammar.numbers import number_terminal
 from gateway.generation.grammar.rules import SPACE, Rules, either, free_of, one_of, quote
@@ -67,7 +67,7 @@ class ValueGrammar:
                 return one_of([json.dumps(value), *python])
             case Numbers(has_odd_step=False):
                 return self._rules.terminal(number_terminal(kind))
-            case Strings() | Language(is_regular=True):
+            case Strings() | Language(needs_lexer=False):
                 return self._string(kind)
         return None
 
@@ -77,8 +77,10 @@ class ValueGrammar:
             case Numbers(has_odd_step=True, step=step) if step:
                 zeros = r" /\.0{1,8}/?" if step == int(step) else ""
                 return self._rules.rule(lark_numbers(kind.as_schema())) + zeros
-            case Language(is_regular=False):
-                return either(self._ruled_string(kind, mark) for mark in self._notation.quotes)
+            case Language(needs_lexer=True):
+                mark = self._notation.quotes[0]
+                spelling = Spelling(self._notation.escapes, mark)
+                return f"{quote(mark)} {closed_rule(self._rules, kind, spelling, mark)}"
             case Arrays():
                 return self._array(kind)
             case Objects():
@@ -92,10 +94,6 @@ class ValueGrammar:
             rest = closed_by(body, mark) if escapes == "none" else f"{body} {quote(mark)}"
             options.append(f"{quote(mark)} {rest}")
         return rules.terminal(either(options))
-
-    def _ruled_string(self, language: Language, mark: str) -> str:
-        spelling = Spelling(self._notation.escapes, mark)
-        return f"{quote(mark)} {closed_text(self._rules, language, spelling, mark)}"
 
     def _array(self, arrays: Arrays) -> str:
         size, first = arrays.size, arrays.first[: arrays.size.most]
@@ -137,7 +135,7 @@ class ValueGrammar:
 
 def text_body(rules: Rules, texts: Strings | Language, spelling: Spelling) -> str:
     if isinstance(texts, Language):
-        return whole_text(rules, texts, spelling)
+        return one_terminal(rules, texts, spelling)
     return string_body(rules, texts, spelling)
 
 

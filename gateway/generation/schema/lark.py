@@ -33,6 +33,10 @@ START, IGNORED = "start", "%ignore"
 
 NAME = r"_?[A-Za-z][A-Za-z0-9_-]*(?<!-)"
 STRING = r'"(?:[^"\\\n]|\\.)*"'
+ESCAPE = re.compile(
+    r"\\(?:x(?P<byte>[0-9a-fA-F]{2})|U00(?P<point>(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})"
+    r'|(?P<known>["\\/bfnrt]|u[0-9a-fA-F]{4}))?'
+)
 COMMENT = r"(?://|#)[^\n]*"
 GAP = rf"(?:[ \t\r\ufeff]|\\\r?\n|{COMMENT})*+"
 BLANK_LINES = rf"(?:\s|{COMMENT})*+"
@@ -51,7 +55,9 @@ class Language:
     """The texts that a grammar allows."""
 
     definitions: dict[str, list[Symbol]]  # START, and those that it leads to
-    is_regular: bool  # no definition leads back to itself, so all can be one regular expression
+    # It is recursive or ignores something, so its terminals matter as such. Else it is just a
+    # regular expression.
+    needs_lexer: bool
 
     def allow(self, value: object) -> bool:
         """As a kind of value. The text itself is checked once its call is whole."""
@@ -78,7 +84,9 @@ class Language:
 @lru_cache(64)
 def read_language(grammar: TextGrammar) -> Language:
     if grammar.syntax == "regex":
-        return Language({START: [*read_whole_pattern(grammar.definition).pieces]}, is_regular=True)
+        return Language(
+            {START: [*read_whole_pattern(grammar.definition).pieces]}, needs_lexer=False
+        )
     definitions = _reachable(_LarkParser(grammar.definition).definitions())
     terminals = {name: own for name, own in definitions.items() if _is_terminal(name)}
     if not all(_is_terminal(name) for own in terminals.values() for name in _mentions(own)):
@@ -88,7 +96,8 @@ def read_language(grammar: TextGrammar) -> Language:
     if sum(sizes.get(name, len(own)) for name, own in definitions.items()) > MAX_SYMBOLS:
         raise GrammarError(f"it comes to more than {MAX_SYMBOLS} symbols")
     sizes = _written_sizes(definitions)
-    return Language(definitions, is_regular=sizes is not None and sizes[START] <= MAX_SYMBOLS)
+    is_regular = sizes is not None and sizes[START] <= MAX_SYMBOLS
+    return Language(definitions, needs_lexer=IGNORED in definitions or not is_regular)
 
 
 def _mentions(symbols: list[Symbol]) -> list[str]:
@@ -119,14 +128,14 @@ def _written_sizes(definitions: dict[str, list[Symbol]]) -> dict[str, int] | Non
 
 
 def _is_terminal(name: str) -> bool:
-    return name.lstrip("_")[0].isupper()
+    return name[0] in '"/' or name.lstrip("_")[0].isupper()
 
 
 class _LarkParser:
     def __init__(self, source: str) -> None:
         self._source, self._position = source, 0
         self._definitions: dict[str, list[Symbol]] = {}
-        self._literals: dict[tuple[Symbol, ...], str] = {}  # their names
+        self._literals: set[str] = set()
         self._ignored: list[Symbol] = []
         self._is_in_rule = False  # where what is ignored may stand before each terminal
 
@@ -213,16 +222,18 @@ class _LarkParser:
         if self._take(r"\["):
             return [*self._group(depth, "]"), "?"]
         found = self._take(NAME)
-        if not (name := found[0] if found else self._name_of(self._literal())):
+        if not (name := found[0] if found else self._named_literal()):
             return []
         may_follow_ignored = self._is_in_rule and _is_terminal(name)
         return [Mention(IGNORED), Mention(name)] if may_follow_ignored else [Mention(name)]
 
-    def _name_of(self, literal: list[Symbol]) -> str | None:
-        """A literal is a terminal too. Its name has a space, which no other's can."""
-        if not literal:
+    def _named_literal(self) -> str | None:
+        """A literal is a terminal too, whose name is its own text."""
+        start = self._position
+        if not (literal := self._literal()):
             return None
-        name = self._literals.setdefault(tuple(literal), f"LITERAL {len(self._literals)}")
+        name = self._source[start : self._position]
+        self._literals.add(name)
         self._definitions[name] = literal
         return name
 
@@ -234,7 +245,8 @@ class _LarkParser:
     def _literal(self) -> list[Symbol]:
         if found := self._take(r"/((?:[^/\\]|\\.)+)/([imsux]*)"):
             flags = found[2].replace("m", "")  # it is about anchors, which stand only at the ends
-            return [*read_whole_pattern(f"(?{flags}){found[1]}" if flags else found[1]).pieces]
+            source = f"(?{flags}){found[1]}" if flags else found[1]
+            return [*read_whole_pattern(source, is_terminal=True).pieces]
         if found := self._take(rf"({STRING})[ \t]*\.\.[ \t]*({STRING})"):
             first, last = _unquoted(found[1]), _unquoted(found[2])
             if len(first) != 1 or len(last) != 1 or first > last:
@@ -280,13 +292,12 @@ class _LarkParser:
 
 
 def _unquoted(literal: str) -> str:
-    r"""As in JSON, and `\xe9` too. Any other backslash stands for itself."""
+    r"""As in JSON, and `\xe9` and `\U0001f600` too. Any other backslash stands for itself."""
 
     def as_json(escape: re.Match[str]) -> str:
-        if escape[1]:
-            return f"\\u00{escape[1]}"
-        return escape[0] if escape[2] else "\\\\"
+        if digits := escape["byte"] or escape["point"]:
+            return json.dumps(chr(int(digits, 16)))[1:-1]
+        return escape[0] if escape["known"] else "\\\\"
 
-    escapes = r'\\(?:x([0-9a-fA-F]{2})|(["\\/bfnrt]|u[0-9a-fA-F]{4}))?'
-    text: str = json.loads(re.sub(escapes, as_json, literal), strict=False)
+    text: str = json.loads(ESCAPE.sub(as_json, literal), strict=False)
     return text

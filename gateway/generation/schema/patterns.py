@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import chain
 from typing import Literal, TypeAlias
 
 from adapters.errors import GrammarError
@@ -54,46 +53,18 @@ class Pattern:
 @lru_cache(256)
 def read_pattern(source: str) -> Pattern:
     check_length(source)
-    return Pattern(tuple(_pieces(_Parser(source, CLASSES).whole(), "open", "open")))
+    return Pattern(tuple(_pieces(_Parser(source).whole(), "open", "open")))
 
 
 @lru_cache(256)
-def read_whole_pattern(source: str) -> Pattern:
+def read_whole_pattern(source: str, is_terminal: bool = False) -> Pattern:
     r"""As in a tool's grammar: all the text must match, and `\d` and `\w` know every script."""
     check_length(source)
-    return Pattern(tuple(_pieces(_Parser(source, classes={}).whole(), "anchored", "anchored")))
-
-
-def split_last_loop(pattern: Pattern) -> Iterator[tuple[Pattern, Pattern | None]]:
-    """Each alternative's head, and what may repeat after it: `ab+|c` is (ab, b) and (c, None)."""
-    for items in _top_level(pattern.pieces):
-        while items and items[-1][-1] == ")" and len(inner := _top_level(items[-1][1:-1])) == 1:
-            items[-1:] = inner[0]
-        *before, last = items or [EMPTY]
-        if not before and last[-1] == ")":
-            yield from split_last_loop(Pattern(last[1:-1]))
-            continue
-        loop = last[:-1] if last[-1] in ("*", "+") else None
-        end = last if loop is None else loop if last[-1] == "+" else ()
-        yield Pattern((*chain(*before), *end) or EMPTY), Pattern(loop) if loop else None
-
-
-def _top_level(pieces: Expression) -> list[list[Expression]]:
-    """Each alternative's items. An item is a set or a group, with its count."""
-    alternatives: list[list[Expression]] = [[]]
-    depth = start = 0
-    for end, piece in enumerate(pieces, 1):
-        depth += (piece == "(") - (piece == ")")
-        if depth:
-            continue
-        if piece == "|":
-            alternatives.append([])
-        elif isinstance(piece, str) and piece != ")":
-            alternatives[-1][-1] += (piece,)
-        else:
-            alternatives[-1].append(pieces[start:end])
-        start = end
-    return alternatives
+    parser = _Parser(source, is_tools=True)
+    pieces = _pieces(parser.whole(), "anchored", "anchored")
+    if is_terminal and parser.has_lazy_repeat:  # it says where the terminal ends
+        raise GrammarError(r"a terminal has a lazy repeat. Write /'[^']*'/ in place of /'.*?'/")
+    return Pattern(tuple(pieces))
 
 
 def check_length(pattern: str) -> None:
@@ -144,9 +115,11 @@ def _sequence(items: list[_Repeat | str], start: Side, end: Side) -> Iterator[st
 
 
 class _Parser:
-    def __init__(self, source: str, classes: dict[str, Characters]) -> None:
-        """`classes` are those that differ from Unicode's, by their letters."""
-        self._source, self._position, self._classes = source, 0, classes
+    def __init__(self, source: str, is_tools: bool = False) -> None:
+        """A tool's pattern is in Rust's syntax, and a schema's in JavaScript's."""
+        self._source, self._position, self._is_tools = source, 0, is_tools
+        self._classes = {} if is_tools else CLASSES
+        self.has_lazy_repeat = False
         self._flags: set[str] = set()
 
     def whole(self) -> Alternatives:
@@ -183,8 +156,9 @@ class _Parser:
 
     def _times(self) -> str:
         """A lazy repeat matches the same strings as a greedy one, so its `?` is dropped."""
-        if not (found := self._take(rf"({TIMES})\??")):
+        if not (found := self._take(rf"({TIMES})(\?)?")):
             return ""
+        self.has_lazy_repeat |= bool(found[2])
         counts = [*map(int, re.findall("[0-9]+", found[1])), MAX_COUNT]
         if counts != sorted(counts):
             raise GrammarError(f"a pattern has the impossible count '{found[1][:40]}'")
@@ -220,6 +194,8 @@ class _Parser:
                 unwanted = characters.complement(self._one_character())
                 ranges = list(characters.without(characters.union(ranges), unwanted))
                 continue
+            if self._is_tools and (operator := self._take(r"--|&&|~~|\[(?=\^?.-|\\[dpsw])")):
+                raise GrammarError(f"a pattern has '{operator[0]}' in a class; list its members")
             posix = self._take(r"\[:\^?[a-z]+:\]")
             first = characters.named(f"[{posix[0]}]") if posix else self._member()
             if _is_single(first) and self._take(r"-(?!\]|\\[dDwWsSpP])"):

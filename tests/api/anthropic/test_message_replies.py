@@ -164,7 +164,7 @@ def test_a_thought_ends_at_its_budget(served):
 
 def test_a_prefill_is_carried_on_and_not_repeated(served):
     body = cue(
-        served, SCRIPT_STARTS["answer"] - len("Voilà".encode()), thinking={"type": "adaptive"}
+        served, SCRIPT_STARTS["answer"] - len("Voilà".encode()), output_config={"effort": "low"}
     )
     body["messages"].append(assistant("Voilà"))
     assert answer(served, **body)["content"] == [text(ANSWER)]

@@ -71,11 +71,11 @@ def seen(agent, **body):
     return agent.engine.requests[-1][2]
 
 
-def upstream_calls(agent, *pieces, finish="tool_calls"):
-    start = chunk(tool_calls=[{"index": 0, "id": "c", "function": {"name": "speak"}}])
+def upstream_calls(agent, *pieces, name="speak"):
+    start = chunk(tool_calls=[{"index": 0, "id": "c", "function": {"name": name}}])
     rest = [chunk(tool_calls=[{"index": 0, "function": {"arguments": p}}]) for p in pieces]
     agent.engine.reset()
-    agent.engine.script = [start, *rest, chunk(finish)]
+    agent.engine.script = [start, *rest, chunk("tool_calls")]
 
 
 @pytest.mark.parametrize(
@@ -207,6 +207,7 @@ def test_an_upstreams_text_is_read_in_any_pieces_and_checked(agent):
     for arguments in (
         '{"input": "shout"}',
         '{"text": "say x\\n"}',
+        '{"input": "x", "input": "say x\\n"}',
         '{"input": "say x\\n", "b": ""}',
         "say",
     ):
@@ -216,6 +217,19 @@ def test_an_upstreams_text_is_read_in_any_pieces_and_checked(agent):
         assert "output_item.done" not in order(stream(agent, **body))
     bad = CUSTOM | {"format": {"type": "grammar", "syntax": "lark", "definition": "start: x"}}
     assert agent.refusal(RESPONSES, **body | {"tools": [bad]}, stream=True)["param"] == "tools"
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("apply_patch", {"type": "create_file", "path": "a", "content": "ü"}),
+        ("local_shell", {"command": ["ls"], "user": "root"}),
+    ],
+)
+def test_an_upstreams_call_with_a_key_of_its_own_is_not_passed_on(agent, name, arguments):
+    upstream_calls(agent, json.dumps(arguments), name=name)
+    error = agent.refusal(RESPONSES, 502, model="mock", input="Los", tools=[{"type": name}])
+    assert error["code"] == "invalid_tool_call"
 
 
 def test_an_upstreams_text_does_not_split_a_call(agent):
@@ -244,6 +258,7 @@ def test_tools_in_items_join_the_request_and_a_later_one_wins(agent):
     ("choice", "names"),
     [
         ({"type": "function", "name": "balance"}, ["ledger__balance"]),
+        ({"type": "function", "name": "ledger.balance"}, ["ledger__balance"]),
         ({"type": "shell"}, ["shell"]),
         (
             {
@@ -321,6 +336,7 @@ def test_a_summary_takes_the_place_of_replies_and_results(agent):
 def test_no_summary_is_cut_off_or_guessed_at(agent):
     error = agent.refusal(COMPACT, **saying("speak", input="Los", max_output_tokens=1))
     assert error["code"] == "incomplete_summary"
+    assert agent.refusal(COMPACT, input="Los", truncation="auto")["param"] == "truncation"
     foreign = {"type": "compaction", "encrypted_content": "gAAAAB"}
     assert agent.refusal(RESPONSES, input=[foreign])["code"] == "invalid_encrypted_content"
     assert agent.refusal(COMPACT, model="heart")["param"] == "input"
@@ -337,6 +353,14 @@ def test_a_silent_stream_has_real_events_and_a_background_one_can_be_read_again(
             events[0]["response"]["id"], stream=True, starting_after=1
         )
         assert [event.to_dict() for event in again] == events[2:]
+
+
+def test_a_stream_starts_though_its_upstream_withholds_a_status(agent):
+    agent.engine.reset()
+    agent.engine.answer = lambda _: time.sleep(1) or (400, [b'{"error": "zu lang"}'])
+    events = stream(agent, model="mock", input="Los")
+    assert order(events) == ["created", "in_progress", "error", "failed"]
+    assert agent.refusal(RESPONSES, model="mock", input="Los")["message"] == "zu lang"
 
 
 def test_codex_is_told_of_each_models_window(agent):

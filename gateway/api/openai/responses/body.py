@@ -76,6 +76,14 @@ class ResponseBody(CommonFields, kw_only=True):
         for name, reason in REFUSED.items():
             if getattr(self, name):
                 raise unsupported(name, reason)
+        narrowing = {
+            "truncation": self.truncation == "auto",
+            "regex": self.regex,
+            "choice": self.choice,
+        }
+        for name, value in narrowing.items():
+            if value and self.compacts:
+                raise unsupported(name, "a summary must be free to tell of it all; leave it out")
         if self.background and self.store is False:
             raise InvalidRequest(
                 "A background response is polled from the store. Leave 'store' out.", param="store"

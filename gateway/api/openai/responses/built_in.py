@@ -81,6 +81,7 @@ def as_item(tool: BuiltInTool, item_id: str, call_id: str, arguments: str) -> Bu
 
     def read(kind: Any) -> Any:
         try:
+            _check_keys(tool, msgspec.json.decode(arguments, type=dict))
             return msgspec.json.decode(arguments, type=kind, strict=False)  # 80.0 is an integer
         except msgspec.DecodeError as error:
             raise InvalidCall(type_of(tool)) from error
@@ -94,3 +95,13 @@ def as_item(tool: BuiltInTool, item_id: str, call_id: str, arguments: str) -> Bu
             return PatchCallItem(item_id, call_id, read(PatchOperation))
         case SearchTool():
             return SearchCallItem(item_id, call_id, read(dict[str, Any]))
+
+
+def _check_keys(tool: BuiltInTool, given: dict[str, Any]) -> None:
+    """An upstream's model may make up a key, and its call would then do something else."""
+    schema = as_function(tool).parameters
+    if schema is None or isinstance(tool, SearchTool):
+        return
+    needless = {"diff"} if given.get("type") == "delete_file" else set()
+    if not set(schema["required"]) - needless <= given.keys() <= schema["properties"].keys():
+        raise InvalidCall(type_of(tool))

@@ -14,6 +14,7 @@ from gateway.api.openai.responses.calls import SearchOutputItem
 from gateway.api.openai.responses.items import Item, ToolsItem
 from gateway.api.openai.responses.tools import (
     TOOL_KINDS,
+    BuiltInTool,
     CustomTool,
     FunctionTool,
     GrammarFormat,
@@ -59,27 +60,30 @@ class Toolbox:
 
     def choose(self, choice: Mode | Selection) -> tuple[Mode | NamedTool, list[Tool]]:
         """The choice, and the tools that it leaves."""
-        tools = self._functions()
         if not isinstance(choice, Selection):
-            return choice, tools
-        if choice.type != "allowed_tools":
-            first, *others = self._names_for(choice)
-            return (
-                ("required", only_allowed(tools, {first, *others}))
-                if others
-                else (NamedTool(first), tools)
-            )
-        if choice.tools is None:
-            raise InvalidRequest("'tool_choice.tools' is required.", param="tool_choice.tools")
-        allowed = {name for each in choice.tools for name in self._names_for(each)}
-        return choice.mode or "auto", only_allowed(tools, allowed)
+            return choice, _functions(self._members.values())
+        if choice.type == "allowed_tools":
+            if choice.tools is None:
+                raise InvalidRequest("'tool_choice.tools' is required.", param="tool_choice.tools")
+            return choice.mode or "auto", self._only(choice.tools)
+        first, *others = self._names_for(choice)
+        if others:
+            return "required", self._only([choice])
+        return NamedTool(first), _functions(self._members.values())
+
+    def _only(self, mentions: list[ToolMention]) -> list[Tool]:
+        allowed = {name for each in mentions for name in self._names_for(each)}
+        members = (member for name, member in self._members.items() if name in allowed)
+        return only_allowed(_functions(members), allowed)
 
     def _names_for(self, mention: ToolMention) -> list[str]:
         """At least one, which the caller finds wrong if no tool has it."""
         if mention.type not in TOOL_KINDS:
             raise unsupported("tool_choice.type", f"this server has no '{mention.type[:40]}' tool")
-        if mention.name is None:
+        if issubclass(TOOL_KINDS[mention.type], BuiltInTool):
             return [mention.type]
+        if mention.name is None:
+            raise InvalidRequest("'tool_choice.name' is required.", param="tool_choice.name")
         name = full_name(mention.namespace or "", mention.name)
         if mention.type != "namespace" and name in self._members:
             return [name]
@@ -87,27 +91,29 @@ class Toolbox:
 
     @cached_property
     def _nested(self) -> dict[tuple[str, str], list[str]]:
-        """By type and own name: a namespace's members, and the members that have that name."""
+        """By type and name: a namespace's members, and a member as `name` or `space.name`."""
         names = defaultdict(list)
         for name, tool, namespace in self._members.values():
             if namespace and isinstance(tool, FunctionTool | CustomTool):
                 names["namespace", namespace.name].append(name)
                 names[type_of(tool), tool.name].append(name)
+                names[type_of(tool), f"{namespace.name}.{tool.name}"].append(name)
         return names
 
-    def _functions(self) -> list[Tool]:
-        """A namespace's description is told once, with its first tool."""
-        functions, told = [], set()
-        for member in self._members.values():
-            function, namespace = _function(member), member.namespace
-            if namespace and namespace.description and namespace.name not in told:
-                told.add(namespace.name)
-                about = f"About the {namespace.name} tools: {namespace.description}"
-                function = replace(
-                    function, description=f"{function.description or ''}\n{about}".lstrip()
-                )
-            functions.append(function)
-        return functions
+
+def _functions(members: Iterable[Member]) -> list[Tool]:
+    """A namespace's description is told once, with its first tool."""
+    functions, told = [], set()
+    for member in members:
+        function, namespace = _function(member), member.namespace
+        if namespace and namespace.description and namespace.name not in told:
+            told.add(namespace.name)
+            about = f"About the {namespace.name} tools: {namespace.description}"
+            function = replace(
+                function, description=f"{function.description or ''}\n{about}".lstrip()
+            )
+        functions.append(function)
+    return functions
 
 
 def _by_name(offered: Sequence[OfferedTool]) -> dict[str, Member]:
