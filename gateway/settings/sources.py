@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
@@ -240,13 +241,13 @@ def _add_alias(entries: list[Table], flag: str) -> None:
 
 
 def _check_names(models: list[ModelSettings]) -> None:
-    seen: set[str] = set()
-    for name in (name for model in models for name in {model.name, *model.aliases}):
-        if name in seen:
+    names = Counter(name for model in models for name in {model.name, *model.aliases})
+    names |= Counter(name for model in models for name in set(model.tiktoken_aliases))
+    for name, count in names.items():
+        if count > 1:
             raise SettingsError(
                 f"Two models answer to '{name}'. Give each its own `name` and `aliases`."
             )
-        seen.add(name)
 
 
 def _convert(table: Table, struct: type[S]) -> S:

@@ -73,16 +73,8 @@ class SentChoice(Struct):
     stop_reason: Any = None  # vLLM's: the stop string, or a token's id
 
 
-class SentTimings(Struct):
-    """llama.cpp's counts of tokens so far."""
-
-    cache_n: int = 0
-    prompt_n: int = 0
-    predicted_n: int = 0
-
-
 class SentChunk(Struct):
-    timings: SentTimings | None = None
+    timings: Any = None  # llama.cpp's counts so far
     choices: list[SentChoice] | None = None
     usage: dict[str, Any] | None = None
     object: str | None = None
@@ -147,8 +139,9 @@ async def read(
                 reports.append((sum(c.is_finished for c in choices), _usage(chunk.usage)))
         except (msgspec.DecodeError, AttributeError, LookupError, TypeError, ValueError) as error:
             raise broken("sent something that is not a chunk of OpenAI's API") from error
-        if (so_far := chunk.timings) and so_far.prompt_n > 0:
-            yield Usage(so_far.cache_n + so_far.prompt_n, so_far.predicted_n, so_far.cache_n)
+        match chunk.timings:
+            case {"cache_n": int(cached), "prompt_n": int(computed), "predicted_n": int(made)}:
+                yield Usage(cached + computed, made, cached)
         for event in events:
             yield event
     for choice in choices:

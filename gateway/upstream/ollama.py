@@ -15,7 +15,7 @@ from gateway.upstream.outgoing import Body, given
 from gateway.upstream.spellings import schema_in
 
 OPTIONS = "seed stop temperature top_p top_k min_p presence_penalty frequency_penalty".split()
-RENDER_ONLY = {"_debug_render_only": True, "stream": False}
+LAST_WORDS = "and so on"
 THINK = {"none": False, "minimal": "low", "xhigh": "high"}  # it takes the other efforts by name
 
 
@@ -47,13 +47,20 @@ def write(body: Body) -> tuple[str, Body]:
     return "/api/chat", given(own)
 
 
-def continues(rendering: bytes, last_text: str) -> bool:
-    """Whether a prompt ends in its last message's text. `rendering` answers RENDER_ONLY."""
+def rendering_of(body: Body) -> Body:
+    """A body that asks for a chat's prompt alone, with a known text in its last message."""
+    *earlier, last = body["messages"]
+    messages = [*earlier, last | {"content": LAST_WORDS}]
+    return body | {"messages": messages, "_debug_render_only": True, "stream": False}
+
+
+def continues(rendering: bytes) -> bool:
+    """From the answer to `rendering_of`."""
     try:
         prompt: str = msgspec.json.decode(rendering)["_debug_info"]["rendered_template"]
     except (LookupError, TypeError, ValueError) as error:
         raise broken("did not show how its template ends a prompt; it may be too old") from error
-    return prompt.rstrip().endswith(last_text.strip())
+    return prompt.rstrip().endswith(LAST_WORDS)
 
 
 async def chunks(lines: AsyncIterable[bytes], body: Body) -> AsyncIterator[bytes]:

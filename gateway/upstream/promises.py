@@ -27,12 +27,16 @@ ECHO_SAMPLE = 16  # characters
 
 async def keep(request: Request, events: Events) -> Events:
     choices: dict[int, _Witness] = defaultdict(lambda: _Witness(request))
+    shortened: set[int] = set()
     takes_one_call = isinstance(request.input, Chat) and not request.input.may_call_again
     async with aclosing(events):
         async for event in events:
             if takes_one_call and isinstance(event, CallStarted | CallArguments) and event.index:
+                shortened.add(event.choice)
                 continue  # what is left is the reply, had it been made to end after a call
             if isinstance(event, Finished):
+                if event.choice in shortened:
+                    event = Finished(event.choice, "tool_calls")
                 await choices[event.choice].check_whole(event)
             elif not isinstance(event, Accepted | Usage):
                 choices[event.choice].note(event)

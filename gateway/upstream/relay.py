@@ -172,9 +172,9 @@ class Relay:
         """Some continue a last message of the assistant's, and some start a new one."""
         continues = False
         if refusals.ends_in_own_words(chat):
-            asked = body | ollama.RENDER_ONLY
+            asked = ollama.rendering_of(body)
             async with self.replicas.post(self.engine, path, asked, self.prefix) as response:
-                continues = ollama.continues(await response.read(), chat.messages[-1].text)
+                continues = ollama.continues(await response.read())
         refusals.check_final_message(chat, ENGINES[self.engine], continues)
 
 

@@ -50,9 +50,8 @@ class Replicas:
     async def first_served(self, prefix: str, attempt: Callable[[EngineName], Awaitable[T]]) -> T:
         """Tries each engine among the replicas in turn. As a rule they are all of one."""
         failures: dict[EngineName, GatewayError] = {}
-        for replica in self._rank(prefix):
-            engine = await self._engine_of(replica)
-            if engine and engine not in failures:
+        async for engine in self._engines(prefix):
+            if engine not in failures:
                 try:
                     return await attempt(engine)
                 except GatewayError as error:
@@ -72,7 +71,7 @@ class Replicas:
         """
         data, failures = msgspec.json.encode(body), []
         for replica in self._rank(prefix):
-            if await self._engine_of(replica) != engine:
+            if replica.engine != engine and await self._engine_of(replica) != engine:
                 continue
             replica.num_active += 1
             try:
@@ -121,6 +120,19 @@ class Replicas:
 
         return sorted(self._replicas, key=order)
 
+    async def _engines(self, prefix: str) -> AsyncIterator[EngineName]:
+        """Of each replica in turn. One that fails as it is asked comes after the others."""
+        last_resorts = []
+        for replica in self._rank(prefix):
+            rested_until = replica.rests_until
+            if engine := await self._engine_of(replica):
+                if replica.rests_until > rested_until:
+                    last_resorts.append(engine)
+                else:
+                    yield engine
+        for engine in last_resorts:
+            yield engine
+
     async def _engine_of(self, replica: Replica) -> EngineName | None:
         """None if it does not answer."""
         if self._model.upstream_engine != "auto":
@@ -144,7 +156,8 @@ class Replicas:
         except aiohttp.ClientConnectorError as error:
             self._pass_over(replica, type(error).__name__)
             return None
-        except (aiohttp.ClientError, TimeoutError):
+        except (aiohttp.ClientError, TimeoutError) as error:
+            self._pass_over(replica, type(error).__name__)
             is_sure = False
         if not is_sure:  # it may be loading or busy, and say more later
             replica.known_until = time.monotonic() + REST_S

@@ -16,6 +16,7 @@ from tests.support.families import FAMILIES
 LINES = (
     'start: "BEGIN" LF line+ "END" LF?\nline: ("+" | "-") /(.*)/ LF -> change\n%import common.LF'
 )
+LINE = 'Größe "a"\n'
 ANY_TEXT = r"start: /[\s\S]+/"
 # Its line can hold a quote, and so goes on after a backslash, as the line break does.
 TREE = r"""
@@ -50,6 +51,8 @@ NAME: /[a-zé]+(\.[a-z]+)*/
 %ignore SQL_COMMENT
 """
 TEXTS = [
+    ('start: "t:" /.{1,4}/ "\\n"?\n%ignore " "', ['t: "é"\n'], ["t:abcde"]),
+    ('start: /.{2,}/ "\\n" start?', ['a"\n<b\n'], ["a\n"]),
     (
         QUERY,
         ["SELECT é.b\nFROM t -- <x>\nWHERE a = 'it''s \"x\"'\nLIMIT 5"],
@@ -145,7 +148,7 @@ def test_a_string_may_name_any_character():
 
 def test_a_long_text_is_checked_a_terminal_at_a_time():
     check = text_check(tool('start: "<p>" (/[^<]+/ | start)* "</p>"'))
-    assert check(f"<p>{'Größe ' * 20_000}</p>")
+    assert check(f"<p>{LINE * 5000}</p>")
 
 
 def test_a_regex_is_of_the_whole_text_and_knows_every_script():
@@ -168,6 +171,7 @@ def test_a_regex_is_of_the_whole_text_and_knows_every_script():
         ('start: X\nX: "a" X?', "leads back to itself"),
         ("start: /'.*?'/", "lazy"),
         (r"start: /[\w--\d]/", "in a class"),
+        ("start: /[a[bc]]/", "in a class"),
         ('start: /.*;/ | "(" start ")"', r"the terminal /\.\*;/ can end"),
         ('start: X\nX: y\ny: "a"', "mentions a rule"),
         pytest.param(f'start: "{"a" * 40_000}"', "30000 symbols", id="long"),

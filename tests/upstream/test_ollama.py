@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gateway.upstream.ollama import LAST_WORDS
 from tests.support.server import CHAT, text_of, user
 from tests.upstream.replies import RAIN, TOOLS, called, ollama_lines, ollama_says, shaped
 
@@ -36,7 +37,7 @@ def test_a_chat_is_never_cut_and_has_every_sampling_field(gateway, ollama):
 @pytest.mark.parametrize("ending", ["", "</s>assistant\n"])
 def test_its_template_decides_whether_a_last_message_is_continued(gateway, ollama, ending):
     rendering = json.dumps(
-        {"_debug_info": {"rendered_template": f"x assistant\nSå{ending}"}}
+        {"_debug_info": {"rendered_template": f"x assistant\n{LAST_WORDS}{ending}"}}
     ).encode()
     ollama.answer = lambda body: (
         200,

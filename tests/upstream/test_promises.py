@@ -39,6 +39,9 @@ def test_where_only_one_call_may_come_the_first_is_kept(gateway, mocks):
     mocks["other"].script = calls("sun", "rain")
     reply = gateway.chat(model="other", tools=TOOLS, parallel_tool_calls=False)
     assert called(reply) == [("sun", {"city": "Tromsø"})]
+    mocks["other"].script[1] = chunk("length")
+    reply = gateway.chat(model="other", tools=TOOLS, parallel_tool_calls=False)
+    assert reply["choices"][0]["finish_reason"] == "tool_calls"
 
 
 def test_a_missing_choice_or_echo_is_an_error(gateway, mocks):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 from contextlib import aclosing
 
 import pytest
@@ -10,6 +11,7 @@ from gateway.contract.errors import InvalidRequest
 from gateway.contract.events import Accepted, Finished, Text, only
 from gateway.contract.requests import Chat, Format, Message, Prompts, Request, TextPart
 from gateway.settings import ModelSettings
+from gateway.upstream import replicas
 from gateway.upstream.estimate import Estimate
 from gateway.upstream.model import UpstreamModel
 from tests.upstream.replies import ollama_lines, ollama_says, says
@@ -25,9 +27,9 @@ class Letters:
         return [[[*map(ord, text)]] for text in texts]
 
 
-def run(mock, window=None, **fields):
+def run(mock, window=None, others=(), **fields):
     async def collect():
-        settings = ModelSettings(name="m", path="m", upstream=[mock.url])
+        settings = ModelSettings(name="m", path="m", upstream=[mock.url, *others])
         tokenizer = window and Letters()
         model = UpstreamModel(settings, window, tokenizer, Estimate(tokenizer), 45)
         try:
@@ -79,6 +81,13 @@ def test_max_tokens_shrinks_to_the_room_that_the_engine_names(mocks, words):
     mocks["other"].answer = lambda body: refusal if body["max_tokens"] == 999 else (200, says("ø"))
     run(mocks["other"], max_tokens=999, max_tokens_may_shrink=True)
     assert [body["max_tokens"] for body in mocks["other"].bodies] == [999, 412]
+
+
+def test_a_replica_that_hangs_when_asked_what_it_is_goes_last(mocks, monkeypatch):
+    monkeypatch.setattr(replicas, "PROBE_S", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as hung:
+        others = [f"http://127.0.0.1:{hung.getsockname()[1]}/{name}/v1" for name in "abc"]
+        assert only(Text, run(mocks["other"], others=others))[0].text == "Hello"
 
 
 def ends_with(**fields):

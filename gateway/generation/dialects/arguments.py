@@ -8,7 +8,7 @@ import msgspec
 
 from gateway.generation.dialects.cursor import SPACE, Cursor, Emit, Parsing
 from gateway.generation.dialects.dialect import JSON, Notation, Pairs
-from gateway.generation.schema.lark import Language
+from gateway.generation.schema.language import Language
 from gateway.generation.schema.values import Objects, Strings, Values
 
 PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}

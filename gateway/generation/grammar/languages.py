@@ -17,7 +17,8 @@ from gateway.generation.grammar.rules import ANY_BYTES, Rules, either, free_of, 
 from gateway.generation.grammar.strings import Spelling, expression
 from gateway.generation.schema import characters
 from gateway.generation.schema.characters import ALL, Characters
-from gateway.generation.schema.lark import START, Language
+from gateway.generation.schema.language import Language
+from gateway.generation.schema.lark import START
 from gateway.generation.schema.loops import Looped, split_last_loop
 from gateway.generation.schema.patterns import Pattern
 
@@ -60,6 +61,11 @@ class _TerminalCutter:
         return self._rules.rule(either(options))
 
     def _cut(self, name: str, option: Looped) -> str:
+        if option.loop and not self._is_bare and _takes_each_of(option.loop, self._taking):
+            # Whatever follows a backslash then lengthens it, so the lexer is right to go on.
+            return self._rules.terminal(
+                f"{self._spelled(option.head)} {self._spelled(option.loop)}*"
+            )
         parts = [part for part in option if part]
         if any(_goes_on_into(part, self._needing) for part in parts):
             raise GrammarError(
@@ -86,6 +92,10 @@ class _TerminalCutter:
     def _spelled(self, pattern: Pattern) -> str:
         rules = self._rules
         return f"({expression(rules, pattern.pieces, self._spelling, rules.terminal, {})})"
+
+
+def _takes_each_of(pattern: Pattern, chars: Characters) -> bool:
+    return not has_match((characters.as_class(chars),), (pattern.regex,))
 
 
 def _goes_on_into(pattern: Pattern, chars: Characters) -> bool:

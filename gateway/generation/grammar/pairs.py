@@ -9,7 +9,7 @@ from gateway.generation.grammar.members import members
 from gateway.generation.grammar.rules import ANY, SPACE, Rules, either, quote
 from gateway.generation.grammar.strings import BARE, string_body
 from gateway.generation.grammar.values import ValueGrammar, closed_by, text_body
-from gateway.generation.schema.lark import Language
+from gateway.generation.schema.language import Language
 from gateway.generation.schema.values import ANY_STRING, Arrays, Objects, Strings, Values
 
 

@@ -11,7 +11,7 @@ from gateway.generation.dialects.dialect import JSON
 from gateway.generation.grammar.constraints import cannot_enforce
 from gateway.generation.grammar.rules import Rules
 from gateway.generation.grammar.values import ValueGrammar
-from gateway.generation.schema.lark import read_language
+from gateway.generation.schema.language import read_language
 from gateway.generation.schema.values import Values
 
 

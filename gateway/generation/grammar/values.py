@@ -11,7 +11,7 @@ from gateway.generation.grammar.members import members, series
 from gateway.generation.grammar.numbers import number_terminal
 from gateway.generation.grammar.rules import SPACE, Rules, either, free_of, one_of, quote
 from gateway.generation.grammar.strings import BARE, Spelling, string_body
-from gateway.generation.schema.lark import Language
+from gateway.generation.schema.language import Language
 from gateway.generation.schema.values import (
     Arrays,
     Numbers,

@@ -1,4 +1,4 @@
-"""A tool's own grammar, taken apart as a pattern is, so that its text can be spelled in any way.
+"""A grammar in Lark, taken apart as a pattern is, so that its text can be spelled in any way.
 
 `start: NUMBER ("," NUMBER)*` is, but for some brackets,
 
@@ -9,13 +9,10 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
-from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
 from adapters.errors import GrammarError
 from adapters.system.helpers import stop_if_abandoned
-from gateway.contract.requests import TextGrammar
 from gateway.generation.schema import characters
 from gateway.generation.schema.characters import Characters
 from gateway.generation.schema.lark_common import COMMON
@@ -23,12 +20,10 @@ from gateway.generation.schema.patterns import (
     EMPTY,
     MAX_COUNT,
     MAX_DEPTH,
-    Pattern,
     read_whole_pattern,
 )
 
 MAX_DEFINITIONS = 1000
-MAX_SYMBOLS = 30_000  # characters, sets, names and brackets
 START, IGNORED = "start", "%ignore"
 
 NAME = r"_?[A-Za-z][A-Za-z0-9_-]*(?<!-)"
@@ -50,84 +45,12 @@ class Mention:
 Symbol: TypeAlias = str | Characters | Mention
 
 
-@dataclass(frozen=True, eq=False)
-class Language:
-    """The texts that a grammar allows."""
-
-    definitions: dict[str, list[Symbol]]  # START, and those that it leads to
-    # It is recursive or ignores something, so its terminals matter as such. Else it is just a
-    # regular expression.
-    needs_lexer: bool
-
-    def allow(self, value: object) -> bool:
-        """As a kind of value. The text itself is checked once its call is whole."""
-        return isinstance(value, str)
-
-    @cached_property
-    def rules(self) -> dict[str, list[Symbol]]:
-        return {name: own for name, own in self.definitions.items() if not _is_terminal(name)}
-
-    @cached_property
-    def terminals(self) -> dict[str, Pattern]:
-        """Those that the rules mention, each with the others that it mentions written out."""
-        names = dict.fromkeys(name for own in self.rules.values() for name in _mentions(own))
-        return {n: Pattern(tuple(self._written_out(n))) for n in names if _is_terminal(n)}
-
-    def _written_out(self, name: str) -> Iterator[str | Characters]:
-        for symbol in self.definitions[name]:
-            if isinstance(symbol, Mention):
-                yield from self._written_out(symbol.name)
-            else:
-                yield symbol
+def read_lark(source: str) -> dict[str, list[Symbol]]:
+    """By name: rules, terminals, literals, and IGNORED if anything is."""
+    return _LarkParser(source).definitions()
 
 
-@lru_cache(64)
-def read_language(grammar: TextGrammar) -> Language:
-    if grammar.syntax == "regex":
-        return Language(
-            {START: [*read_whole_pattern(grammar.definition).pieces]}, needs_lexer=False
-        )
-    definitions = _reachable(_LarkParser(grammar.definition).definitions())
-    terminals = {name: own for name, own in definitions.items() if _is_terminal(name)}
-    if not all(_is_terminal(name) for own in terminals.values() for name in _mentions(own)):
-        raise GrammarError("a terminal, whose name is in capitals, mentions a rule")
-    if (sizes := _written_sizes(terminals)) is None:
-        raise GrammarError("a terminal leads back to itself, which only a rule may")
-    if sum(sizes.get(name, len(own)) for name, own in definitions.items()) > MAX_SYMBOLS:
-        raise GrammarError(f"it comes to more than {MAX_SYMBOLS} symbols")
-    sizes = _written_sizes(definitions)
-    is_regular = sizes is not None and sizes[START] <= MAX_SYMBOLS
-    return Language(definitions, needs_lexer=IGNORED in definitions or not is_regular)
-
-
-def _mentions(symbols: list[Symbol]) -> list[str]:
-    return [symbol.name for symbol in symbols if isinstance(symbol, Mention)]
-
-
-def _reachable(definitions: dict[str, list[Symbol]]) -> dict[str, list[Symbol]]:
-    found, due = {}, [START]
-    while due:
-        if (name := due.pop()) not in definitions:
-            raise GrammarError(f"it does not define '{name[:80]}'")
-        if name not in found:
-            found[name] = definitions[name]
-            due += _mentions(found[name])
-    return found
-
-
-def _written_sizes(definitions: dict[str, list[Symbol]]) -> dict[str, int] | None:
-    """Of each, with all that it mentions written out. None if one leads back to itself."""
-    mentions = {name: _mentions(own) for name, own in definitions.items()}
-    sizes: dict[str, int] = {}
-    try:
-        for name in TopologicalSorter(mentions).static_order():
-            sizes[name] = len(definitions[name]) + sum(sizes[each] for each in mentions[name])
-    except CycleError:
-        return None
-    return sizes
-
-
-def _is_terminal(name: str) -> bool:
+def is_terminal(name: str) -> bool:
     return name[0] in '"/' or name.lstrip("_")[0].isupper()
 
 
@@ -176,7 +99,7 @@ class _LarkParser:
         else:
             wanted = "a rule, a terminal, %import or %ignore"
             name = self._expect(rf"[?!]{{0,2}}({NAME})(?:\.-?[0-9]+)?[ \t]*:", wanted)[1]
-            self._is_in_rule = not _is_terminal(name)
+            self._is_in_rule = not is_terminal(name)
             self._define(name, [*self._alternatives(0)])
 
     def _import(self) -> None:
@@ -224,7 +147,7 @@ class _LarkParser:
         found = self._take(NAME)
         if not (name := found[0] if found else self._named_literal()):
             return []
-        may_follow_ignored = self._is_in_rule and _is_terminal(name)
+        may_follow_ignored = self._is_in_rule and is_terminal(name)
         return [Mention(IGNORED), Mention(name)] if may_follow_ignored else [Mention(name)]
 
     def _named_literal(self) -> str | None:

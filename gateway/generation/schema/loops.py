@@ -21,6 +21,8 @@ def split_last_loop(pattern: Pattern) -> Iterator[Looped]:
             yield Looped(Pattern(head or EMPTY), Pattern(repeated))
         elif count == "+":
             yield Looped(Pattern(head + repeated), Pattern(repeated))
+        elif isinstance(count, str) and count.endswith(",}"):
+            yield Looped(Pattern((*head, *repeated, count.replace(",", ""))), Pattern(repeated))
         elif _is_group(last) and not head:
             yield from split_last_loop(Pattern(last[1:-1]))
         else:

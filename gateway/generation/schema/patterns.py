@@ -194,8 +194,10 @@ class _Parser:
                 unwanted = characters.complement(self._one_character())
                 ranges = list(characters.without(characters.union(ranges), unwanted))
                 continue
-            if self._is_tools and (operator := self._take(r"--|&&|~~|\[(?=\^?.-|\\[dpsw])")):
-                raise GrammarError(f"a pattern has '{operator[0]}' in a class; list its members")
+            if self._is_tools and (operator := self._take(r"--|&&|~~|\[(?!:)")):
+                raise GrammarError(
+                    f"a pattern has '{operator[0]}' in a class. Escape it, or list the members"
+                )
             posix = self._take(r"\[:\^?[a-z]+:\]")
             first = characters.named(f"[{posix[0]}]") if posix else self._member()
             if _is_single(first) and self._take(r"-(?!\]|\\[dDwWsSpP])"):

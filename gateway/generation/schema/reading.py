@@ -10,7 +10,7 @@ from adapters.errors import GrammarError
 from gateway.contract.requests import NO_PARAMETERS, TEXT_ARGUMENT, Tool
 from gateway.generation.schema import scalars
 from gateway.generation.schema.document import JOINS, TYPES, Branch, Document, Schema, as_list
-from gateway.generation.schema.lark import read_language
+from gateway.generation.schema.language import read_language
 from gateway.generation.schema.objects import objects_of
 from gateway.generation.schema.overlap import are_apart, are_distinct_choices
 from gateway.generation.schema.values import (

@@ -11,7 +11,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
-from gateway.generation.schema.lark import Language
+from gateway.generation.schema.language import Language
 from gateway.generation.schema.patterns import Pattern
 
 
