@@ -33,8 +33,9 @@ check: install
 	$(BIN)/lint-imports --no-cache
 
 # Two at a time, since starting a server uses one core. torch's idle threads must then not spin.
+# Files go in their own order, or those with a few slow tests would all come last, on one core.
 test: models
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS) \
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS) \
 		--ignore tests/stress/test_bulk.py --ignore tests/generation/test_families.py
 
 # Apart from the others, since it serves more than twenty models.

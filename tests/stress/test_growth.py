@@ -52,11 +52,13 @@ def serve():
             "stop": "the end",
         }
         body = decode(bytearray(msgspec.json.encode(sent)), ChatBody)
-        request = to_request(body)
+        request = to_request(body, hosted=None)
         [prompt] = prompter.prepare(request)
         choice, writer = (
             Choice(0, request, prompt, tokenizer),
-            ChatWriter(body, Accepted("m", "", 0), logprobs=False, older_calls=False),
+            ChatWriter(
+                body, Accepted("m", "", 0), logprobs=False, older_calls=False, custom_names=()
+            ),
         )
         engine = Engine(Idle(), sample, 1 + (len(prompt.ids) + max_tokens) // 16, 1, drafts=True)
         engine.add([Sequence(prompt.ids, max_tokens, sampling, choice.read)])

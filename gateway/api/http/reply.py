@@ -33,7 +33,7 @@ class Writer(ABC):
 
     def ping(self) -> bytes:
         """Sent after a long silence."""
-        return sse.COMMENT
+        return sse.comment()
 
     def closing(self) -> Iterable[bytes]:
         return (sse.DONE,)

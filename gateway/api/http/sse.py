@@ -19,7 +19,6 @@ Frames = AsyncGenerator[bytes, None]
 Ping = Callable[[], bytes]  # gives the frame that breaks a long silence
 
 DONE = b"data: [DONE]\n\n"
-COMMENT = b": ping\n\n"
 # JSON may hold these raw, and some clients split lines on them.
 LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\u2028\u2029\x85"}
 
@@ -31,6 +30,11 @@ def frame(payload: object, event: str | None = None) -> bytes:
             data = data.replace(raw, escaped)
     name = b"event: %s\n" % event.encode() if event else b""
     return b"".join((name, b"data: ", data, b"\n\n"))
+
+
+def comment() -> bytes:
+    """The ping of a dialect that has no event for it."""
+    return b": ping\n\n"
 
 
 def text_frame(text: str) -> bytes:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from sse_starlette.sse import SendTimeoutError
 
-from gateway.api.http.sse import COMMENT, send_frames
+from gateway.api.http.sse import comment, send_frames
 from gateway.settings.schema import Limits, Settings
 
 SETTINGS = Settings(ping_interval=0.03, limits=Limits(send_timeout=0.1))
@@ -28,7 +28,7 @@ def stream(sent, stalls_at=None):
     asyncio.run(
         send_frames(
             frames(),
-            lambda: COMMENT,
+            comment,
             SETTINGS,
             {"type": "http", "method": "POST"},
             asyncio.Future,

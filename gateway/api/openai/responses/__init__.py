@@ -2,5 +2,6 @@
 
 `routes` takes a `body`. `reading` makes `items` of its input and `tools` of its tools, which
 `conversation` and `toolbox` put in a model's terms. A `run` turns the events into `output`, for a
-stream, a whole reply or the background, and puts the result in the `archive`.
+stream, a whole reply or the background, and puts the result in the `archive`, where the routes in
+`stored` find it.
 """
