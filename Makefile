@@ -5,8 +5,9 @@ BIN := $(VENV)/bin
 TORCH_INDEX ?=
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/flan-t5-small \
 	intfloat/e5-small-v2
+LOADING_TESTS := $(addprefix tests/adapters/runners/test_,memory.py large_models.py)
 
-.PHONY: serve install models check test test-bulk test-families test-core stress
+.PHONY: serve install models check test test-bulk test-families test-loading test-core stress
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -33,10 +34,14 @@ check: install
 	$(BIN)/lint-imports --no-cache
 
 # Two at a time, since starting a server uses one core. torch's idle threads must then not spin.
-# Files go in their own order, or those with a few slow tests would all come last, on one core.
 test: models
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS) \
-		--ignore tests/stress/test_bulk.py --ignore tests/generation/test_families.py
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS) \
+		--ignore tests/stress/test_bulk.py --ignore tests/generation/test_families.py \
+		$(addprefix --ignore ,$(LOADING_TESTS))
+
+# Apart from the others, since these few are slow, and would end up running alone.
+test-loading: models
+	OMP_WAIT_POLICY=passive $(BIN)/pytest $(LOADING_TESTS)
 
 # Apart from the others, since it serves more than twenty models.
 test-families: install

@@ -6,7 +6,7 @@ LLAMA_SERVER ?= $(shell command -v llama-server)
 .PHONY: test-clients install-clients
 
 test-clients: models install-clients $(if $(LLAMA_SERVER),build/gguf/done)
-	TEST_LLAMA_SERVER=$(LLAMA_SERVER) TEST_GGUF=build/gguf \
+	OMP_WAIT_POLICY=passive TEST_LLAMA_SERVER=$(LLAMA_SERVER) TEST_GGUF=build/gguf \
 	TEST_INHOUSE=$(abspath $(BIN))/inhouse $(CLIENTS_VENV)/bin/pytest tests/clients $(ARGS)
 
 install-clients: $(CLIENTS_VENV)/installed tests/clients/node_modules/installed
