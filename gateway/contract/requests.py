@@ -17,6 +17,18 @@ TEXT_ARGUMENT = "input"
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_.:-]{1,128}")
 
 
+def closed_object(
+    required: dict[str, Any], optional: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """The schema of an object that has these properties, and no others."""
+    return {
+        "type": "object",
+        "properties": required | (optional or {}),
+        "required": list(required),
+        "additionalProperties": False,
+    }
+
+
 class TextPart(Struct, frozen=True):
     text: str
 

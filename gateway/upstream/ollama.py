@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from gateway.contract.errors import InvalidRequest
+from gateway.contract.requests import closed_object
 from gateway.upstream.incoming import broken
 from gateway.upstream.outgoing import Body, given
 from gateway.upstream.spellings import schema_in
@@ -116,8 +117,7 @@ def _schema_of_call(tools: list[Body]) -> Body:
         parameters = _moved(tool["function"]["parameters"], home)
         definitions[f"tool{index}"] = {"type": "object"} | parameters
         properties = {"name": {"const": tool["function"]["name"]}, "arguments": {"$ref": home}}
-        required = {"required": list(properties), "additionalProperties": False}
-        calls.append({"type": "object", "properties": properties} | required)
+        calls.append(closed_object(properties))
     return {"anyOf": calls, "$defs": definitions}
 
 

@@ -24,9 +24,8 @@ def check(request: Request, engine: Abilities) -> None:
     if isinstance(source, Prompts):
         lacks |= engine.lacks_in_completions
         _check_prompts(request, source, engine)
-    else:
-        if engine.final_assistant != "either":
-            check_final_message(source, engine, engine.final_assistant == "continues")
+    elif engine.final_assistant != "either":
+        check_final_message(source, engine, engine.final_assistant == "continues")
     for field in _fields_that_matter(request):
         if field in lacks:
             cure = CURES.get(field, "leave it out")

@@ -2,7 +2,7 @@
 
 import json
 
-from gateway.contract.requests import TEXT_ARGUMENT, TextGrammar, Tool
+from gateway.contract.requests import TEXT_ARGUMENT, TextGrammar, Tool, closed_object
 
 
 def custom_tool(name: str, description: str | None, grammar: TextGrammar | None) -> Tool:
@@ -10,12 +10,7 @@ def custom_tool(name: str, description: str | None, grammar: TextGrammar | None)
     if grammar:
         kind = "Lark grammar" if grammar.syntax == "lark" else "regular expression"
         told += f" It must match this {kind}:\n{grammar.definition.strip()}"
-    parameters = {
-        "type": "object",
-        "properties": {TEXT_ARGUMENT: {"type": "string", "description": told}},
-        "required": [TEXT_ARGUMENT],
-        "additionalProperties": False,
-    }
+    parameters = closed_object({TEXT_ARGUMENT: {"type": "string", "description": told}})
     return Tool(name, description, parameters, takes_text=True, grammar=grammar)
 
 

@@ -23,7 +23,7 @@ from gateway.api.openai.responses.tools import (
     type_of,
 )
 from gateway.contract.errors import InvalidCall
-from gateway.contract.requests import Tool
+from gateway.contract.requests import Tool, closed_object
 
 ID_PREFIXES = {ShellTool: "sh_", LocalShellTool: "lsh_", PatchTool: "apc_", SearchTool: "tsc_"}
 STRINGS = {"type": "array", "items": {"type": "string"}, "minItems": 1}
@@ -67,13 +67,7 @@ def as_function(tool: BuiltInTool) -> Tool:
 def _function(
     tool: BuiltInTool, description: str, required: dict[str, Any], optional: dict[str, Any]
 ) -> Tool:
-    parameters = {
-        "type": "object",
-        "properties": required | optional,
-        "required": list(required),
-        "additionalProperties": False,
-    }
-    return Tool(type_of(tool), description, parameters)
+    return Tool(type_of(tool), description, closed_object(required, optional))
 
 
 def as_item(tool: BuiltInTool, item_id: str, call_id: str, arguments: str) -> BuiltInCall:
