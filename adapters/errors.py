@@ -21,5 +21,9 @@ class TemplateError(AdapterError):
     """A chat template refused a conversation."""
 
 
+class MediaError(AdapterError):
+    """A user's file cannot be used. The message goes on from the file's name: "is cut off"."""
+
+
 class GrammarError(AdapterError):
     """A schema or pattern cannot be enforced."""

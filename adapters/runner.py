@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
+from adapters.pictures import Picture
 from adapters.side_pool import SidePool
 
 BLOCK_SIZE = 16  # tokens whose keys and values lie together in the pool
@@ -44,6 +45,7 @@ class Span:
     window_blocks: list[int] = field(default_factory=list)  # the same, with `WindowBlocks`
     state: StatePlan | None = None  # with `StateSlots`. If None, it starts at 0 and saves no state
     is_long: bool = False  # see `Traits.long_after`
+    pictures: Sequence[Picture] = ()  # all of the sequence's, in order
 
     @property
     def end(self) -> int:

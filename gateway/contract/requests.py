@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
 
+from adapters.media.image import Detail, Image
 from adapters.sampling.options import SamplingOptions
 from gateway.contract.errors import InvalidRequest
 
@@ -45,7 +46,17 @@ class ToolCall(Struct, frozen=True):
     arguments: str  # JSON text, as on the wire
 
 
-Part: TypeAlias = TextPart | ThoughtPart | ToolCall
+class Attachment(Struct, frozen=True, kw_only=True):
+    """A file as it was sent. The service turns it into `TextPart`s and `Image`s."""
+
+    kind: Literal["image", "document"]
+    data: bytes
+    param: str  # the field to name if it cannot be used
+    detail: Detail = "high"
+    name: str | None = None
+
+
+Part: TypeAlias = TextPart | ThoughtPart | ToolCall | Attachment | Image
 
 
 class Message(Struct, frozen=True):
@@ -61,6 +72,10 @@ class Message(Struct, frozen=True):
     @property
     def thought(self) -> str:
         return "\n".join(part.text for part in self.parts if isinstance(part, ThoughtPart))
+
+    @property
+    def images(self) -> list[Image]:
+        return [part for part in self.parts if isinstance(part, Image)]
 
     @property
     def calls(self) -> list[ToolCall]:

@@ -6,7 +6,7 @@ from gateway.contract.errors import GatewayError
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
 
-Task: TypeAlias = Literal["generate", "embed"]
+Task: TypeAlias = Literal["generate", "see", "embed", "rerank", "transcribe"]
 
 # A prompt that is past its window is tokenized no further than this, just to say by how much.
 EXACT_TOKENS = 250_000

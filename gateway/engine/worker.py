@@ -26,7 +26,7 @@ class Work(Protocol):
     def is_idle(self) -> bool: ...
 
     def step(self, is_alone: bool) -> list[Report]:
-        """Do about half a second's work at the most."""
+        """Do about half a second's work at the most, or call `Worker.give_way` as often."""
 
     def abort(self, error: GatewayError) -> list[Report]:
         """End all that is under way with this error."""
@@ -40,6 +40,8 @@ class Worker:
         self._loop, self._lend_threads = loop, lend_threads
         self._inbox: queue.SimpleQueue[tuple[Work, Callable[[], None]] | None] = queue.SimpleQueue()
         self._busy: dict[Work, None] = {}
+        self._stepping: list[Work] = []  # all but the last are giving way
+        self._is_stopping = False
         self._step_started: float | None = None
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
@@ -50,6 +52,16 @@ class Worker:
 
     def abort(self, work: Work, error: GatewayError) -> None:
         self.send(work, lambda: self._deliver(work.abort(error)))
+
+    def give_way(self, duration_s: float) -> None:
+        """For work that cannot return in the middle of its step: others run within this call."""
+        deadline = time.monotonic() + duration_s
+        while self._take_messages() and self._take_turns() and time.monotonic() < deadline:
+            pass
+        if self._is_stopping:
+            self._deliver(self._stepping[-1].abort(Unavailable.shut_down()))
+        self._step_started = time.monotonic()
+        self._lend_threads(self._stepping[-1].has_own_team)
 
     def stop(self, timeout_s: float = 5) -> None:
         self._inbox.put(None)
@@ -75,22 +87,31 @@ class Worker:
 
     def _take_messages(self) -> bool:
         """Returns false when told to stop. Waits only if there is nothing to do."""
-        while not (self._busy and self._inbox.empty()):
+        while not (self._is_stopping or (self._busy and self._inbox.empty())):
             if (message := self._inbox.get()) is None:
-                return False
-            self._guard(*message)
+                self._is_stopping = True
+            else:
+                self._guard(*message)
             del message  # or an unloaded model would live on until the next one
-        return True
+        return not self._is_stopping
 
-    def _take_turns(self) -> None:
-        for work in list(self._busy):
-            self._step_started = time.monotonic()
-            self._guard(work, partial(self._step, work))
-            self._step_started = None
+    def _take_turns(self) -> bool:
+        """Returns whether anyone wanted one."""
+        wanting = [work for work in self._busy if work not in self._stepping]
+        for work in wanting:
+            if work in self._busy:  # it may have finished while another gave way
+                self._step_started = time.monotonic()
+                self._guard(work, partial(self._step, work))
+                self._step_started = None
+        return bool(wanting)
 
     def _step(self, work: Work) -> None:
         self._lend_threads(work.has_own_team)
-        self._deliver(work.step(is_alone=len(self._busy) == 1))
+        self._stepping.append(work)
+        try:
+            self._deliver(work.step(is_alone=len(self._busy) == 1))
+        finally:
+            self._stepping.pop()
 
     def _guard(self, work: Work, action: Callable[[], None]) -> None:
         """A fault in one model's work ends its requests, and the thread goes on."""

@@ -33,7 +33,13 @@ from gateway.storage.interface import Storage
 
 LAST_WORDS_S = 3  # for aborted requests to send or store their error
 UPKEEP_EVERY_S = 0.5
-NOUN_OF: dict[Task, str] = {"generate": "generation", "embed": "embedding"}
+NOUN_OF: dict[Task, str] = {
+    "generate": "generation",
+    "see": "images",
+    "embed": "embedding",
+    "rerank": "reranking",
+    "transcribe": "speech",
+}
 
 
 class Service:

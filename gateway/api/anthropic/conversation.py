@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.api.anthropic import blocks
 from gateway.api.anthropic.blocks import BlockParam, ContentParam
 from gateway.api.anthropic.tools import TOOL_CHANGES
-from gateway.contract.requests import Message, TextPart, ToolCall
+from gateway.contract.requests import Message, TextPart, ThoughtPart
 
 EffortParam: TypeAlias = Literal["low", "medium", "high", "xhigh", "max"]
 
@@ -82,4 +82,6 @@ def _combined(pieces: Sequence[Message]) -> Iterator[Message]:
             yield from run
         else:
             parts = [part for piece in run for part in piece.parts]
-            yield Message(role, [part for part in parts if isinstance(part, ToolCall) or part.text])
+            yield Message(
+                role, [part for part in parts if part not in (TextPart(""), ThoughtPart(""))]
+            )

@@ -13,6 +13,7 @@ from gateway.settings import ModelSettings
 
 TOKENIZER_EXTRAS = re.compile(
     r"(generation_)?config\.json|(tokenizer_config|special_tokens_map|added_tokens)\.json"
+    r"|(video_)?(pre)?processor_config\.json"
     r"|merges\.txt|chat_template\.(jinja|json)|additional_chat_templates/[^/]+\.jinja"
     r"|(?i:(licen[cs]e|notice|use_policy)([-_][\w-]+)?(\.(md|txt))?)"
 )

@@ -1,0 +1,1 @@
+"""From an image's size to its tokens, and from its pixels to their features."""
