@@ -27,6 +27,7 @@ class LoadOptions:
     cache_size: int = 0
     max_context: int | None = None
     is_drafter: bool = False
+    must_see: bool = False  # a runner that cannot compute its images is passed over
     passages: Sequence[Sequence[int]] = ()  # the tokens that int8 and int4 are calibrated on
 
     @property

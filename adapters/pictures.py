@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 # set is added to the slots' stream after a layer, from the first layer on. For a family that only
 # the `sequential` runner serves, they are whatever that runner needs.
 Features: TypeAlias = Any
+CACHE_BYTES = 256_000_000  # of a model's latest features. They count as its scratch
 
 
 @dataclass(frozen=True, slots=True)

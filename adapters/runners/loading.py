@@ -53,7 +53,7 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
         if options.runner not in ("auto", runner_name):
             continue
         try:
-            return load(checkpoint, options)
+            return _seeing(load(checkpoint, options), options)
         except UnsuitedRunner as reason:
             message = f"The {runner_name} runner cannot serve {name}: {reason}."
             if needs_fused:
@@ -69,6 +69,12 @@ def load_runner(name: str, checkpoint: Checkpoint, options: LoadOptions) -> Runn
         finally:
             _tidy_up()
     raise LoadError(f"No runner can serve {name}.")
+
+
+def _seeing(runner: Runner, options: LoadOptions) -> Runner:
+    if options.must_see and not runner.traits.sees:
+        raise UnsuitedRunner("it can only with `vision = false`, and not with this family's images")
+    return runner
 
 
 def check_generates(checkpoint: Checkpoint, options: LoadOptions) -> None:

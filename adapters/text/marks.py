@@ -53,6 +53,13 @@ class Marks:
         """The same text to the model, but a template that searches it will not find the word."""
         return text.replace(word, word[0] + self._end + word[1:])
 
+    def split(self, rendered: str, token: str) -> list[str]:
+        """The text around each of these tokens that is the template's own."""
+        pattern = f"{self._marked.pattern}|(?P<own>{re.escape(token)})"
+        own = [found for found in re.finditer(pattern, rendered) if found["own"]]
+        starts, ends = [0, *(each.end() for each in own)], [*(each.start() for each in own), None]
+        return [rendered[start:end] for start, end in zip(starts, ends, strict=True)]
+
     def encode(self, rendered: str) -> Iterator[list[int]]:
         position = 0
         for found in self._marked.finditer(rendered):

@@ -96,7 +96,7 @@ class Engine:
         return [
             (each.sequence.report, each)
             for each in progress
-            if each.scored or each.tokens or each.finish or each.error
+            if each.scored or each.tokens or each.finish or each.error or each.unseen
         ]
 
     def abort(self, error: GatewayError) -> list[Report]:
@@ -111,7 +111,7 @@ class Engine:
             self.draft_model.release(sequence)
 
     def _plan(self, is_alone: bool) -> tuple[list[Lane], list[Progress]]:
-        """The lanes, and the ends of the sequences whose grammar gave up."""
+        """The lanes, and word of the sequences that lack features or whose grammar gave up."""
         budget = self._budget.tokens(is_alone)
         plan = self.scheduler.plan(budget)
         while self.scheduler.preempted:
@@ -122,13 +122,14 @@ class Engine:
         sampled = (sequence for sequence, count in plan.items() if count == sequence.num_pending)
         chains = {sequence: Chain(sequence, self.scheduler.grow) for sequence in sampled}
         self._sources.fill(list(chains.values()), num_tokens, room)
-        lanes, failures = [], []
+        lanes, leaving = [], [Progress(each, unseen=why) for each, why in self.scheduler.unseen]
+        self.scheduler.unseen.clear()
         for sequence, count in plan.items():
             if (chain := chains.get(sequence)) and chain.error:
-                failures.append(Progress(sequence, error=InvalidRequest(str(chain.error))))
+                leaving.append(Progress(sequence, error=InvalidRequest(str(chain.error))))
             else:
                 lanes.append(self._lane(sequence, count, chain))
-        return lanes, failures
+        return lanes, leaving
 
     def _lane(self, sequence: Sequence, count: int, chain: Chain | None) -> Lane:
         if sequence.queue_s is None:
@@ -143,7 +144,7 @@ class Engine:
         draws += chain.draws if chain else []
         tokens = [*sequence.tokens[start:end], *drafts]
         span = Span(sequence.id, tokens, start, sequence.blocks, len(draws), len(sequence.prompt))
-        span.is_long = sequence.is_long
+        span.is_long, span.pictures = sequence.is_long, sequence.pictures
         self.scheduler.keeper.describe(sequence, span)
         return Lane(sequence, span, drafts, draws)
 

@@ -1,5 +1,6 @@
 """Decides who runs, and with how many tokens, in each step."""
 
+from adapters.pictures import Picture
 from adapters.runner import BLOCK_SIZE, Traits
 from adapters.side_pool import StateSlots, WindowBlocks
 from gateway.engine.keeper import Keeper
@@ -19,6 +20,16 @@ def _keeper_for(traits: Traits, num_blocks: int) -> Keeper:
     return StateKeeper(side.size(num_blocks)) if isinstance(side, StateSlots) else Keeper()
 
 
+def _keep_pictures_whole(plan: dict[Sequence, int], oldest_first: list[Sequence]) -> None:
+    """A chunk stops before an indivisible picture. From there, one a step may overrun."""
+    may_overrun = True
+    for sequence in oldest_first:
+        if picture := sequence.indivisible_at(sequence.num_computed + plan[sequence]):
+            plan[sequence] = max(0, picture.start - sequence.num_computed)
+            if may_overrun and not plan[sequence]:
+                plan[sequence], may_overrun = picture.end - sequence.num_computed, False
+
+
 class Scheduler:
     def __init__(self, pool: BlockPool, traits: Traits, max_running: int) -> None:
         self.pool, self._traits, self._max_running = pool, traits, max_running
@@ -26,6 +37,7 @@ class Scheduler:
         self.running: list[Sequence] = []  # oldest first
         self.waiting = Waiting()
         self.preempted: list[Sequence] = []  # since the engine last emptied this
+        self.unseen: list[tuple[Sequence, list[Picture]]] = []  # likewise: see `Progress.unseen`
 
     @property
     def num_sequences(self) -> int:
@@ -105,6 +117,7 @@ class Scheduler:
             budget -= extra
         if not self._traits.chunks:
             return {s: 1 if s.num_computed else wanted[s] for s, count in plan.items() if count}
+        _keep_pictures_whole(plan, prompts)
         return {sequence: count for sequence, count in plan.items() if count}
 
     def _admit(self) -> None:
@@ -132,6 +145,10 @@ class Scheduler:
                 passed.add(sequence)  # it waits, and then shares that prefix
                 count = next(n for n in range(len(keys), 0, -1) if keys[n - 1] in coming)
                 self._expect(coming[keys[count - 1]], count)
+            elif pictures := sequence.unseen_from(num_reused * BLOCK_SIZE):
+                self.remove(sequence)
+                self.unseen.append((sequence, pictures))
+                return True
             elif has_place and self._start(sequence, found[:num_reused]):
                 self._expect(sequence, len(found))  # one request has parted from another there
                 coming |= dict.fromkeys(self._coming_keys(sequence), sequence)

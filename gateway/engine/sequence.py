@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from adapters.pictures import Picture
 from adapters.runner import BLOCK_SIZE, Constraint, Sampling, Token
 from gateway.contract.errors import GatewayError
 from gateway.engine.drafts.repeats import Repeats
@@ -29,6 +30,8 @@ class Progress:
     tokens: list[Token] = field(default_factory=list)  # with "stop", the last one is the EOS
     finish: Finish | None = None
     error: GatewayError | None = None
+    # It has left the engine for want of these pictures' features. Add it again when they are there.
+    unseen: abc.Sequence[Picture] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -51,6 +54,7 @@ class Sequence:
     cache_salt: str = ""  # divides a tenant's blocks further
     # By position, a digest of what a token stands for where its id does not say, as for an image.
     stands_for: Mapping[int, bytes] = field(default_factory=dict)
+    pictures: abc.Sequence[Picture] = ()
 
     id: int = field(init=False, default_factory=new_id)
     tokens: "array[int]" = field(init=False)  # the prompt and the output so far
@@ -87,6 +91,15 @@ class Sequence:
         if self.scores_prompt and self.num_scored < len(self.prompt) - 1:
             return self.num_scored
         return len(self.tokens) - 1
+
+    def unseen_from(self, position: int) -> list[Picture]:
+        """The pictures whose features are missing, if it is to be computed from there."""
+        return [each for each in self.pictures if each.end > position and each.features is None]
+
+    def indivisible_at(self, position: int) -> Picture | None:
+        """The picture that would be cut in two, by a span that ends there."""
+        around = (each for each in self.pictures if each.start < position < each.end)
+        return next((each for each in around if each.layout.is_indivisible), None)
 
     def accept(self, token: Token, progress: Progress) -> None:
         """Append a sampled token, and note it and any finish in `progress`."""

@@ -27,7 +27,7 @@ class Choice:
         self.num_tokens = 0  # the EOS and a stop string's tokens count too
         self.num_reasoning_tokens = 0
         self.is_finished = False
-        self._prompt, self._tokenizer = prompt, tokenizer
+        self.prompt, self._tokenizer = prompt, tokenizer
         self._is_completion = isinstance(request.input, Prompts)
         self._wants_logprobs = request.top_logprobs is not None
         self._owes_echo = isinstance(request.input, Prompts) and request.input.echo
@@ -106,15 +106,15 @@ class Choice:
         return Finished(self.index, "tool_calls" if has_called else reason, self._stops.found)
 
     def _echo(self) -> Text:
-        text, tokenizer = self._prompt.text, self._tokenizer
+        text, tokenizer = self.prompt.text, self._tokenizer
         if text is None:
-            text = tokenizer.decode(self._prompt.ids)
+            text = tokenizer.decode(self.prompt.ids)
         self._owes_echo = False
         self._num_chars = self._echo_length = len(text)
         if not self._wants_logprobs:
             return Text(self.index, text)
         # A BOS that the tokenizer added takes no room in the text.
-        specials = tokenizer.special_ids.intersection(self._prompt.ids)
+        specials = tokenizer.special_ids.intersection(self.prompt.ids)
         added = {token_id for token_id in specials if tokenizer.added[token_id] not in text}
         detokenizer = Detokenizer(tokenizer, added, starts_text=True)
         logprobs, offset = [], 0

@@ -21,6 +21,7 @@ from gateway.engine.worker import Worker
 from gateway.generation.choice import Choice
 from gateway.generation.grammar.constraints import start_constraints
 from gateway.generation.prompt.prompter import Prompt, Prompter
+from gateway.generation.seeing import Seer
 
 
 @dataclass(eq=False, kw_only=True)
@@ -39,6 +40,7 @@ class LocalGenerator:
     engine: Engine
     worker: Worker
     gpu_memory: Callable[[], int | None]
+    seer: Seer | None = None  # of a model that can see
 
     async def generate(self, request: Request) -> Events:
         inbox: asyncio.Queue[Progress] = asyncio.Queue()  # max_tokens bounds it
@@ -56,6 +58,9 @@ class LocalGenerator:
                 if progress.error:
                     raise progress.error
                 choice = choices[progress.sequence]
+                if progress.unseen:
+                    await self._see(progress, choice.prompt, request)
+                    continue
                 num_before = choice.num_tokens
                 events = choice.read(progress)
                 if num_new := choice.num_tokens - num_before:
@@ -89,13 +94,25 @@ class LocalGenerator:
             figures["gpu_memory_bytes"] = gpu_memory
         if self.engine.draft_model:
             figures["drafter_tokens_total"] = self.engine.draft_model.num_drafts
+        if self.seer:
+            figures["encoded_images_total"] = self.seer.num_encoded
         return figures | {f"{name}_total": total for name, total in vars(tally).items()}
 
     def abort(self, error: GatewayError) -> None:
         self.worker.abort(self.engine, error)
+        if self.seer:
+            self.worker.abort(self.seer.errands, error)
 
     async def close(self) -> None:
         """The weights and the pool go with the last reference to this."""
+
+    async def _see(self, progress: Progress, prompt: Prompt, request: Request) -> None:
+        """Only now, since an image whose blocks are in the pool need not even be decoded."""
+        assert self.seer is not None
+        for picture in progress.unseen:
+            if picture.features is None:  # a request's choices share their pictures
+                picture.features = await self.seer.features(prompt.pictures[picture], request)
+        self.worker.send(self.engine, partial(self.engine.add, [progress.sequence]))
 
     def _prepare(
         self, request: Request, report: Callable[[Progress], None]
@@ -155,6 +172,12 @@ class LocalGenerator:
             tenant=request.tenant,
             request_id=request_id,
             cache_salt=request.cache_salt,
+            stands_for={
+                slot: image.digest
+                for picture, image in prompt.pictures.items()
+                for slot in picture.slots
+            },
+            pictures=list(prompt.pictures),
         )
 
     def _turn_ends(self, ids: abc.Sequence[int]) -> list[int]:

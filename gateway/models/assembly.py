@@ -5,6 +5,8 @@ import logging
 from dataclasses import replace
 from functools import partial
 
+from adapters.vision.loading import load_tower
+
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import Recipe, recipe_folder
 from adapters.checkpoint.sizes import weight_bytes
@@ -22,14 +24,17 @@ from gateway.embedding.pieces import Cutter
 from gateway.engine.drafts.model import DraftModel
 from gateway.engine.embedding import EmbeddingEngine
 from gateway.engine.engine import Engine
+from gateway.engine.errands import Errands
 from gateway.engine.pool import blocks_for
 from gateway.engine.worker import Worker
 from gateway.generation.local import LocalGenerator
 from gateway.generation.prompt.prompter import Prompter
+from gateway.generation.seeing import Seer
 from gateway.models.card import Card
 from gateway.models.drafter import Drafter
 from gateway.models.ledger import Ledger, Need
 from gateway.models.quantising import passages_for
+from gateway.settings import Limits
 from gateway.settings.errors import SettingsError
 
 log = logging.getLogger(__name__)
@@ -65,13 +70,18 @@ def assemble_generator(
     drafter: Drafter | None,
     worker: Worker,
     ledger: Ledger,
-    max_running: int,
+    limits: Limits,
 ) -> LocalGenerator:
     tokenizer, prompter = card.tokenizer, card.counter
     assert isinstance(tokenizer, Tokenizer) and isinstance(prompter, Prompter)
+    options = replace(options, must_see=prompter.sight is not None)
     runner = load_runner(card.name, checkpoint, _with_passages(card, options))
     details = f"{runner.precision} on {runner.device}"
-    runners, draft_model = [runner], None
+    runners, draft_model, seer = [runner], None, None
+    if prompter.sight:
+        tower = load_tower(checkpoint, options, runner.device)
+        seer = Seer(prompter.sight, tower, Errands(worker), limits.decode_timeout)
+        details += ", with vision"
     if drafter:
         guesser = _load_drafter(card, drafter, runner)
         runners.append(guesser)
@@ -99,10 +109,11 @@ def assemble_generator(
         defaults=defaults,
         vocab_size=runner.vocab_size,
         engine=Engine(
-            runner, runner.sample, num_blocks, max_running, card.settings.drafts, draft_model
+            runner, runner.sample, num_blocks, limits.max_running, card.settings.drafts, draft_model
         ),
         worker=worker,
         gpu_memory=partial(placement.gpu_memory, runner.device),
+        seer=seer,
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import Recipe, is_embedder
+from adapters.options import LoadOptions
 from adapters.text.tokenizers import Tokenizer
 from adapters.text.vocabulary import Vocabulary
 from gateway.assets.find.encodings import Encodings
@@ -15,6 +16,7 @@ from gateway.generation.prompt.prompter import Prompter
 from gateway.generation.prompt.template import ChatTemplate
 from gateway.models.ledger import Allotment, Need
 from gateway.models.needs import full_window, warn_of_window
+from gateway.models.vision import best_prompter
 from gateway.settings import ModelSettings
 from gateway.settings.errors import SettingsError
 from gateway.settings.sources import read_text
@@ -31,6 +33,7 @@ class Card:
     tokenizer: Vocabulary | None = None  # only an upstream model may have none
     counter: Counts | None = None  # of a model that generates. It knows the template and dialect
     need: Need | None = None  # of a model that has weights to load
+    why_blind: str = ""  # of a vision model that is served for text only
 
     @property
     def name(self) -> str:
@@ -52,7 +55,9 @@ class Card:
         return self.counter.count(chat, stop_after)
 
 
-def local_card(model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None) -> Card:
+def local_card(
+    model: ModelSettings, checkpoint: Checkpoint, options: LoadOptions, allotment: Allotment | None
+) -> Card:
     """There is no allotment on a server that only counts."""
     tokenizer, need = read_tokenizer(model, checkpoint), allotment.need if allotment else None
     if is_embedder(checkpoint):
@@ -70,13 +75,15 @@ def local_card(model: ModelSettings, checkpoint: Checkpoint, allotment: Allotmen
             *(model.name, allotment.pool_tokens, window),
         )
         window = allotment.pool_tokens
+    prompter, why_blind = best_prompter(model, tokenizer, checkpoint, window, options)
     return Card(
         settings=model,
-        tasks=frozenset({"generate"}),
+        tasks=frozenset({"generate", "see"} if prompter.sight else {"generate"}),
         window=window,
         tokenizer=tokenizer,
-        counter=Prompter(model, tokenizer, checkpoint, window),
+        counter=prompter,
         need=need,
+        why_blind=why_blind,
     )
 
 

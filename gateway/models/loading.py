@@ -19,7 +19,7 @@ from gateway.models.card import Card, local_card, upstream_card
 from gateway.models.drafter import Drafter
 from gateway.models.ledger import Ledger
 from gateway.models.needs import drafter_of, load_options, plan_memory
-from gateway.settings import Settings
+from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,6 @@ class Loader:
     def read_cards(self) -> list[Card]:
         """All of them, so that a typing mistake in the last does not wait behind a load."""
         self._find_assets()
-        models, allotments = self._settings.models, self._ledger.allotments
         plan_memory(self._ledger, self._settings, self._checkpoints, self._drafters)
         for memory, free in self._ledger.free.items():
             if (peak := self._ledger.peak(memory)) > free:
@@ -71,12 +70,7 @@ class Loader:
                     "set memory_budget so that they take turns.",
                     *(format_size(peak), memory, format_size(free)),
                 )
-        cards = [
-            upstream_card(model, self._checkpoints.get(model.name), self._encodings)
-            if model.upstream
-            else local_card(model, self._checkpoints[model.name], allotments.get(model.name))
-            for model in models
-        ]
+        cards = list(map(self._read_card, self._settings.models))
         for card in (card for card in cards if card.name in self._drafters):
             assert isinstance(card.tokenizer, Tokenizer)
             self._drafters[card.name].check_vocabulary(card.tokenizer)
@@ -110,13 +104,19 @@ class Loader:
             worker = self._worker_for(footprint.device)
             if "embed" in card.tasks:
                 return assembly.assemble_embedder(card, checkpoint, options, worker)
-            max_running = self._settings.limits.max_running
             return assembly.assemble_generator(
-                card, checkpoint, options, drafter, worker, self._ledger, max_running
+                card, checkpoint, options, drafter, worker, self._ledger, self._settings.limits
             )
 
     def return_memory(self) -> None:
         placement.return_memory()
+
+    def _read_card(self, model: ModelSettings) -> Card:
+        if model.upstream:
+            return upstream_card(model, self._checkpoints.get(model.name), self._encodings)
+        checkpoint = self._checkpoints[model.name]
+        options = load_options(self._settings, model, checkpoint)
+        return local_card(model, checkpoint, options, self._ledger.allotments.get(model.name))
 
     def _find_assets(self) -> None:
         """A later load uses the version that is found now, so the store is told to keep it."""

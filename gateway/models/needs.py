@@ -12,6 +12,7 @@ from adapters.system.threads import Threads
 from gateway.models.drafter import Drafter, find_drafter
 from gateway.models.ledger import Ledger, Need
 from gateway.models.quantising import cache_folder
+from gateway.models.vision import with_tower
 from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ def need_of(
 
     options = load_options(settings, model, checkpoint)
     footprint = foresee(checkpoint, options, generates=not is_embedder(checkpoint))
+    footprint = with_tower(footprint, model, checkpoint, options)
     if drafter:
         footprint = footprint.with_drafter(foresee(drafter.checkpoint, drafter.options, True))
     window = full_window(model, checkpoint)

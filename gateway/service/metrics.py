@@ -28,6 +28,7 @@ MODEL_FIGURES = {
     "drafted_tokens_total": "Draft tokens that were tried.",
     "drafter_tokens_total": "Of those, the ones that came from the model in `draft`.",
     "accepted_drafts_total": "Draft tokens that were kept.",
+    "encoded_images_total": "Images that went through the vision tower.",
     "masked_tokens_total": "Tokens that were drawn under a grammar.",
     "overruled_tokens_total": "Those for which the grammar forbade the model's first choice.",
 }

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from adapters.pictures import Layout, Picture
 from adapters.runner import BLOCK_SIZE, Traits
 from gateway.engine.budget import StepBudget
 from gateway.engine.drafts.repeats import Repeats, as_text
@@ -32,8 +33,15 @@ arrivals = st.fixed_dictionaries(
         "tenant": st.sampled_from("ab"),
         "request_id": st.integers(0, 3),
         "scores_prompt": st.booleans(),
+        "picture": st.none() | st.tuples(st.integers(0, 50), st.integers(1, 40), st.booleans()),
     }
 )
+
+
+def with_picture(start, size, is_indivisible, digest=b"cat"):
+    slots = range(start, start + size)
+    picture = Picture(slots, Layout("", size, is_indivisible=is_indivisible))
+    return {"pictures": [picture], "stands_for": dict.fromkeys(slots, digest)}
 
 
 @settings(max_examples=750)
@@ -52,6 +60,8 @@ def test_in_any_order_of_events_all_end_rightly_and_no_block_leaks(
             options = dict(action)
             stem, length = options.pop("stem"), options.pop("length")
             options["request_id"] += 10 * ord(options["tenant"])
+            if (picture := options.pop("picture")) and picture[0] + picture[1] <= length:
+                options |= with_picture(*picture) | {"scores_prompt": False}
             bench.add([(stem + i * i) % 7 for i in range(length)], **options)
         elif action > 0:
             bench.step(action)
@@ -236,6 +246,15 @@ def test_forced_text_of_a_crowd_stays_near_the_budget():
     bench.finish()
     assert all(bench.output(sequence) == expected_output([1, 2], 31) for sequence in crowd)
     assert max(sum(len(span.tokens) for span in step) for step in bench.runner.steps) <= 40
+
+
+def test_a_picture_whose_blocks_are_in_the_pool_is_not_asked_for():
+    bench, counts = Bench(), []
+    for digest, question in [(b"cat", 1), (b"cat", 2), (b"dog", 1)]:
+        bench.add([0] * 40 + [question] * 9, 1, **with_picture(2, 30, True, digest))
+        bench.finish()
+        counts.append(bench.num_encoded)
+    assert counts == [1, 1, 2]
 
 
 def test_tokens_that_stand_for_different_things_share_no_block():

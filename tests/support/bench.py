@@ -46,6 +46,11 @@ class FakeRunner:
             if FAULT in span.tokens:
                 raise RuntimeError(SECRET)
             assert span.tokens
+            for picture in span.pictures:
+                assert picture.features or not picture.rows_within(span.start, span.end)
+                assert not (
+                    picture.layout.is_indivisible and picture.start < span.end < picture.end
+                )
             assert self.traits.chunks or span.start == 0 or len(span.tokens) == 1
             assert self.traits.rewinds or span.start == self.ends.get(span.sequence_id, 0)
             self.ends[span.sequence_id] = span.end
@@ -104,7 +109,7 @@ def fake_sample(rows, draws):
 
 class Bench:
     def __init__(self, traits=PAGED, num_blocks=64, max_running=8, drafts=False, **more):
-        self.runner, self.reports = FakeRunner(traits), {}
+        self.runner, self.reports, self.num_encoded = FakeRunner(traits), {}, 0
         self.engine = Engine(self.runner, fake_sample, num_blocks, max_running, drafts, **more)
 
     def add(self, prompt, max_tokens, **options):
@@ -118,7 +123,12 @@ class Bench:
         for _ in range(count):
             if not self.engine.is_idle:
                 for report, progress in self.engine.step():
-                    report(progress)
+                    self.see(progress) if progress.unseen else report(progress)
+
+    def see(self, progress):
+        for picture in progress.unseen:
+            picture.features, self.num_encoded = "features", self.num_encoded + 1
+        self.engine.add([progress.sequence])
 
     def finish(self):
         self.step(5000)

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.media.image import Image
+from adapters.pictures import Picture
 from adapters.text import pieces
 from adapters.text.tokenizers import Tokenizer
+from adapters.vision.interface import Sight
 from gateway.contract.errors import ContextLengthExceeded, InvalidRequest, unsupported
 from gateway.contract.requests import (
     COMPLETION_MAX_TOKENS,
@@ -33,16 +36,22 @@ class Prompt:
     shape: ReplyShape = field(default_factory=ReplyShape)
     markup_ids: frozenset[int] = frozenset()  # special tokens that the reply's reader must see
     end_ids: frozenset[int] = frozenset()  # that end the output, beside the model's EOS
+    pictures: dict[Picture, Image] = field(default_factory=dict)
 
 
 class Prompter:
     """It needs no weights. Its methods block, so they belong on a helper thread."""
 
     def __init__(
-        self, model: ModelSettings, tokenizer: Tokenizer, checkpoint: Checkpoint, window: int
+        self,
+        model: ModelSettings,
+        tokenizer: Tokenizer,
+        checkpoint: Checkpoint,
+        window: int,
+        sight: Sight | None = None,
     ) -> None:
         self._name, self._tokenizer, self._window = model.name, tokenizer, window
-        self._defaults = model.defaults
+        self._defaults, self.sight = model.defaults, sight
         self._is_encoder_decoder = checkpoint.is_encoder_decoder
         self._stop_after = max(window, EXACT_TOKENS)
         starts = (tokenizer.bos_id, checkpoint.bos_id, tokenizer.eos_id, 0)
@@ -51,7 +60,7 @@ class Prompter:
         own_eos = () if tokenizer.eos_id is None else [tokenizer.eos_id]
         self.eos_ids = checkpoint.eos_ids.union(own_eos)
         self.template = (
-            ChatTemplate(tokenizer, model, self.eos_ids) if tokenizer.has_template else None
+            ChatTemplate(tokenizer, model, self.eos_ids, sight) if tokenizer.has_template else None
         )
         self.infill = None if self._is_encoder_decoder else find_infill(tokenizer)
         self._section_ids = self.markup_ids = frozenset[int]()
@@ -88,7 +97,8 @@ class Prompter:
             shape = replace(shape, max_thought_tokens=self._max_thought_tokens(chat, request))
         starts_text = not chat.continue_final_message
         shown_ids = self._section_ids if shape.dialect is template.dialect else frozenset()
-        return Prompt(ids, None, max_tokens, starts_text, shape, shown_ids)
+        pictures = template.pictures(chat, ids)
+        return Prompt(ids, None, max_tokens, starts_text, shape, shown_ids, pictures=pictures)
 
     def _max_thought_tokens(self, chat: Chat, request: Request) -> int | None:
         if chat.max_reasoning_tokens is not None or request.ignore_eos:

@@ -1,15 +1,18 @@
 """Fits any conversation that OpenAI accepts to a model's chat template."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Any
 
 from adapters.errors import TemplateError
+from adapters.media.image import Image
+from adapters.pictures import Picture
 from adapters.text import pieces
 from adapters.text.marks import Marks
 from adapters.text.tokenizers import Tokenizer
+from adapters.vision.interface import Sight
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Chat
 from gateway.contract.results import with_results_in_order
@@ -18,6 +21,7 @@ from gateway.generation.prompt import declarations
 from gateway.generation.prompt.detection import find_dialect
 from gateway.generation.prompt.display import ToolDisplay
 from gateway.generation.prompt.fitting import fit
+from gateway.generation.prompt.images import ImageWriter
 from gateway.generation.prompt.probe import ANSWER, FOLLOW_UP, QUESTION, Probe
 from gateway.generation.prompt.tolerance import Tolerance, find_tolerance
 from gateway.generation.prompt.turns import Turn, to_turns
@@ -28,8 +32,13 @@ log = logging.getLogger(__name__)
 
 class ChatTemplate:
     def __init__(
-        self, tokenizer: Tokenizer, model: ModelSettings, eos_ids: Collection[int]
+        self,
+        tokenizer: Tokenizer,
+        model: ModelSettings,
+        eos_ids: Collection[int],
+        sight: Sight | None = None,
     ) -> None:
+        """With a `sight`, it raises LoadError if the template cannot show an image."""
         self._name, self._tokenizer, self._probe = model.name, tokenizer, Probe(tokenizer)
         self._shows_schema = model.show_schema and not model.upstream
         self.dialect = find_dialect(model, tokenizer, self._probe, eos_ids)
@@ -43,6 +52,7 @@ class ChatTemplate:
             each: find_tolerance(self._probe, self.dialect, each) for each in (False, True)
         }
         self._tool_display = ToolDisplay(self._probe)
+        self._image_writer = ImageWriter(sight, self._probe) if sight else None
         alone = self._probe.render([QUESTION], is_prompt=True)
         self._drops_questions = bool(alone) and QUESTION["content"] not in alone
 
@@ -67,7 +77,11 @@ class ChatTemplate:
                 param="messages",
             )
         try:
-            yield from self._tokenizer.encode_rendered(self._render_any_way(chat), self._marks)
+            text = self._render_any_way(chat)
+            if images := _images_of(chat):
+                assert self._image_writer, "only a model that can see is sent images"
+                text = self._image_writer.expand(text, images, self._marks)
+            yield from self._tokenizer.encode_rendered(text, self._marks)
         except TemplateError as error:
             raise InvalidRequest(
                 f"The model's chat template refused these messages: {error}", param="messages"
@@ -77,9 +91,18 @@ class ChatTemplate:
                 "The arguments of a past call are nested too deeply.", param="messages"
             ) from error
 
+    def pictures(self, chat: Chat, ids: Sequence[int]) -> dict[Picture, Image]:
+        """Where in `ids`, which `encode` gave, the chat's images are."""
+        images = _images_of(chat)
+        return self._image_writer.locate(ids, images) if self._image_writer and images else {}
+
     @cached_property
     def _marks(self) -> Marks:
-        return self._tokenizer.marks(self.dialect.calls.markers)
+        markers = list(self.dialect.calls.markers)
+        if self._image_writer:
+            sight = self._image_writer.sight
+            markers += [sight.placeholder, self._tokenizer.added.get(sight.slot_id, "")]
+        return self._tokenizer.marks(markers)
 
     def _render_any_way(self, chat: Chat) -> str:
         """No probe foresees all that a template may raise at. Plain text says the same to any."""
@@ -140,3 +163,10 @@ class ChatTemplate:
         options["add_generation_prompt"] = not chat.continue_final_message
         options["continue_final_message"] = chat.continue_final_message
         return options
+
+
+def _images_of(chat: Chat) -> list[Image]:
+    """In the order of the prompt."""
+    if not any(message.images for message in chat.messages):
+        return []
+    return [image for message in with_results_in_order(chat) for image in message.images]

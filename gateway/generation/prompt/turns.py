@@ -2,14 +2,16 @@
 
 import hashlib
 import json
+import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import msgspec
 
+from adapters.media.image import Image
 from gateway.contract.errors import InvalidRequest
-from gateway.contract.requests import Message
+from gateway.contract.requests import Message, TextPart
 from gateway.generation.dialects.dialect import CallSyntax
 from gateway.generation.dialects.writer import PlainCall, write_calls
 
@@ -17,6 +19,7 @@ from gateway.generation.dialects.writer import PlainCall, write_calls
 Turn = dict[str, Any]
 
 AS_PART = "part"
+IMAGE = secrets.token_hex(16)  # stands for one in a turn's text. No caller can guess it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,14 +30,16 @@ class Fields:
     arguments_as_text: bool = False
     empty_as_none: bool = False  # the content of a turn that has only calls
     thought_key: str = "reasoning_content"  # or AS_PART, if a thought is a part of the content
+    image_roles: frozenset[str] = frozenset()  # whose images it takes as parts
 
     def dress(self, turn: Turn) -> Turn:
         turn = dict(turn)
         text, thought = turn["content"], turn.pop("thought", "")
-        parts = [{"type": "text", "text": text}]
+        has_images = turn["role"] in self.image_roles and IMAGE in text
+        parts = list(_parts_around_images(text)) if has_images else [{"type": "text", "text": text}]
         if thought and self.thought_key == AS_PART:
             turn["content"] = [{"type": "thinking", "thinking": thought}, *parts]
-        elif self.content_as_parts:
+        elif self.content_as_parts or has_images:
             turn["content"] = parts
         elif self.empty_as_none and not text and "tool_calls" in turn:
             turn["content"] = None
@@ -45,6 +50,25 @@ class Fields:
             texts = [json.dumps(call.arguments, ensure_ascii=False) for call in calls]
             turn["tool_calls"] = list(map(_entry, calls, texts))
         return turn
+
+
+def _parts_around_images(text: str) -> Iterator[dict[str, str]]:
+    for index, piece in enumerate(text.split(IMAGE)):
+        if index:
+            yield {"type": "image"}
+        if piece:
+            yield {"type": "text", "text": piece}
+
+
+def _text_of(message: Message) -> str:
+    """As `Message.text`, with `IMAGE` at each image's place."""
+    runs: list[list[str]] = [[]]
+    for part in message.parts:
+        if isinstance(part, Image):
+            runs.append([])
+        elif isinstance(part, TextPart):
+            runs[-1].append(part.text)
+    return IMAGE.join("\n".join(run) for run in runs)
 
 
 def call_turn(content: str, calls: Sequence[PlainCall]) -> Turn:
@@ -70,6 +94,7 @@ def to_turns(messages: Sequence[Message], short_ids: bool) -> Iterator[Turn]:
     unanswered: list[PlainCall] = []  # the next is last
     rewrite = _short_id if short_ids else str
     for message in messages:
+        text = _text_of(message)
         if message.role == "tool":
             if not unanswered:
                 raise InvalidRequest(
@@ -78,14 +103,14 @@ def to_turns(messages: Sequence[Message], short_ids: bool) -> Iterator[Turn]:
                     param="messages",
                 )
             call = unanswered.pop()
-            yield result_turn(call.id, call.name, message.text)
+            yield result_turn(call.id, call.name, text)
             continue
-        turn: Turn = {"role": message.role, "content": message.text, "name": message.name}
+        turn: Turn = {"role": message.role, "content": text, "name": message.name}
         if message.thought:
             turn["thought"] = message.thought
         calls = [PlainCall(rewrite(c.id), c.name, _parse(c.arguments)) for c in message.calls]
         unanswered = calls[::-1]
-        yield turn | call_turn(message.text, calls) if calls else turn
+        yield turn | call_turn(text, calls) if calls else turn
 
 
 def calls_as_text(turns: Iterable[Turn], syntax: CallSyntax) -> Iterator[Turn]:
