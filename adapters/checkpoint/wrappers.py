@@ -1,4 +1,4 @@
-"""Multimodal wrappers, of which only the text model is served."""
+"""Multimodal wrappers, whose text model is run apart from their towers."""
 
 from typing import Any
 
@@ -17,10 +17,11 @@ WRAPPERS = {  # a wrapper's model_type: that of its text model, where its config
     "smolvlm": "llama",
 }
 # The modules beside the text model, which only images and sound pass through.
-TOWERS = frozenset(
-    {"vision_tower", "vision_model", "visual", "vision_embedder", "audio_tower"}
-    | {"multi_modal_projector", "connector", "embed_vision", "embed_audio"}
+IMAGE_TOWERS = frozenset(
+    {"vision_tower", "vision_model", "visual", "vision_embedder"}
+    | {"multi_modal_projector", "connector", "embed_vision"}
 )
+TOWERS = IMAGE_TOWERS | {"audio_tower", "embed_audio"}
 
 
 def is_wrapper(config: dict[str, Any]) -> bool:
@@ -32,5 +33,5 @@ def text_model_type(config: dict[str, Any]) -> str:
     return (config.get("text_config") or {}).get("model_type") or WRAPPERS.get(own, own)
 
 
-def is_in_tower(tensor_name: str) -> bool:
-    return tensor_name.removeprefix("model.").partition(".")[0] in TOWERS
+def is_in_tower(tensor_name: str, towers: frozenset[str] = TOWERS) -> bool:
+    return tensor_name.removeprefix("model.").partition(".")[0] in towers

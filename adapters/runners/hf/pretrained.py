@@ -25,6 +25,17 @@ def load_model(
         model_class = classes.generator_class(checkpoint, config, options)
     else:
         model_class = classes.find_class(checkpoint, config, options, auto_class)
+    return load_class(model_class, config, checkpoint, options, device, dtype)
+
+
+def load_class(
+    model_class: Any,
+    config: Any,
+    checkpoint: Checkpoint,
+    options: LoadOptions,
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Any:
     config = _config_for(model_class, config, checkpoint)
     state_dict = None
     if checkpoint.lora or quantized.own_format(checkpoint):

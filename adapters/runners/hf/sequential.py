@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.wrappers import WRAPPERS
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.runner import Span, Step, Traits
 from adapters.runners.hf import quantizers
 from adapters.runners.hf.pretrained import load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
+from adapters.runners.hf.showing import feature_inputs
 from adapters.sampling.sampler import sample
 from adapters.system import devices
 from adapters.system.devices import dtype_name
@@ -43,7 +45,8 @@ class SequentialRunner:
         self.device = str(self._device)
         self.precision = dtype_name(dtype)
         self.arithmetic = devices.describe_arithmetic(self._device, dtype)
-        self.traits = Traits(chunks=False, shares_prefixes=False, rewinds=False)
+        sees = model.config.model_type in WRAPPERS
+        self.traits = Traits(chunks=False, shares_prefixes=False, rewinds=False, sees=sees)
 
         tokens = probe_tokens(model)
         try:
@@ -92,6 +95,8 @@ class SequentialRunner:
             inputs["input_ids"] = self._row(span.tokens)
             if "position_ids" in self._arguments:
                 inputs["position_ids"] = self._row(list(range(span.start, span.end)))
+            kind = self._model.config.model_type
+            inputs |= feature_inputs(kind, span.pictures, span.start, span.end, self._device)
         if "logits_to_keep" in self._arguments:
             inputs["logits_to_keep"] = max(1, span.num_logits)  # 0 would mean all
         output = self._model(**inputs)

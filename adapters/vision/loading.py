@@ -1,0 +1,35 @@
+"""The way in to a model's processor and tower. Importing this module imports no torch."""
+
+from adapters.checkpoint import wrappers
+from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.towers import has_tower
+from adapters.errors import LoadError
+from adapters.options import LoadOptions
+from adapters.vision.files import missing_files
+from adapters.vision.interface import Sight, Tower
+from adapters.vision.memory import tower_bytes
+
+__all__ = ["has_tower", "load_tower", "missing_files", "read_sight", "tower_bytes"]
+
+
+def read_sight(checkpoint: Checkpoint, options: LoadOptions) -> Sight:
+    """Reads no weight. Raises LoadError where the model cannot be shown images."""
+    from adapters.vision.sight import FamilySight
+
+    folder = checkpoint.base_folder
+    if missing := missing_files(checkpoint):
+        raise LoadError(f"{folder} lacks {' and '.join(missing)}. Pull or import the model again.")
+    try:
+        return FamilySight(checkpoint, options)
+    except LoadError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise LoadError(f"Cannot use the image processor in {folder}: {cause}") from error
+
+
+def load_tower(checkpoint: Checkpoint, options: LoadOptions, device: str) -> Tower:
+    from adapters.vision.tower import TorchTower
+
+    assert wrappers.is_wrapper(checkpoint.config)
+    return TorchTower(checkpoint, options, device)
