@@ -16,6 +16,7 @@ class Image(Struct, frozen=True, kw_only=True):
     height: int
     detail: Detail
     digest: bytes  # equal only where the pixels and `detail` are
+    is_plain: bool = False  # any decoder gets just these pixels from `data`
 
 
 class Pixels(Struct, frozen=True):

@@ -121,6 +121,11 @@ def unsupported(param: str, reason: str) -> InvalidRequest:
     )
 
 
+def unusable_file(param: str, problem: object) -> InvalidRequest:
+    """`problem` is a MediaError, or words like its own."""
+    return InvalidRequest(f"The file in '{param}' {problem}.", param=param, code="invalid_file")
+
+
 def describe(error: BaseException) -> str:
     """A traceback for the log. It leaves out messages, which may quote a prompt or an output."""
     lines: list[str] = []

@@ -54,6 +54,7 @@ class Attachment(Struct, frozen=True, kw_only=True):
     param: str  # the field to name if it cannot be used
     detail: Detail = "high"
     name: str | None = None
+    context: str | None = None  # what the caller says about a document
 
 
 Part: TypeAlias = TextPart | ThoughtPart | ToolCall | Attachment | Image
@@ -134,6 +135,15 @@ class Chat(Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _check_tools(self)
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        parts = (part for message in self.messages for part in message.parts)
+        return [part for part in parts if isinstance(part, Attachment)]
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
 
     @property
     def must_call(self) -> bool:

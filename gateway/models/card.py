@@ -31,10 +31,16 @@ class Card:
     tokenizer: Vocabulary | None = None  # only an upstream model may have none
     counter: Counts | None = None  # of a model that generates. It knows the template and dialect
     need: Need | None = None  # of a model that has weights to load
+    why_blind: str = ""  # a sentence, where there is more to say than that it cannot see
 
     @property
     def name(self) -> str:
         return self.settings.name
+
+    @property
+    def takes_images(self) -> bool | None:
+        """None where only an upstream server knows."""
+        return self.settings.vision if self.settings.upstream else "see" in self.tasks
 
     def require_tokenizer(self) -> Vocabulary:
         if self.tokenizer is None:
@@ -97,9 +103,10 @@ def upstream_card(
     if isinstance(tokenizer, Tokenizer) and tokenizer.has_template:
         eos_ids = () if tokenizer.eos_id is None else [tokenizer.eos_id]
         counter = ChatTemplate(tokenizer, model, eos_ids)
+    tasks = frozenset[Task]({"generate", "see", "embed"})  # we cannot know which
     return Card(
         settings=model,
-        tasks=frozenset({"generate", "embed"}),  # we cannot know which
+        tasks=tasks - {"see"} if model.vision is False else tasks,
         window=model.max_context or (checkpoint.window if checkpoint else None),
         tokenizer=tokenizer,
         counter=counter,

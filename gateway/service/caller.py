@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from adapters.system.helpers import in_helper
 from gateway.service.keys import ANONYMOUS
-from gateway.service.room import Share
+from gateway.service.room import LARGE_BYTES, Room, Share
 from gateway.settings import KeySettings
 
 T = TypeVar("T")
@@ -40,3 +40,11 @@ class Caller:
     async def compute(self, function: Callable[..., T], *arguments: object) -> T:
         """For work that grows with the request: a large one must not hold up the event loop."""
         return await in_helper(function, *arguments) if self.share else function(*arguments)
+
+    async def make_room(self, room: Room, num_bytes: int) -> None:
+        """For text that was not in the body, such as a stored response's or a PDF's."""
+        if self.share:
+            self.share.grow(num_bytes)
+        elif num_bytes > LARGE_BYTES:
+            self.share = await room.enter(num_bytes)
+            self.share.settle(num_bytes, weight=num_bytes // 4)

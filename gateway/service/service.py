@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from adapters.system.helpers import in_helper
 from gateway.assets.find.encodings import Encodings
-from gateway.contract.errors import InvalidRequest, NotFound, Unavailable
+from gateway.contract.errors import InvalidRequest, LimitExceeded, NotFound, Unavailable
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
 from gateway.contract.tasks import Embeds, Generates, Task
@@ -18,6 +18,7 @@ from gateway.models.ledger import Ledger
 from gateway.models.loading import Loader
 from gateway.models.registry import Entry, Registry
 from gateway.service import token_inputs
+from gateway.service.attachments import Attachments
 from gateway.service.caller import Caller
 from gateway.service.keys import Keyring
 from gateway.service.meter import Meter
@@ -30,6 +31,7 @@ from gateway.service.tool_texts import with_plain_texts
 from gateway.service.whole_replies import WholeReplies
 from gateway.settings import Settings
 from gateway.storage.interface import Storage
+from gateway.upstream.estimate import guess_image_tokens, without_images
 
 LAST_WORDS_S = 3  # for aborted requests to send or store their error
 UPKEEP_EVERY_S = 0.5
@@ -52,6 +54,7 @@ class Service:
         self.guard = SizeGuard(settings.limits)
         self.whole_replies = WholeReplies(settings.limits.max_whole_reply)
         self.room = Room(settings.limits.max_queue)
+        self._attachments = Attachments(settings.limits, self.room)
         self._places = {m.name: Places(m.name, settings.limits.max_queue) for m in settings.models}
         self._ledger = Ledger(settings.memory_budget)
         self.metrics = Metrics(self.figures, self._ledger)
@@ -148,6 +151,8 @@ class Service:
     async def generate(self, caller: Caller, request: Request) -> Events:
         entry = self.find(caller, request.model, "generate")
         card, tenant = entry.card, caller.key.name
+        if isinstance(request.input, Chat):
+            request = replace(request, input=await self._open(caller, card, request.input))
         await caller.compute(self.guard.check_generation, request, card)
         await self.rates.admit_tokens(caller, 0)  # before it can cause a load, or reach an upstream
         meter = Meter(caller, self.rates, self.metrics)
@@ -185,8 +190,9 @@ class Service:
         Meter(caller, self.rates, self.metrics).close()
         return result
 
-    async def count(self, card: Card, chat: Chat) -> int:
+    async def count(self, caller: Caller, card: Card, chat: Chat) -> int:
         """It takes no lease, so it never waits behind a model."""
+        chat = await self.open_for_counting(caller, card, chat)
 
         def check_and_count() -> int:
             self.guard.check_counting(chat)
@@ -194,11 +200,36 @@ class Service:
 
         return await in_helper(check_and_count)
 
-    async def fits(self, card: Card, chat: Chat, num_tokens: int) -> bool:
+    async def fits(self, caller: Caller, card: Card, chat: Chat, num_tokens: int) -> bool:
+        try:
+            chat = await self._open(caller, card, chat)
+        except LimitExceeded:
+            return False
+        if card.settings.upstream:
+            chat, num_tokens = without_images(chat), num_tokens - guess_image_tokens(chat)
+
         def check_and_count() -> bool:
             return self.guard.may_be_a_prompt(chat) and card.count(chat, num_tokens) <= num_tokens
 
         return await in_helper(check_and_count)
+
+    async def open_for_counting(self, caller: Caller, card: Card, chat: Chat) -> Chat:
+        chat = await self._open(caller, card, chat)
+        if card.settings.upstream and chat.images:
+            raise InvalidRequest(
+                f"{card.name} is served by an upstream, and only that knows an image's tokens. "
+                "Ask it for a reply of one token, and read the usage.",
+                param="messages",
+            )
+        return chat
+
+    async def _open(self, caller: Caller, card: Card, chat: Chat) -> Chat:
+        """The chat with text and images in place of its files."""
+        if not await caller.compute(lambda: chat.attachments):
+            return chat
+        await self.rates.admit_tokens(caller, 0)  # before it can start a decoder
+        others = [entry.card for entry in self.visible(caller)]
+        return await self._attachments.open(caller, chat, card, others)
 
     async def _keep_up(self) -> None:
         while True:

@@ -1,13 +1,16 @@
 """Counts for a model whose chat template is not here."""
 
 import msgspec
+from msgspec.structs import replace
 
+from adapters.media.image import Image
 from adapters.text import pieces
 from adapters.text.vocabulary import Vocabulary
 from gateway.contract.requests import Chat
 
 CHARS_A_TOKEN = 4  # so that a key is charged for a prompt, even if it leaves before the usage
 TOKENS_A_MESSAGE = 3  # the framing that OpenAI's own chat models count, and again for the reply
+PIXELS_A_TOKEN = 32 * 32  # a guess: each family has its own way to cut up an image
 
 
 class Estimate:
@@ -31,3 +34,18 @@ class Estimate:
             return sum(len(text) // CHARS_A_TOKEN for text in texts)
         encoded = self._tokenizer.encode_each(texts, add_special_tokens)
         return pieces.count((run for runs in encoded for run in runs), stop_after)
+
+
+def without_images(chat: Chat) -> Chat:
+    """What can be counted here. The whole chat has at least as many tokens."""
+    messages = [
+        replace(message, parts=[part for part in message.parts if not isinstance(part, Image)])
+        if message.images
+        else message
+        for message in chat.messages
+    ]
+    return replace(chat, messages=messages)
+
+
+def guess_image_tokens(chat: Chat) -> int:
+    return sum(1 + image.width * image.height // PIXELS_A_TOKEN for image in chat.images)

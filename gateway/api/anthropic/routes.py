@@ -40,7 +40,7 @@ async def create_message(exchange: Exchange, body: MessagesBody) -> ASGIApp:
 async def count_message_tokens(exchange: Exchange, body: CountTokensBody) -> MessageTokens:
     chat = await exchange.caller.compute(to_chat, body, HostedTools(exchange))
     card = exchange.service.find(exchange.caller, body.model, "generate").card
-    return MessageTokens(await exchange.service.count(card, chat))
+    return MessageTokens(await exchange.service.count(exchange.caller, card, chat))
 
 
 ROUTES = [create_message, count_message_tokens]

@@ -45,11 +45,7 @@ class Exchange(Request[Any, Any, Any]):
 
     async def make_room(self, num_bytes: int) -> None:
         """Call it before parsing that much stored JSON."""
-        if self.caller.share:
-            self.caller.share.grow(num_bytes)
-        elif num_bytes > LARGE_BYTES:
-            self.caller.share = await self.service.room.enter(num_bytes)
-            self.caller.share.settle(num_bytes, weight=num_bytes // 4)
+        await self.caller.make_room(self.service.room, num_bytes)
 
     async def unless_hung_up(self, work: Awaitable[T]) -> T:
         """Await `work`, and cancel it if the client goes away. Read the body first."""

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct, structs
 
+from gateway.api.http.content import ContentPart, texts_of
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.http.reply import reply
 from gateway.api.http.routing import SSE, route
 from gateway.api.openai.chat_reply import ChatWriter, WholeChoice
 from gateway.api.openai.choices import ChoicesBody, GenerationBody
-from gateway.api.openai.messages import ContentPart, WireMessage, texts_of, to_messages
+from gateway.api.openai.messages import WireMessage, to_messages
 from gateway.api.openai.tools import Function, ToolChoice, WireTool, to_choice, to_tools
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Chat, Request
@@ -122,4 +123,5 @@ async def create_chat_completion(exchange: Exchange, body: ChatBody) -> ASGIApp:
 async def count_chat(exchange: Exchange, body: ChatBody) -> InputTokens:
     chat = await exchange.caller.compute(to_chat, body, HostedTools(exchange))
     card = exchange.service.find(exchange.caller, body.model, "generate").card
-    return InputTokens(await exchange.service.count(card, chat), card.window, card.name)
+    count = await exchange.service.count(exchange.caller, card, chat)
+    return InputTokens(count, card.window, card.name)

@@ -6,17 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from gateway.api.http.content import WireContent, parts_of
 from gateway.api.openai.custom_tools import arguments_of
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Message, Part, TextPart, ThoughtPart, ToolCall
-
-
-class ContentPart(Struct):
-    """Not a tagged union: clients often leave the tag out."""
-
-    type: str | None = None
-    text: str | None = None
-    refusal: str | None = None
 
 
 class WireFunction(Struct):
@@ -52,7 +45,7 @@ class WireCall(Struct):
 
 class WireMessage(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[str | ContentPart] | None = None
+    content: WireContent = None
     name: str | None = None
     refusal: str | None = None
     audio: Any = None
@@ -70,13 +63,12 @@ def to_messages(messages: Sequence[WireMessage]) -> list[Message]:
 def _to_message(message: WireMessage, param: str) -> Message:
     role = message.role
     if message.audio is not None:
-        raise unsupported(f"{param}.audio", "this server handles text only")
+        raise unsupported(f"{param}.audio", "a chat takes no sound; send its text")
     if message.content is None and role not in ("assistant", "function"):
         raise InvalidRequest(f"'{param}.content' is required.", param=f"{param}.content")
-    texts = texts_of(message.content, f"{param}.content")
-    if message.refusal and not any(texts):
-        texts = [message.refusal]
-    parts: list[Part] = [TextPart(text) for text in texts]
+    parts: list[Part] = [*parts_of(message.content, f"{param}.content", role)]
+    if message.refusal and all(part == TextPart("") for part in parts):
+        parts = [TextPart(message.refusal)]
     if role == "tool" or role == "function":
         # The older form has no ids: a result goes by its function's name.
         key = "tool_call_id" if role == "tool" else "name"
@@ -94,20 +86,3 @@ def _to_message(message: WireMessage, param: str) -> Message:
     if thought and isinstance(thought, str):
         parts.insert(0, ThoughtPart(thought))
     return Message("system" if role == "developer" else role, [*parts, *calls], message.name)
-
-
-def texts_of(content: str | list[str | ContentPart] | None, param: str) -> list[str]:
-    if not isinstance(content, list):
-        return [content] if content else []
-    return [_part_text(part, f"{param}[{index}]") for index, part in enumerate(content)]
-
-
-def _part_text(part: str | ContentPart, param: str) -> str:
-    if isinstance(part, str):
-        return part
-    if part.type not in (None, "text", "input_text", "output_text", "refusal"):
-        raise unsupported(param, f"this server handles text only, and not '{part.type[:40]}' parts")
-    text = part.refusal if part.type == "refusal" else part.text
-    if text is None:
-        raise InvalidRequest(f"'{param}.text' is required.", param=f"{param}.text")
-    return text

@@ -20,6 +20,7 @@ class Model(Struct, kw_only=True):
     kind: str
     aliases: list[str]
     takes_suffix: bool | None  # None where only an upstream server knows
+    takes_images: bool | None = None  # the same
 
 
 class ModelList(Struct, kw_only=True):
@@ -42,7 +43,7 @@ async def get_model(exchange: Exchange, name: str) -> Model:
 
 def _describe(service: Service, entry: Entry) -> Model:
     card = entry.card
-    kinds = [NOUN_OF[task] for task in card.tasks]
+    kinds = [NOUN_OF[task] for task in card.tasks - {"see"}]
     return Model(
         id=card.name,
         created=service.started_at,
@@ -51,6 +52,7 @@ def _describe(service: Service, entry: Entry) -> Model:
         kind=kinds[0] if len(kinds) == 1 else "any",
         aliases=card.settings.aliases + card.settings.tiktoken_aliases,
         takes_suffix=_takes_suffix(card),
+        takes_images=card.takes_images,
     )
 
 

@@ -6,10 +6,10 @@ from typing import Annotated, Any, TypeAlias, cast, get_args
 from msgspec import Meta, Struct
 
 from gateway.api.http import opaque
+from gateway.api.http.content import ContentPart, texts_of
 from gateway.api.http.decoding import convert
 from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.openai.choices import new_id
-from gateway.api.openai.messages import ContentPart, texts_of
 from gateway.api.openai.responses.calls import (
     AnyCall,
     AnyResult,

@@ -89,7 +89,7 @@ async def count_input(exchange: Exchange, body: ResponseBody) -> ResponseInputTo
     with _blaming_input():
         chat = await exchange.caller.compute(body.to_chat, *await _gather_input(exchange, body))
         card = exchange.service.find(exchange.caller, body.model, "generate").card
-        count = await exchange.service.count(card, chat)
+        count = await exchange.service.count(exchange.caller, card, chat)
     return ResponseInputTokens(count, card.window, card.name)
 
 

@@ -29,7 +29,7 @@ async def fit(
     low, high, turn = 0, len(starts) - 1, 0
     while low < high:
         chat = await caller.compute(body.to_chat, tools, from_turn(turn))
-        if await service.fits(card, chat, budget):
+        if await service.fits(caller, card, chat, budget):
             high = turn
         else:
             low = turn + 1

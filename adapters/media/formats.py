@@ -1,0 +1,52 @@
+"""Tells a file's format from its first bytes. Names and declared types are often wrong."""
+
+import codecs
+import re
+
+from adapters.errors import MediaError
+
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")  # as Pillow names them
+SIGNATURES = {
+    "PNG": rb"\x89PNG\r\n\x1a\n",
+    "JPEG": rb"\xff\xd8\xff",
+    "WEBP": rb"RIFF....WEBP",
+    "GIF": rb"GIF8[79]a",
+    "PDF": rb"(\xef\xbb\xbf)?\s*%PDF-",
+    # These are known only so that a refusal can name them.
+    "TIFF": rb"II[*+]\0|MM\0[*+]",
+    "BMP": rb"BM....\0\0\0\0",
+    "HEIC": rb"\0...ftyp(hei|hev|mif1)",
+    "AVIF": rb"\0...ftypavi",
+    "ZIP (as Word's and Excel's files are)": rb"PK\x03\x04",
+}
+# UTF-32's first mark starts with UTF-16's, so it comes before it.
+ENCODING_OF_MARK = {
+    codecs.BOM_UTF32_LE: "UTF-32",
+    codecs.BOM_UTF32_BE: "UTF-32",
+    codecs.BOM_UTF16_LE: "UTF-16",
+    codecs.BOM_UTF16_BE: "UTF-16",
+}
+
+
+def format_of(data: bytes) -> str | None:
+    head = data[:1024]
+    return next((name for name, mark in SIGNATURES.items() if re.match(mark, head, re.S)), None)
+
+
+def read_plain_text(data: bytes) -> str:
+    """With no byte order mark, and with LF for each line's end."""
+    marked = (name for mark, name in ENCODING_OF_MARK.items() if data.startswith(mark))
+    encoding = next(marked, "UTF-8")
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise MediaError(
+            f"is not a PDF, an image or text in {encoding}: byte {error.start} does not fit. If "
+            "it is text, save it as UTF-8"
+        ) from None
+    if "\0" in text:
+        raise MediaError(
+            "has zero bytes, so it is binary, or UTF-16 with no byte order mark. If it is text, "
+            "save it as UTF-8"
+        )
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")

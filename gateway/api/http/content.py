@@ -1,0 +1,108 @@
+"""A message's content as OpenAI writes it, in chat's spelling or that of Responses."""
+
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from adapters.media.image import Detail
+from gateway.api.http import files
+from gateway.contract.errors import InvalidRequest, unsupported
+from gateway.contract.requests import Attachment, TextPart
+
+WireDetail: TypeAlias = Literal["auto", "low", "high", "original"]
+
+TEXT_TYPES = (None, "text", "input_text", "output_text", "refusal")
+IMAGE_TYPES, FILE_TYPES = ("image_url", "input_image"), ("file", "input_file")
+
+
+class ImageUrl(Struct):
+    url: str | None = None
+    detail: WireDetail | None = None
+
+
+class WireFile(Struct, kw_only=True):
+    file_data: str | None = None
+    filename: str | None = None
+    detail: WireDetail | None = None
+    # Known, and refused.
+    file_id: str | None = None
+    file_url: str | None = None
+
+
+class ContentPart(WireFile, kw_only=True):
+    """Not a tagged union: clients often leave the tag out.
+
+    Chat has a file's fields under `file`, and Responses has them in the part itself.
+    """
+
+    type: str | None = None
+    text: str | None = None
+    refusal: str | None = None
+    image_url: str | ImageUrl | None = None
+    file: WireFile | None = None
+
+
+WireContent: TypeAlias = str | list[str | ContentPart] | None
+
+
+def parts_of(content: WireContent, param: str, role: str) -> list[TextPart | Attachment]:
+    if not isinstance(content, list):
+        return [TextPart(content)] if content else []
+    takes_files = role in ("user", "tool", "function")
+    return [_part(part, f"{param}[{index}]", takes_files) for index, part in enumerate(content)]
+
+
+def texts_of(content: WireContent, param: str) -> list[str]:
+    """For a place that takes no files."""
+    return [part.text for part in parts_of(content, param, "") if isinstance(part, TextPart)]
+
+
+def to_detail(detail: WireDetail | None) -> Detail:
+    return "high" if detail is None or detail == "auto" else detail
+
+
+def _part(part: str | ContentPart, param: str, takes_files: bool) -> TextPart | Attachment:
+    if isinstance(part, str):
+        return TextPart(part)
+    kind = part.type or ("image_url" if part.image_url else "file" if part.file else None)
+    if kind in TEXT_TYPES:
+        text = part.refusal if kind == "refusal" else part.text
+        return TextPart(_required(text, f"{param}.text"))
+    if kind == "input_audio":
+        raise unsupported(param, "a chat takes no sound. Get its text at /v1/audio/transcriptions")
+    if kind not in IMAGE_TYPES + FILE_TYPES:
+        raise unsupported(param, f"send text, images and files, and not '{str(kind)[:40]}' parts")
+    if not takes_files:
+        raise unsupported(param, "only a user's message or a tool's result holds images and files")
+    return _image(part, param) if kind in IMAGE_TYPES else _file(part, param)
+
+
+def _image(part: ContentPart, param: str) -> Attachment:
+    if part.file_id and not part.image_url:
+        raise files.not_stored(f"{param}.file_id")
+    if isinstance(part.image_url, ImageUrl):
+        url, place = part.image_url.url, f"{param}.image_url.url"
+        detail = part.image_url.detail or part.detail
+    else:
+        url, place, detail = part.image_url, f"{param}.image_url", part.detail
+    data = files.from_data_url(_required(url, place), place)
+    return Attachment(kind="image", data=data, param=param, detail=to_detail(detail))
+
+
+def _file(part: ContentPart, param: str) -> Attachment:
+    file, place = (part.file, f"{param}.file") if part.file else (part, param)
+    if file.file_data is None and file.file_id:
+        raise files.not_stored(f"{place}.file_id")
+    if file.file_data is None and file.file_url:
+        data = files.from_data_url(file.file_url, f"{place}.file_url")
+    else:
+        place += ".file_data"
+        data = files.from_data_url_or_base64(_required(file.file_data, place), place)
+    detail = to_detail(file.detail or part.detail)
+    return Attachment(kind="document", data=data, param=param, detail=detail, name=file.filename)
+
+
+def _required(value: str | None, param: str) -> str:
+    if value is None:
+        raise InvalidRequest(f"'{param}' is required.", param=param)
+    return value
