@@ -56,7 +56,7 @@ stress: models
 
 # The C core's tests, on fresh builds: warnings are errors, and the sanitizers are on.
 test-core: models
-	TEST_CFLAGS="-Wall -Wextra -Wshadow -Werror -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all" \
+	TEST_CFLAGS="-Wall -Wextra -Wshadow -Werror -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s -k avx \
 		$(addprefix tests/adapters/runners/test_,fused.py encoders.py sampling.py)
