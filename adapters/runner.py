@@ -66,6 +66,7 @@ class Traits:
     side: SidePool | None = None
     # LongRoPE: all keys of a sequence that is longer than this differ from those of a shorter one.
     long_after: int | None = None
+    sees: bool = False  # it computes this model's `Span.pictures`. If not, a span must have none
 
 
 class Runner(Protocol):

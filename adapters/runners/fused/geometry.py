@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.structs import MAX_HEAD_WIDTH, MAX_INPUTS, MAX_TAPS
+from adapters.runners.slots import SlotRules
 
 NO_WINDOW = 2**30
 
@@ -17,6 +18,7 @@ class Rope:
     frequencies: NDArray[np.float32]  # the angle that each pair turns by, from position to position
     scale: float = 1
     long_frequencies: NDArray[np.float32] | None = None  # for sequences past Geometry.long_after
+    axes: NDArray[np.uint8] | None = None  # for each pair: 0 to turn by time, 1 by row, 2 by column
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Attention:
     scale: float
     rope: Rope | None = None
     window: int = NO_WINDOW
+    only_looks_back: bool = False  # even the slots of an indivisible picture do
     cap: float = 0  # no score is larger. 0 for none
     is_gated: bool = False
     has_sinks: bool = False
@@ -136,6 +139,7 @@ class Geometry:
     logit_cap: float = 0
     reminder_width: int = 0  # of Gemma 4's per-layer inputs
     long_after: int | None = None  # as in `Traits`
+    slot_rules: SlotRules | None = None  # None if it takes no images
 
     def __post_init__(self) -> None:
         if not self.attentions:

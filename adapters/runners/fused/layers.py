@@ -64,6 +64,7 @@ def _attention(attention: Attention) -> CAttention:
         n_kv_heads=attention.num_kv_heads,
         head_width=attention.head_width,
         window=attention.window,
+        only_looks_back=attention.only_looks_back,
         borrows=attention.lender is not None,
         is_gated=attention.is_gated,
         normalises_values=attention.normalises_values,
@@ -77,6 +78,8 @@ def _attention(attention: Attention) -> CAttention:
         made.rope.frequencies = rope.frequencies.ctypes.data
         if rope.long_frequencies is not None:
             made.rope.long_frequencies = rope.long_frequencies.ctypes.data
+        if rope.axes is not None:
+            made.rope.axes = rope.axes.ctypes.data
     return made
 
 

@@ -64,6 +64,7 @@ class FusedRunner:
         self._sampler = CoreSampler(core, self.vocab_size)
         self.kv_bytes_per_token = self._decoder.pools.kv_bytes_per_token
         self.traits = Traits(
+            sees=preparation.geometry.slot_rules is not None,
             has_own_team=True,
             max_step_tokens=MAX_STEP_TOKENS,
             side=self._decoder.pools.side,

@@ -22,7 +22,7 @@ class CMatrix(Structure):
 
 class CRope(Structure):
     _fields_ = _fields(
-        (c_void_p, "frequencies long_frequencies"), (c_int32, "n_pairs"), (c_float, "scale")
+        (c_void_p, "frequencies long_frequencies axes"), (c_int32, "n_pairs"), (c_float, "scale")
     )
 
 
@@ -30,8 +30,8 @@ class CAttention(Structure):
     _fields_ = _fields(
         (c_void_p, "query_gain key_gain sinks pool"),
         (CRope, "rope"),
-        (c_int32, "n_heads n_kv_heads head_width n_blocks window has_window_blocks borrows"),
-        (c_int32, "is_gated normalises_values growth_span"),
+        (c_int32, "n_heads n_kv_heads head_width n_blocks window only_looks_back"),
+        (c_int32, "has_window_blocks borrows is_gated normalises_values growth_span"),
         (c_float, "growth scale cap"),
     )
 
@@ -117,10 +117,10 @@ class CNorm(Structure):
 
 class CStep(Structure):
     _fields_ = _fields(
-        (c_int32, "n_tokens n_runs"),
+        (c_int32, "n_tokens n_runs n_slots n_feature_sets"),
         (c_void_p, "tokens blocks window_blocks"),
         (POINTER(CRun), "runs"),
-        (c_void_p, "logits residual branch embedded reminders projected mixed rotations"),
+        (c_void_p, "features logits residual branch embedded reminders projected mixed rotations"),
         (c_void_p, "inputs tiles parts routing rows rotated_by"),
     )
 

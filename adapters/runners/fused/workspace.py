@@ -1,7 +1,6 @@
 """The memory that the core works in during a step. It is kept from step to step."""
 
 from array import array
-from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from adapters.runner import BLOCK_SIZE, Step
 from adapters.runners.fused import native
 from adapters.runners.fused.geometry import Geometry
 from adapters.runners.fused.structs import CStep
+from adapters.runners.fused.tokens import list_tokens
 
 GROWTH = 2  # a buffer that proves too small gets this many times what is needed
 
@@ -54,38 +54,28 @@ class Workspace:
 
     def arrange(self, step: Step, num_replayed: int = 0) -> CStep:
         """What the core needs for a step, but for its runs. It holds until the next is arranged."""
-        rows: list[tuple[int, int, int, int, bool, bool]] = []
         self.blocks, self.window_blocks = array("i"), array("i")
         for span in step:
             assert span.end <= len(span.blocks) * BLOCK_SIZE
-            first_wanted, table = span.end - span.num_logits, len(self.blocks)
-            least_horizon = 0 if self._geometry.is_causal else span.end - 1
-            rows += (
-                (
-                    token,
-                    position,
-                    max(position, least_horizon),
-                    table,
-                    position >= first_wanted,
-                    span.is_long,
-                )
-                for position, token in enumerate(span.tokens, span.start)
-            )
             num_used = -(-span.end // BLOCK_SIZE)
             self.blocks.fromlist(span.blocks[:num_used])
             self.window_blocks.fromlist(span.window_blocks[:num_used])
-        assert 0 <= min(rows)[0] <= max(rows)[0] < self._geometry.vocab_size  # C trusts its indices
-        self._tokens = array("i", chain.from_iterable(rows))
+        self._tokens, self._slots = list_tokens(step, self._geometry)
 
+        num_tokens = sum(len(span.tokens) for span in step)
         num_logits, end = sum(span.num_logits for span in step), max(span.end for span in step)
-        sizes = self.sizes(len(rows), num_logits, num_replayed, end)
-        return CStep(
-            n_tokens=len(rows),
+        sizes = self.sizes(num_tokens, num_logits, num_replayed, end)
+        arranged = CStep(
+            n_tokens=num_tokens,
             tokens=native.address_of(self._tokens),
             blocks=native.address_of(self.blocks),
             window_blocks=native.address_of(self.window_blocks),
             **{name: self._buffer(name, size) for name, size in sizes.items()},
         )
+        if self._slots:
+            arranged.n_feature_sets, arranged.n_slots, _ = self._slots.features.shape
+            arranged.features = self._slots.features.ctypes.data
+        return arranged
 
     def rows(self, name: str, num_rows: int, width: int) -> NDArray[np.float32]:
         """A view of a buffer whose rows are padded."""

@@ -44,6 +44,10 @@ static float scale_at(const Attention *attention, int position) {
     return attention->scale * (1 + attention->growth * log_spans);
 }
 
+static int last_seen(const Attention *attention, const Token *token) {
+    return attention->only_looks_back ? token->position : token->horizon;
+}
+
 static void read_queries(const Job *job, Tile tile, int kv_head, Queries *queries) {
     const Step *step = job->step;
     const Attention *attention = queries->attention = job->attention;
@@ -54,7 +58,7 @@ static void read_queries(const Job *job, Tile tile, int kv_head, Queries *querie
         int t = (tile.first + r) / job->n_sharing, head = head_of(job, tile.first + r, kv_head);
         const float *query = step->projected + t * job->stride + head * width;
         float scale = scale_at(attention, step->tokens[t].position);
-        queries->last[r] = step->tokens[t].horizon;
+        queries->last[r] = last_seen(attention, &step->tokens[t]);
         queries->first[r] = max(0, step->tokens[t].position - attention->window + 1);
         queries->biases[r] = biases_from(job->model, head, step->tokens[t].position);
         queries->scales[r] = round_key(query, width, queries->levels[r]) * scale * LOG2_E;
@@ -148,10 +152,13 @@ static int make_tiles(const Step *step, int n_sharing, int most) {
 void attend(Team *team, const Model *model, const Mixer *mixer, const Step *step) {
     const Attention *attention = &mixer->attention;
     Job job = {model, attention, step, padded(mixer->in.n_out), .n_sharing = attention->n_heads / attention->n_kv_heads};
-    for (const Token *token = step->tokens; token < step->tokens + step->n_tokens; token++)
-        job.n_stretches = max(job.n_stretches, token->horizon / STRETCH + 1);
+    int ahead = 0; /* the most that a token sees after it */
+    for (const Token *token = step->tokens; token < step->tokens + step->n_tokens; token++) {
+        job.n_stretches = max(job.n_stretches, last_seen(attention, token) / STRETCH + 1);
+        ahead = max(ahead, last_seen(attention, token) - token->position);
+    }
     /* A window lies in few stretches, however long the sequence. Each row of a tile moves it by one. */
-    job.n_stretches = min(job.n_stretches, (attention->window + TILE_ROWS) / STRETCH + 2);
+    job.n_stretches = min(job.n_stretches, (attention->window + ahead + TILE_ROWS) / STRETCH + 2);
     /* Tiles are made smaller where threads would otherwise have nothing to do. */
     int64_t share = (int64_t)step->n_tokens * attention->n_heads * job.n_stretches / team->n_threads;
     job.n_tiles = make_tiles(step, job.n_sharing, share < TILE_ROWS ? max(1, (int)share) : TILE_ROWS);

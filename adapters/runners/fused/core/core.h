@@ -26,9 +26,10 @@ typedef struct {
 /* Below, a `gain` belongs to the RMS norm before a part, and a `post_gain` to one after it, which
  * few families have. What a model lacks is NULL or 0. */
 
-/* A head's numbers k and n_pairs + k turn together, by the position times frequencies[k]. */
+/* A head's numbers k and n_pairs + k turn together, by the token's place times frequencies[k]. */
 typedef struct {
     const float *frequencies, *long_frequencies; /* (n_pairs): see Token.is_long */
+    const uint8_t *axes;                         /* (n_pairs): which of Token.places. NULL for the first */
     int32_t n_pairs;
     float scale;
 } Rope;
@@ -39,7 +40,8 @@ typedef struct {
     uint8_t *pool;                      /* n_kv_heads * n_blocks * ih_block_bytes(): see pool.h */
     Rope rope;
     int32_t n_heads, n_kv_heads, head_width, n_blocks;
-    int32_t window;            /* a token sees this many, itself included */
+    int32_t window;            /* a token sees this many, itself included, and any up to its horizon */
+    int32_t only_looks_back;   /* a token sees none after it, whatever its horizon */
     int32_t has_window_blocks; /* its blocks are those of Step.window_blocks */
     int32_t borrows;           /* an earlier layer fills its pool, so it makes queries only */
     int32_t is_gated, normalises_values;
@@ -120,12 +122,15 @@ typedef struct {
     Matrix head;
 } Model;
 
+enum { NO_SLOT = -1 };
 typedef struct {
     int32_t id, position;
-    int32_t horizon; /* the last position that it sees: in a decoder, its own */
-    int32_t table;   /* where its sequence's blocks start in Step.blocks and Step.window_blocks */
-    int32_t wanted;  /* whether it gets a row of logits */
-    int32_t is_long; /* whether its sequence takes Rope.long_frequencies, where there are some */
+    int32_t horizon;   /* the last position that it sees: in a decoder, its own or its image's last */
+    int32_t table;     /* where its sequence's blocks start in Step.blocks and Step.window_blocks */
+    int32_t wanted;    /* whether it gets a row of logits */
+    int32_t is_long;   /* whether its sequence takes Rope.long_frequencies, where there are some */
+    int32_t slot;      /* its row in each set of Step.features, or NO_SLOT */
+    int32_t places[3]; /* for RoPE: time, row and column. Until an image has axes, each is the position */
 } Token;
 
 /* The state that a run has after this many of its rows is to be copied there. */
@@ -153,11 +158,12 @@ typedef struct {
 } Tile;
 
 typedef struct {
-    int32_t n_tokens, n_runs;
+    int32_t n_tokens, n_runs, n_slots, n_feature_sets;
     Token *tokens; /* a sequence's tokens are adjacent and in order; overwritten */
     const int32_t *blocks, *window_blocks;
-    const Run *runs; /* in the order of the tokens, if any layer is recurrent */
-    float *logits;   /* (wanted tokens, vocabulary padded to whole panels) */
+    const Run *runs;       /* in the order of the tokens, if any layer is recurrent */
+    const float *features; /* (n_feature_sets, n_slots, width), not padded: see slots.c */
+    float *logits;         /* (wanted tokens, vocabulary padded to whole panels) */
 
     /* Scratch, which workspace.py sizes. All is aligned to 64 bytes, and rows to whole panels. */
     float *residual;  /* (n_tokens, width) */

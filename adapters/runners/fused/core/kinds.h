@@ -12,3 +12,7 @@ void run_experts(Pass pass, const Layer *layer);
 
 /* From the stream to the stream. */
 void run_reminder(Pass pass, const Layer *layer);
+
+/* slots.c: the first set of an image's features makes a row of the stream. Qwen3-VL adds the others to it. */
+void fill_slot(const Model *model, const Step *step, int slot, float *row);
+void add_deep_features(Pass pass, int set);

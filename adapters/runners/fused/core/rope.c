@@ -20,8 +20,9 @@ static void find_some_rotations(const void *job, int first, int end, int thread)
         bool is_long = step->tokens[t].is_long && rope->long_frequencies;
         const float *frequencies = is_long ? rope->long_frequencies : rope->frequencies;
         float *rotation = step->rotations + (size_t)t * 2 * half;
+        for (int k = 0; k < half; k++) rotation[k] = (float)step->tokens[t].places[rope->axes ? rope->axes[k] : 0];
         for (int k = 0; k < half; k++) {
-            float angle = (float)step->tokens[t].position * frequencies[k]; /* as in training */
+            float angle = rotation[k] * frequencies[k]; /* as in training */
             double turns = angle / circle + shifter - shifter, x = angle - turns * circle;
             double cosine = 1, sine = 1;
             UNROLL for (int n = 2 * TERMS; n > 0; n -= 2) {

@@ -10,8 +10,9 @@ static void embed(const void *job, int first, int end, int thread) {
     const Step *step = ((const Turn *)job)->step;
     size_t stride = padded(model->width);
     for (int t = first; t < end; t++) {
-        int id = step->tokens[t].id;
+        int id = step->tokens[t].id, slot = step->tokens[t].slot;
         read_column(&model->embedding, id, model->embedding_scale, step->residual + t * stride);
+        if (slot != NO_SLOT) fill_slot(model, step, slot, step->residual + t * stride);
         if (!step->reminders) continue;
         memcpy(step->embedded + t * stride, step->residual + t * stride, stride * sizeof(float));
         read_column(&model->reminders, id, 1, step->reminders + t * padded(model->reminders.n_in));
@@ -60,8 +61,10 @@ void ih_step(Team *team, const Model *model, Step *step) {
     Pass pass = {team, model, step};
     team_wake(team);
     share_out(pass, NULL, embed, step->n_tokens);
-    for (int index = 0; index < model->n_layers; index++)
+    for (int index = 0; index < model->n_layers; index++) {
         run_layer(pass, &model->layers[index], index == model->last_writer);
+        if (index + 1 < step->n_feature_sets) add_deep_features(pass, index + 1);
+    }
     Product logits = stream_times(pass, model->final_gain, &model->head, model->logit_cap ? CAP : SET, step->logits);
     logits.scale = model->logit_cap ? model->logit_cap : model->logit_scale;
     run_product(pass, logits);

@@ -8,7 +8,9 @@ from adapters.errors import UnsuitedRunner
 from adapters.runners.fused.families import gemma, gpt_oss, granite, lfm2, llama, phi, qwen
 from adapters.runners.fused.families.family import Family, Names
 from adapters.runners.fused.families.rope import Config
+from adapters.runners.fused.families.seeing import with_slot_rules
 from adapters.runners.fused.geometry import Geometry
+from adapters.runners.slots import read_slot_rules
 
 FAMILIES = {
     name: family
@@ -45,8 +47,8 @@ def read_design(whole: Config) -> Design:
     _check_keys(family, config)
     config = family.defaults | config
     try:
-        geometry = family.read(config)
-    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        geometry = with_slot_rules(family.read(config), read_slot_rules(whole))
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise UnsuitedRunner(f"its config lacks a plain value ({error})") from error
     ropes = (each.rope for each in geometry.attentions.values() if each.rope)
     if geometry.long_after is None and any(rope.long_frequencies is not None for rope in ropes):

@@ -16,7 +16,7 @@ from adapters.runners.fused.geometry import Rope
 Config = dict[str, Any]
 
 ORIGINAL = "original_max_position_embeddings"
-# The keys that begin with `mrope` are for images. In text, their three positions are the same.
+# The keys that begin with `mrope` are for images: see `seeing.py`.
 ROPE_KEYS = {
     *("rope_type", "type", "rope_theta", "partial_rotary_factor", "factor", ORIGINAL),
     *("low_freq_factor", "high_freq_factor", "short_factor", "long_factor", "attention_factor"),

@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers import AttentionInterface
 
+from adapters.pictures import Picture
 from adapters.runner import BLOCK_SIZE, Span, Step
+from adapters.runners.slots import SlotRules
 
 NAME = "inhouse_packed"
 MAX_GROUP_KEYS = 2**17  # bounds the copy of the pool that one product works on
@@ -57,8 +59,11 @@ class Group:
 class Batch:
     """One step's indices, worked out once and used by every layer."""
 
-    def __init__(self, step: Step, pool: TensorPool, device: torch.device) -> None:
+    def __init__(
+        self, step: Step, pool: TensorPool, device: torch.device, rules: SlotRules | None = None
+    ) -> None:
         self.step, self.pool, self.device = step, pool, device
+        self._rules = rules or SlotRules()
         self.windows: list[int | None] = []  # of each layer so far
         self.slots = self.tensor(
             [
@@ -86,7 +91,7 @@ class Batch:
         buckets: dict[tuple[int, int], list[tuple[int, Span]]] = defaultdict(list)
         num_rows = 0
         for span in self.step:
-            num_keys = span.end - _first_key(span, window)
+            num_keys = span.end - self._first_key(span, window)
             sizes = (len(span.tokens) - 1).bit_length(), max(7, (num_keys - 1).bit_length())
             buckets[sizes].append((num_rows, span))
             num_rows += len(span.tokens)
@@ -103,10 +108,10 @@ class Batch:
 
     def _group(self, members: list[tuple[int, Span]], window: int | None) -> Group:
         spans = [span for _, span in members]
-        bounds = [[row, s.start, s.end - 1, _first_key(s, window)] for row, s in members]
+        bounds = [[row, s.start, s.end - 1, self._first_key(s, window)] for row, s in members]
         row, start, last, first_key = self.tensor(bounds).T[:, :, None]
         num_queries = max(len(span.tokens) for span in spans)
-        num_keys = max(span.end - _first_key(span, window) for span in spans)
+        num_keys = max(span.end - self._first_key(span, window) for span in spans)
         num_blocks = max(len(span.blocks) for span in spans)
         table = self.tensor([s.blocks + [0] * (num_blocks - len(s.blocks)) for s in spans])
 
@@ -115,14 +120,33 @@ class Batch:
         allowed = keys[:, None, :] <= queries[:, :, None]
         if window is not None:
             allowed &= keys[:, None, :] > queries[:, :, None] - window
+        for index, span in enumerate(spans):
+            for picture in self._mutual_pictures(span, window):
+                own_queries, own_keys = queries[index, :, None], keys[index, None, :]
+                both = _is_within(own_queries, picture) & _is_within(own_keys, picture)
+                if window is not None and not self._rules.outreaches_window:
+                    both &= own_keys > own_queries - window
+                allowed[index] |= both
         # Never read a slot that was not written: a masked NaN would still spoil the sum.
         keys = keys.minimum(last)
         slots = table.gather(1, keys // BLOCK_SIZE) * BLOCK_SIZE + keys % BLOCK_SIZE
         return Group(row + queries - start, slots, allowed)
 
+    def _first_key(self, span: Span, window: int | None) -> int:
+        if window is None:
+            return 0
+        starts = (picture.start for picture in self._mutual_pictures(span, window))
+        return min([max(0, span.start - window + 1), *starts])
 
-def _first_key(span: Span, window: int | None) -> int:
-    return 0 if window is None else max(0, span.start - window + 1)
+    def _mutual_pictures(self, span: Span, window: int | None) -> list[Picture]:
+        """Those in the span whose slots see each other both ways, in a layer with that window."""
+        if not (self._rules.mutual_in_full if window is None else self._rules.mutual_in_sliding):
+            return []
+        return [each for each in span.pictures if each.start < span.end and span.start < each.end]
+
+
+def _is_within(positions: Tensor, picture: Picture) -> Tensor:
+    return (picture.start <= positions) & (positions < picture.end)
 
 
 def attend(

@@ -14,9 +14,17 @@ from adapters.runner import Span, Step, Traits
 from adapters.runners.hf import classes, quantizers
 from adapters.runners.hf.packed import attention
 from adapters.runners.hf.packed.compiling import CompiledLayers, check_compiler
+from adapters.runners.hf.packed.features import features_in
 from adapters.runners.hf.packed.linear import pack_weights
 from adapters.runners.hf.pretrained import load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
+from adapters.runners.slots import (
+    SlotRules,
+    Slots,
+    gather_slots,
+    positions_on_axes,
+    read_slot_rules,
+)
 from adapters.sampling.sampler import sample
 from adapters.system import devices
 from adapters.system.devices import dtype_name
@@ -28,14 +36,17 @@ class PackedRunner:
     name = "packed"
     sample = staticmethod(sample)
 
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype, rules: SlotRules | None = None) -> None:
+        """With no `rules`, it takes no images."""
         self._compiled: CompiledLayers | None = None
-        self._model = model
+        self._model, self._rules = model, rules
         self._device: torch.device = model.get_input_embeddings().weight.device
         self.device = str(self._device)
         self.precision = dtype_name(dtype)
         self.arithmetic = devices.describe_arithmetic(self._device, dtype)
-        self.traits = Traits(max_step_tokens=1024 if self._device.type == "cpu" else 8192)
+        self.traits = Traits(
+            sees=rules is not None, max_step_tokens=1024 if self._device.type == "cpu" else 8192
+        )
         self._pool = attention.TensorPool(num_blocks=4)
         try:
             self.vocab_size = self._probe(dtype)
@@ -57,7 +68,8 @@ class PackedRunner:
         model = load_model(checkpoint, options, device, stored if widens_later else dtype)
         if packs:
             pack_weights(model, dtype)
-        runner = cls(model, dtype)
+        has_own_code = options.trust_remote_code and checkpoint.config.get("auto_map")
+        runner = cls(model, dtype, None if has_own_code else read_slot_rules(checkpoint.config))
         runner.precision = quantizers.precision_of(checkpoint, options, dtype)
         if options.compile:
             runner.compile()
@@ -81,7 +93,7 @@ class PackedRunner:
     def run(self, step: Step) -> Tensor:
         is_decoding = all(len(span.tokens) == 1 for span in step)
         with self._compiled.on() if self._compiled and is_decoding else nullcontext():
-            return self._forward(attention.Batch(step, self._pool, self._device))
+            return self._forward(attention.Batch(step, self._pool, self._device, self._rules))
 
     def release(self, sequence_id: int) -> None:
         """All of a sequence's state is in its blocks."""
@@ -95,14 +107,31 @@ class PackedRunner:
             tokens += span.tokens
             positions += range(span.start, span.end)
             wanted += range(len(tokens) - span.num_logits, len(tokens))
-        logits: Tensor = self._model(
-            input_ids=batch.tensor([tokens]),
-            position_ids=batch.tensor([positions]),
-            use_cache=False,
-            logits_to_keep=batch.tensor(wanted or [0]),  # not every kernel takes zero rows
-            packed_batch=batch,
-        ).logits
+        ids, places, slots = batch.tensor([tokens]), batch.tensor([positions]), None
+        if any(span.pictures for span in batch.step):
+            places, slots = self._mark_pictures(batch, ids, places)
+        with features_in(self._model, slots) if slots else nullcontext():
+            logits: Tensor = self._model(
+                input_ids=ids,
+                position_ids=places,
+                use_cache=False,
+                logits_to_keep=batch.tensor(wanted or [0]),  # not every kernel takes zero rows
+                packed_batch=batch,
+            ).logits
         return logits[0, : len(wanted)]
+
+    def _mark_pictures(
+        self, batch: attention.Batch, ids: Tensor, places: Tensor
+    ) -> tuple[Tensor, Slots | None]:
+        """Overwrites the slots' ids. Returns the places for RoPE, on three axes if it has those."""
+        if (rules := self._rules) is None:
+            raise ValueError("The packed runner cannot compute this model's images.")
+        width = self._model.get_input_embeddings().weight.shape[1]
+        if slots := gather_slots(batch.step, rules, width):
+            ids[0, slots.rows] = rules.stand_in
+        if rules.sections:
+            places = batch.tensor(positions_on_axes(batch.step)).T[:, None]
+        return places, slots
 
     @torch.inference_mode()
     def _probe(self, dtype: torch.dtype) -> int:
