@@ -4,7 +4,8 @@ import os
 import pickle
 import struct
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import IO
 
@@ -36,6 +37,22 @@ def main() -> None:
         _write(out, Frame.REFUSAL, b"unpacks to more memory than a decoder may have. Send less")
     else:
         _write(out, Frame.END, b"")
+
+
+@contextmanager
+def memory_held_to(num_bytes: int) -> Iterator[None]:
+    """For a decoder that needs far less than MAX_MEMORY."""
+    if sys.platform != "linux":
+        yield
+        return
+    import resource
+
+    before, most = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (min(num_bytes, before), most))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, (before, most))
 
 
 def _limit_resources() -> None:

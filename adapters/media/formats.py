@@ -2,10 +2,12 @@
 
 import codecs
 import re
+from base64 import b64encode
 
 from adapters.errors import MediaError
 
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")  # as Pillow names them
+MEDIA_TYPES = {name: f"image/{name.lower()}" for name in IMAGE_FORMATS} | {"PDF": "application/pdf"}
 SIGNATURES = {
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "JPEG": rb"\xff\xd8\xff",
@@ -31,6 +33,11 @@ ENCODING_OF_MARK = {
 def format_of(data: bytes) -> str | None:
     head = data[:1024]
     return next((name for name, mark in SIGNATURES.items() if re.match(mark, head, re.S)), None)
+
+
+def data_url(data: bytes) -> str:
+    media_type = MEDIA_TYPES.get(format_of(data) or "", "text/plain")
+    return f"data:{media_type};base64,{b64encode(data).decode()}"
 
 
 def read_plain_text(data: bytes) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from adapters.media.formats import format_of
 from adapters.media.image import Image, Pixels
 from adapters.media.isolation import POLL_S, isolated
-from adapters.media.verdicts import Bounds, Verdict
+from adapters.media.verdicts import Bounds, FileVerdict
 from adapters.system.helpers import stop_if_abandoned
 
 if TYPE_CHECKING:
@@ -25,9 +25,9 @@ _places = threading.Semaphore(MAX_PROCESSES)
 
 def examine(
     files: Sequence[bytes], bounds: Bounds, timeout_s: float
-) -> Generator[Verdict, None, None]:
+) -> Generator[FileVerdict, None, None]:
     """One for each image or PDF. A MediaError is about the file whose turn it was."""
-    return _in_turn(_verdicts, (files, bounds), cast(Any, Verdict), timeout_s)
+    return _in_turn(_verdicts, (files, bounds), cast(Any, FileVerdict), timeout_s)
 
 
 def read_pixels(image: Image, timeout_s: float) -> Pixels:
@@ -55,7 +55,7 @@ def _in_turn(
         _places.release()
 
 
-def _verdicts(files: Sequence[bytes], bounds: Bounds) -> Iterator[Verdict]:
+def _verdicts(files: Sequence[bytes], bounds: Bounds) -> Iterator[FileVerdict]:
     for data in files:
         if format_of(data) == "PDF":
             from adapters.media import pdf

@@ -85,4 +85,6 @@ def _receive(pipe: IO[bytes]) -> tuple[int, bytes]:
         frame, size = HEADER.unpack(header)
         if len(payload := pipe.read(size)) == size:
             return frame, payload
-    raise MediaError("made its decoder crash. It may be damaged: save it again")
+    raise MediaError(
+        "made its decoder crash. It may be damaged, or unpack to too much: save it again"
+    )

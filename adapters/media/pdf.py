@@ -3,23 +3,33 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 
 import PIL.Image
 import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from adapters.errors import MediaError
+from adapters.media.child import memory_held_to
 from adapters.media.pdf_annotations import written_on
 from adapters.media.verdicts import Bounds, Pdf, PdfPage
 
+MAX_READING_MEMORY = 1024**3  # no header says what a page unpacks to, so this is what stops a bomb
 FEW_CHARS = 200  # a scanner's stamp or a fax's header has fewer
 MANY_SHAPES = 20  # a blank page's background and rules are fewer; letters in outline are more
 BROKEN_WORD = "\x02"  # PDFium's mark for a hyphen at the end of a line
 
 
+@dataclass
+class PageContents:
+    pictured_area: float = 0
+    num_shapes: int = 0
+    has_ocr: bool = False  # text that lies unseen over its scan
+
+
 def examine(data: bytes, bounds: Bounds) -> Pdf:
     _check_end(data)
-    with _opened(data) as document:
+    with memory_held_to(MAX_READING_MEMORY), _opened(data) as document:
         if document.get_formtype() == raw.FORMTYPE_XFA_FULL:
             raise MediaError("is an XFA form, whose pages do not hold it. Print it to a new PDF")
         if len(document) > bounds.max_pages:
@@ -75,19 +85,28 @@ def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
 
 def _read_page(page: pdfium.PdfPage, bounds: Bounds) -> PdfPage:
     width, height = page.get_size()
-    num_shapes, pictured_area = 0, 0.0
-    for each in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE, raw.FPDF_PAGEOBJ_PATH]):
+    contents = _survey(page, bounds)
+    printed = page.get_textpage().get_text_bounded(errors="replace").strip()
+    text = "\n".join([printed.replace(BROKEN_WORD, "-\n"), *written_on(page)])
+    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    if not printed and (contents.pictured_area or contents.num_shapes >= MANY_SHAPES):
+        return PdfPage(width, height, text, "picture" if text else "scan")
+    has_few_words = len(printed) < FEW_CHARS and not contents.has_ocr
+    is_picture = has_few_words and contents.pictured_area > width * height / 2
+    return PdfPage(width, height, text, "picture" if is_picture else "text")
+
+
+def _survey(page: pdfium.PdfPage, bounds: Bounds) -> PageContents:
+    """It decodes no image."""
+    contents = PageContents()
+    for each in page.get_objects():
         if isinstance(each, pdfium.PdfImage):
             columns, rows = each.get_px_size()
             bounds.check_pixels(columns, rows, "holds an image of")
             left, bottom, right, top = each.get_bounds()
-            pictured_area += (right - left) * (top - bottom)
-        else:
-            num_shapes += 1
-    printed = page.get_textpage().get_text_bounded(errors="replace").strip()
-    text = "\n".join([printed.replace(BROKEN_WORD, "-\n"), *written_on(page)])
-    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
-    if not printed and (pictured_area or num_shapes >= MANY_SHAPES):
-        return PdfPage(width, height, text, "picture" if text else "scan")
-    is_picture = len(printed) < FEW_CHARS and pictured_area > width * height / 2
-    return PdfPage(width, height, text, "picture" if is_picture else "text")
+            contents.pictured_area += (right - left) * (top - bottom)
+        elif each.type == raw.FPDF_PAGEOBJ_PATH:
+            contents.num_shapes += 1
+        elif raw.FPDFTextObj_GetTextRenderMode(each) == raw.FPDF_TEXTRENDERMODE_INVISIBLE:
+            contents.has_ocr = True
+    return contents

@@ -42,4 +42,4 @@ class Pdf(Struct, frozen=True, tag=True):
         return sum(len(page.text) for page in self.pages)
 
 
-Verdict: TypeAlias = Raster | Pdf
+FileVerdict: TypeAlias = Raster | Pdf

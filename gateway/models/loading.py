@@ -93,6 +93,7 @@ class Loader:
                 card.tokenizer,
                 card.counter,
                 self._settings.ping_interval,
+                self._settings.limits.decode_timeout,
             )
         if card.need is None:
             return Weightless()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from adapters.errors import MediaError
 from adapters.media.formats import IMAGE_FORMATS, format_of, read_plain_text
 from adapters.media.sizing import image_of
-from adapters.media.verdicts import Pdf, Verdict
+from adapters.media.verdicts import FileVerdict, Pdf
 from gateway.contract.errors import InvalidRequest, LimitExceeded, unusable_file
 from gateway.contract.requests import Attachment, Chat, Part, TextPart
 from gateway.models.card import Card
@@ -19,6 +19,7 @@ from gateway.service.examiner import Examiner
 from gateway.service.room import Room
 from gateway.settings import Limits
 
+DRAWN_PAGE_BYTES = 100_000
 CURES = {
     "image": "Send a PNG, JPEG, WebP or GIF",
     "document": "Send a PDF, plain text, or a PNG, JPEG, WebP or GIF",
@@ -40,8 +41,8 @@ class Attachments:
     async def open(self, caller: Caller, chat: Chat, card: Card, others: Sequence[Card]) -> Chat:
         """`others` are the models that the caller may use instead."""
         files = await caller.compute(self._sniff_all, chat, card, others)
-        coded = {each.digest: each.file for each in reversed(files) if each.format}
-        verdicts = await self._examiner.verdicts(caller.key.name, dict(reversed(coded.items())))
+        coded = {each.digest: each.file for each in files if each.format}
+        verdicts = await self._examiner.verdicts(caller.key.name, coded)
         pdfs = [pdf for each in files if isinstance(pdf := verdicts.get(each.digest), Pdf)]
         num_chars = sum(pdf.num_chars for pdf in pdfs)
         self._examiner.check_totals(sum(len(pdf.pages) for pdf in pdfs), num_chars)
@@ -49,6 +50,9 @@ class Attachments:
         opened = (_parts_of(each, verdicts.get(each.digest), card, others) for each in files)
         chat = await caller.compute(_with_parts, chat, opened)
         self._check_count(len(chat.images))
+        if card.settings.upstream:  # its pages are all drawn before any is sent
+            num_pages = sum(image.page is not None for image in chat.images)
+            await caller.make_room(self._room, num_pages * DRAWN_PAGE_BYTES)
         return chat
 
     def _sniff_all(self, chat: Chat, card: Card, others: Sequence[Card]) -> list[SniffedFile]:
@@ -78,19 +82,19 @@ def _sniff(file: Attachment) -> SniffedFile:
 
 
 def _parts_of(
-    sniffed: SniffedFile, verdict: Verdict | None, card: Card, others: Sequence[Card]
+    sniffed: SniffedFile, verdict: FileVerdict | None, card: Card, others: Sequence[Card]
 ) -> list[Part]:
     file = sniffed.file
     if verdict is None:
         try:
-            return documents.framed(file, [TextPart(read_plain_text(file.data))])
+            return documents.document(file, [TextPart(read_plain_text(file.data))])
         except MediaError as error:
             raise unusable_file(file.param, error) from error
     if not isinstance(verdict, Pdf):
         return [image_of(file.data, sniffed.digest, verdict, file.detail)]
     if "see" not in card.tasks and (problem := documents.why_sight_is_needed(verdict)):
         raise _needs_sight(file, problem, "add its text by OCR, or leave that out", card, others)
-    return documents.framed(file, documents.pages_of(file, sniffed.digest, verdict, card))
+    return documents.document(file, documents.pages_of(file, sniffed.digest, verdict, card))
 
 
 def _with_parts(chat: Chat, opened: Iterator[list[Part]]) -> Chat:

@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 
 from adapters.media.sizing import image_of_page
 from adapters.media.verdicts import Pdf
+from gateway.contract.framing import framed
 from gateway.contract.requests import Attachment, Part, TextPart
 from gateway.models.card import Card
 
@@ -19,10 +20,8 @@ NOT_SHOWN = "(Most of this page is a picture, which you are not shown.)"
 MAX_NAMED_PAGES = 10
 
 
-def framed(file: Attachment, parts: Iterable[Part]) -> list[Part]:
-    labels = {"Title": file.name, "Context": file.context}
-    head = [TextPart(f"{label}: {value}") for label, value in labels.items() if value]
-    return [TextPart("<document>"), *head, *parts, TextPart("</document>")]
+def document(file: Attachment, parts: Iterable[Part]) -> list[Part]:
+    return framed("document", parts, Title=file.name, Context=file.context)
 
 
 def pages_of(file: Attachment, digest: bytes, pdf: Pdf, card: Card) -> Iterator[Part]:

@@ -1,15 +1,13 @@
 """Finds out whether a request's images and PDFs are sound, and what is in them."""
 
-import asyncio
-from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing
 
 from adapters.errors import MediaError
 from adapters.media import images
 from adapters.media.recent import Recent
-from adapters.media.verdicts import Bounds, Pdf, Verdict
-from adapters.system.helpers import in_helper
+from adapters.media.turns import Turns
+from adapters.media.verdicts import Bounds, FileVerdict, Pdf
 from gateway.contract.errors import LimitExceeded, unusable_file
 from gateway.contract.requests import Attachment
 from gateway.settings import Limits
@@ -26,20 +24,15 @@ class Examiner:
             max_pages=limits.max_pages,
             max_chars=max(limits.max_counted_chars, Limits().max_counted_chars),
         )
-        self._recent = Recent[Verdict](KEPT_BYTES)
-        # Requests wait here, where they hold no thread. One key's slow files leave room for others.
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(
-            lambda: asyncio.Semaphore(images.MAX_PROCESSES // 2)
-        )
+        self._recent, self._turns = Recent[FileVerdict](KEPT_BYTES), Turns()
 
     async def verdicts(
         self, tenant: str, files: Mapping[bytes, Attachment]
-    ) -> dict[bytes, Verdict]:
+    ) -> dict[bytes, FileVerdict]:
         """By digest, as the files are. All the new ones share one process."""
         known = {key: verdict for key in files if (verdict := self._recent.get(tenant, key))}
         if new := {digest: file for digest, file in files.items() if digest not in known}:
-            async with self._turns[tenant]:
-                known |= await in_helper(self._examine, tenant, new)
+            known |= await self._turns.run(tenant, self._examine, tenant, new)
         return known
 
     def check_totals(self, num_pages: int, num_chars: int) -> None:
@@ -51,8 +44,8 @@ class Examiner:
             if amount > most:
                 raise LimitExceeded(f"{subject} in the request's PDFs", limit, most, "messages")
 
-    def _examine(self, tenant: str, files: Mapping[bytes, Attachment]) -> dict[bytes, Verdict]:
-        found: dict[bytes, Verdict] = {}
+    def _examine(self, tenant: str, files: Mapping[bytes, Attachment]) -> dict[bytes, FileVerdict]:
+        found: dict[bytes, FileVerdict] = {}
         num_pages = num_chars = 0
         contents = [file.data for file in files.values()]
         with closing(images.examine(contents, self._bounds, self._timeout_s)) as verdicts:

@@ -35,11 +35,19 @@ class Abilities:
     final_assistant: Literal["as asked", "continues", "either"] = "as asked"
     continues_beside_tools: bool = True
 
+    takes_images_in_results: bool = False
+    takes_original_detail: bool = False  # if not, such an image goes as "high", at its own size
+
 
 ENGINES: dict[EngineName, Abilities] = {
-    "other": Abilities(title="this model's upstream server"),
+    "other": Abilities(title="this model's upstream server", takes_original_detail=True),
     "inhouse": Abilities(
-        title="inhouse", lacks=frozenset(), budget_field="max_reasoning_tokens", names_stop=True
+        title="inhouse",
+        lacks=frozenset(),
+        budget_field="max_reasoning_tokens",
+        names_stop=True,
+        takes_images_in_results=True,
+        takes_original_detail=True,
     ),
     "vllm": Abilities(
         title="vLLM",

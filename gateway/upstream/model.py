@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from adapters.system.helpers import in_helper
 from adapters.text.vocabulary import Vocabulary
@@ -20,7 +21,8 @@ from gateway.settings import ModelSettings
 from gateway.settings.schema import EngineName
 from gateway.upstream import outgoing, promises, refusals
 from gateway.upstream.engines import ENGINES
-from gateway.upstream.estimate import Estimate
+from gateway.upstream.estimate import Estimate, guess_image_tokens, without_images
+from gateway.upstream.images import Redrawer
 from gateway.upstream.relay import Relay
 from gateway.upstream.replicas import Replicas
 from gateway.upstream.settling import settle
@@ -38,9 +40,10 @@ class UpstreamModel:
         tokenizer: Vocabulary | None,
         counter: Counts,
         patience_s: float,
+        decode_timeout_s: float,
     ) -> None:
         """A request counts as accepted once the engine has been silent for `patience_s`."""
-        self._patience_s = patience_s
+        self._patience_s, self._redrawer = patience_s, Redrawer(decode_timeout_s)
         self._model, self._window, self._counter = model, window, counter
         self._upstream_model = model.upstream_model or model.name
         self._replicas, self._estimate = Replicas(model), Estimate(tokenizer)
@@ -58,6 +61,10 @@ class UpstreamModel:
     async def generate(self, request: Request) -> Events:
         counts = await in_helper(self._lengths, request)
         request = settle(request, self._model, self._room(request, max(counts)))
+        if isinstance(chat := request.input, Chat) and chat.images:
+            counts = [counts[0] + guess_image_tokens(chat)]  # until the upstream gives its usage
+            chat = await self._redrawer.with_plain_images(chat, request.tenant)
+            request = replace(request, input=chat)
         prefix = outgoing.prefix_of(request)
         accepted = Accepted(self._model.name, self._fingerprint, sum(counts))
 
@@ -127,14 +134,15 @@ class UpstreamModel:
     def _length(self, prompt: Chat | str | list[int], reserved: int, param: str) -> int:
         """Raises if the prompt is known not to fit."""
         if isinstance(prompt, Chat):
-            count = self._counter.count(prompt, self._stop_after)
+            count = self._counter.count(without_images(prompt), self._stop_after)
         elif isinstance(prompt, str):
             count = self._estimate.count_texts([prompt], True, self._stop_after)
         else:
             count = len(prompt)
         window = self._checked_window
         if window and count + reserved > window:
-            is_lower_bound = count > max(window, EXACT_TOKENS)
+            has_images = isinstance(prompt, Chat) and bool(prompt.images)
+            is_lower_bound = has_images or count > max(window, EXACT_TOKENS)
             raise ContextLengthExceeded(window, count, reserved, param, is_lower_bound)
         return count
 

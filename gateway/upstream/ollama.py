@@ -84,6 +84,9 @@ def _messages(messages: list[Body]) -> list[Body]:
     written = []
     names: dict[str | None, str] = {}  # of the calls, by id
     for message in messages:
+        if isinstance(message["content"], list):
+            written += _with_images(message["role"], message["content"])
+            continue
         calls = message.get("tool_calls", [])
         names |= {call["id"]: call["function"]["name"] for call in calls}
         answered = message.get("tool_call_id")
@@ -97,6 +100,20 @@ def _messages(messages: list[Body]) -> list[Body]:
         }
         written.append(given(own))
     return written
+
+
+def _with_images(role: str, content: list[Body]) -> list[Body]:
+    """Ollama puts a message's images before its text. So an image after a text starts a new one."""
+    messages: list[Body] = []
+    for part in content:
+        if not messages or messages[-1]["content"]:
+            messages.append({"role": role, "content": ""})
+        if part["type"] == "text":
+            messages[-1]["content"] = part["text"]
+        else:
+            _, _, encoded = part["image_url"]["url"].partition(",")
+            messages[-1].setdefault("images", []).append(encoded)
+    return messages
 
 
 def _past_call(call: Body) -> Body:

@@ -1,13 +1,17 @@
 """The internal request, as the body that OpenAI's API takes."""
 
 import hashlib
+from itertools import groupby
 from typing import Any
 
 from msgspec.structs import asdict
 
+from adapters.media.formats import data_url
+from adapters.media.image import Image
 from gateway.contract.requests import Chat, Format, Message, NamedTool, Request
 from gateway.contract.results import with_results_in_order
 from gateway.upstream.engines import Abilities
+from gateway.upstream.images import with_results_images_moved
 
 Body = dict[str, Any]
 PREFIX_CHARS = 256
@@ -67,8 +71,11 @@ def _seed(seed: int | None, engine: Abilities) -> int | None:
 
 
 def _chat(chat: Chat, engine: Abilities) -> Body:
+    messages = with_results_in_order(chat)
+    if chat.images and not engine.takes_images_in_results:
+        messages = list(with_results_images_moved(messages))
     body: Body = {
-        "messages": [_message(message) for message in with_results_in_order(chat)],
+        "messages": [_message(message, engine) for message in messages],
         "reasoning_effort": chat.reasoning_effort,
         "chat_template_kwargs": chat.template_kwargs or None,
     }
@@ -91,7 +98,7 @@ def _chat(chat: Chat, engine: Abilities) -> Body:
     return body
 
 
-def _message(message: Message) -> Body:
+def _message(message: Message, engine: Abilities) -> Body:
     calls = [
         {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
         for c in message.calls
@@ -99,7 +106,7 @@ def _message(message: Message) -> Body:
     return given(
         {
             "role": message.role,
-            "content": message.text,
+            "content": _content(message, engine) if message.images else message.text,
             "name": message.name,
             "tool_calls": calls or None,
             "tool_call_id": message.tool_call_id,
@@ -107,6 +114,24 @@ def _message(message: Message) -> Body:
             "reasoning": message.thought or None,  # some engines read only this name
         }
     )
+
+
+def _content(message: Message, engine: Abilities) -> list[Body]:
+    """Texts in a row make one part, since engines differ on what to put between two."""
+    content: list[Body] = []
+    for is_image, parts in groupby(message.parts, lambda part: isinstance(part, Image)):
+        run = Message(message.role, list(parts))
+        if is_image:
+            content += [_image(image, engine) for image in run.images]
+        elif text := run.text:
+            content.append({"type": "text", "text": text})
+    return content
+
+
+def _image(image: Image, engine: Abilities) -> Body:
+    is_known = image.detail != "original" or engine.takes_original_detail
+    own = {"url": data_url(image.data), "detail": image.detail if is_known else "high"}
+    return {"type": "image_url", "image_url": own}
 
 
 def _response_format(wanted: Format) -> Body:

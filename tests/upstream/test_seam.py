@@ -31,7 +31,7 @@ def run(mock, window=None, others=(), **fields):
     async def collect():
         settings = ModelSettings(name="m", path="m", upstream=[mock.url, *others])
         tokenizer = window and Letters()
-        model = UpstreamModel(settings, window, tokenizer, Estimate(tokenizer), 45)
+        model = UpstreamModel(settings, window, tokenizer, Estimate(tokenizer), 45, 30)
         try:
             async with aclosing(model.generate(Request(**{"input": CHAT} | fields))) as events:
                 return [event async for event in events]

@@ -10,9 +10,10 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import msgspec
 from msgspec import Struct
 
-from gateway.api.http import opaque
+from gateway.api.http import files, opaque
 from gateway.contract.errors import InvalidRequest, unsupported
-from gateway.contract.requests import Message, Part, TextPart, ThoughtPart, ToolCall
+from gateway.contract.framing import framed
+from gateway.contract.requests import Attachment, Message, Part, TextPart, ThoughtPart, ToolCall
 
 T = TypeVar("T")
 
@@ -26,6 +27,7 @@ class CitationsParam(Struct):
 class SourceParam(Struct):
     type: str
     data: str | None = None
+    url: str | None = None
     content: "str | list[BlockParam] | None" = None
 
 
@@ -51,7 +53,7 @@ class BlockParam(Struct):
     content: "str | list[BlockParam] | None" = None
     is_error: bool | None = None
     status: Literal["running", "completed", "failed"] | None = None
-    # document and search_result
+    # image, document and search_result
     source: str | SourceParam | None = None
     title: str | None = None
     context: str | None = None
@@ -96,59 +98,71 @@ def tool_result(block: BlockParam, param: str) -> Message:
     if block.status == "running":
         raise unsupported(f"{param}.status", "a call has one result, so send it when it is done")
     blocks = blocks_of(block.content, f"{param}.content")
-    texts = [text for each, place in blocks for text in _result_texts(each, place)]
+    parts = [part for each, place in blocks for part in _result_parts(each, place)]
     if block.is_error or block.status == "failed":
-        texts.insert(0, FAILED)
+        parts.insert(0, TextPart(FAILED))
     call_id = required(block.tool_use_id, f"{param}.tool_use_id")
-    return Message("tool", [TextPart(text) for text in texts], tool_call_id=call_id)
+    return Message("tool", parts, tool_call_id=call_id)
 
 
-def _result_texts(block: BlockParam, param: str) -> list[str]:
+def _result_parts(block: BlockParam, param: str) -> list[Part]:
     if block.type == "tool_reference":
-        return [f"Found the tool {required(block.tool_name, f'{param}.tool_name')}."]
-    return user_texts(block, param)
+        return [TextPart(f"Found the tool {required(block.tool_name, f'{param}.tool_name')}.")]
+    return user_parts(block, param)
 
 
-def user_texts(block: BlockParam, param: str) -> list[str]:
+def user_parts(block: BlockParam, param: str) -> list[Part]:
     if block.type not in ("document", "search_result"):
-        return [plain_text(block, param)]
+        return [_text_or_image(block, param)]
     if isinstance(block.citations, CitationsParam) and block.citations.enabled:
         raise unsupported(f"{param}.citations", "this server writes none, so leave them off")
-    labels = {"Title": block.title, "Context": block.context}
     if block.type == "document":
-        texts = _document_texts(block.source, f"{param}.source")
+        return _document(block, param)
+    source = block.source if isinstance(block.source, str) else None
+    blocks = blocks_of(required(block.content, f"{param}.content"), f"{param}.content")
+    texts = [TextPart(plain_text(each, place)) for each, place in blocks]
+    return framed(block.type, texts, Title=block.title, Context=block.context, Source=source)
+
+
+def _document(block: BlockParam, param: str) -> list[Part]:
+    source, title, context = block.source, block.title, block.context
+    parts: list[Part]
+    if isinstance(source, SourceParam) and source.type == "text":
+        parts = [TextPart(required(source.data, f"{param}.source.data"))]
+    elif isinstance(source, SourceParam) and source.type == "content":
+        place = f"{param}.source.content"
+        blocks = blocks_of(required(source.content, place), place)
+        parts = [_text_or_image(each, own_place) for each, own_place in blocks]
     else:
-        labels["Source"] = block.source if isinstance(block.source, str) else None
-        texts = _plain_texts(block.content, f"{param}.content")
-    head = [f"{label}: {value}" for label, value in labels.items() if value]
-    return [f"<{block.type}>", *head, *texts, f"</{block.type}>"]
+        data = _bytes_in(source, f"{param}.source")
+        return [Attachment(kind="document", data=data, param=param, name=title, context=context)]
+    return framed("document", parts, Title=title, Context=context)
 
 
-def _document_texts(source: str | SourceParam | None, param: str) -> list[str]:
-    if not isinstance(source, SourceParam) or source.type not in ("text", "content"):
-        raise unsupported(
-            param,
-            "this server reads no PDF, file or URL. Send the text, in a source of type 'text'",
-        )
-    if source.type == "text":
-        return [required(source.data, f"{param}.data")]
-    return _plain_texts(source.content, f"{param}.content")
+def _text_or_image(block: BlockParam, param: str) -> Part:
+    if block.type != "image":
+        return TextPart(plain_text(block, param))
+    return Attachment(kind="image", data=_bytes_in(block.source, f"{param}.source"), param=param)
 
 
-def _plain_texts(content: ContentParam, param: str) -> list[str]:
-    blocks = blocks_of(required(content, param), param)
-    return [plain_text(block, place) for block, place in blocks]
+def _bytes_in(source: str | SourceParam | None, param: str) -> bytes:
+    match required(source, param):
+        case SourceParam(type="base64", data=data):
+            return files.from_data_url_or_base64(required(data, f"{param}.data"), f"{param}.data")
+        case SourceParam(type="url", url=url):
+            return files.from_data_url(url or "", param)
+        case SourceParam(type="file"):
+            raise files.not_stored(param)
+    raise unsupported(param, "send the file's bytes, in a source of type 'base64'")
 
 
 def plain_text(block: BlockParam, param: str) -> str:
     """Any block that its place has no other use for ends here."""
     if block.type == "text":
         return required(block.text, f"{param}.text")
-    if block.type == "image":
-        raise unsupported(param, "this server handles text only, so leave the image out")
     raise unsupported(
         param,
         f"a block of type '{block.type[:64]}' is not served in this place. Any message takes "
-        "text; the assistant's, thinking and tool_use; the user's, tool_result, document and "
-        "search_result",
+        "text; the assistant's, thinking and tool_use; the user's, tool_result, image, document "
+        "and search_result",
     )

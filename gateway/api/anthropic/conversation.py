@@ -71,7 +71,7 @@ def _piece(role: str, block: BlockParam, param: str) -> Message:
         return Message("system", [TextPart(text)])
     if block.type == "tool_result":
         return blocks.tool_result(block, param)
-    return Message("user", [TextPart(text) for text in blocks.user_texts(block, param)])
+    return Message("user", blocks.user_parts(block, param))
 
 
 def _combined(pieces: Sequence[Message]) -> Iterator[Message]:

@@ -141,8 +141,10 @@ async def _tokenize_as_vllm(exchange: Exchange, body: TokenizeBody) -> ASGIApp:
     compute, guard = exchange.caller.compute, exchange.service.guard
     if body.messages is not None:
         chat = await compute(vllm.to_chat, body)
-        await compute(guard.check_counting, chat)
         found = await find_without_guessing(exchange, body)
+        if found.card:
+            chat = await exchange.service.open_for_counting(exchange.caller, found.card, chat)
+        await compute(guard.check_counting, chat)
         runs = vllm.encode_chat(found, chat)
     elif body.prompt is not None:
         guard.check_counting([body.prompt], "prompt")

@@ -6,10 +6,11 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from adapters.text.tokenizers import Tokenizer
+from gateway.api.http.content import ContentPart, parts_of
 from gateway.api.http.decoding import convert
 from gateway.api.native.tokenizers import NamedVocabulary, TokenizerChoice
 from gateway.contract.errors import InvalidRequest, unsupported
-from gateway.contract.requests import Chat, Message, TextPart
+from gateway.contract.requests import Chat, Message
 from gateway.generation.prompt.prompter import Prompter
 from gateway.generation.prompt.template import ChatTemplate
 
@@ -29,9 +30,9 @@ class VllmTokenizeFields(TokenizerChoice, kw_only=True):
     chat_template: Any = None
 
 
-class TextTurn(Struct):
+class PlainTurn(Struct):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str
+    content: str | list[str | ContentPart]
     name: str | None = None
     # Known, and refused.
     tool_calls: Any = None
@@ -81,7 +82,7 @@ def to_chat(body: VllmTokenizeFields) -> Chat:
     if not body.messages:
         raise InvalidRequest("'messages' is empty. Give it at least one.", param="messages")
     if body.tools:
-        raise unsupported("tools", f"this route takes turns of text. {WHOLE_CHATS}")
+        raise unsupported("tools", f"this route takes no tools. {WHOLE_CHATS}")
     if body.chat_template is not None:
         raise unsupported("chat_template", "only the server's settings can change the template")
     if body.add_special_tokens:
@@ -90,7 +91,7 @@ def to_chat(body: VllmTokenizeFields) -> Chat:
         raise unsupported(
             "add_generation_prompt", "a chat ends in one, unless continue_final_message is set"
         )
-    turns: list[TextTurn] = convert(body.messages, list[TextTurn], "messages")
+    turns: list[PlainTurn] = convert(body.messages, list[PlainTurn], "messages")
     return Chat(
         messages=[_to_message(turn, f"messages[{index}]") for index, turn in enumerate(turns)],
         continue_final_message=continues,
@@ -109,8 +110,8 @@ def encode_chat(found: NamedVocabulary, chat: Chat) -> Iterator[list[int]]:
     return template.encode(chat)
 
 
-def _to_message(turn: TextTurn, param: str) -> Message:
+def _to_message(turn: PlainTurn, param: str) -> Message:
     if turn.tool_calls or turn.function_call or turn.reasoning_content or turn.reasoning:
         raise unsupported(param, f"this route takes no calls or thoughts. {WHOLE_CHATS}")
     role = "system" if turn.role == "developer" else turn.role
-    return Message(role, [TextPart(turn.content)] if turn.content else [], turn.name)
+    return Message(role, parts_of(turn.content, f"{param}.content", role), turn.name)

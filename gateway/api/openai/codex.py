@@ -48,7 +48,7 @@ class CodexModel(Struct, kw_only=True):
     base_instructions: str = INSTRUCTIONS
     apply_patch_tool_type: str = "freeform"
     shell_type: str = "unified_exec"
-    input_modalities: tuple[str, ...] = ("text",)
+    input_modalities: tuple[str, ...]
     visibility: str = "list"
     supported_in_api: bool = True
     support_verbosity: bool = False
@@ -75,5 +75,6 @@ def _describe(card: Card, priority: int) -> CodexModel:
         display_name=card.name,
         priority=priority,
         context_window=card.window,
+        input_modalities=("text", "image") if card.takes_images else ("text",),
         truncation_policy=Shortening(result_tokens),
     )

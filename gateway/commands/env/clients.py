@@ -23,7 +23,7 @@ otel.metrics_exporter = "none"
 features.plugins = false
 features.apps = false
 features.goals = false
-features.view_image = false
+features.view_image = {sees}
 agents.enabled = false
 
 [model_providers.inhouse]
@@ -39,7 +39,7 @@ models:"""
 CONTINUE_CHAT = """\
     provider: openai
     roles: [chat, edit, apply]
-    capabilities: [tool_use]
+    capabilities: [{capabilities}]
     defaultCompletionOptions:
       contextLength: {window}
       maxTokens: {max_tokens}"""
@@ -73,6 +73,7 @@ def _codex(server: RunningServer, model: Model) -> str:
     text = CODEX.format(
         model=quoted(model.id),
         window=window_of(model),
+        sees=json.dumps(bool(model.takes_images)),
         base_url=quoted(f"{server.url}/v1"),
         catalog_url=quoted(f"{server.url}/v1/codex/models"),
     )
@@ -115,7 +116,10 @@ def _continue(server: RunningServer, model: Model) -> str:
         )
 
     window = window_of(model)
-    chat = CONTINUE_CHAT.format(window=window, max_tokens=min(4096, window // 4))
+    capabilities = "tool_use, image_input" if model.takes_images else "tool_use"
+    chat = CONTINUE_CHAT.format(
+        capabilities=capabilities, window=window, max_tokens=min(4096, window // 4)
+    )
     entries = [entry(model, "chat", chat)]
     if filler := next((each for each in (model, *server.models) if each.takes_suffix), None):
         entries.append(entry(filler, "autocomplete", _continue_autocomplete(window_of(filler))))

@@ -81,7 +81,10 @@ def test_too_large_a_body(server, chunked):
         ({"continue_final_message": True}, "continue_final_message"),
         ({"chat_template_kwargs": {"chat_template": "{{ 1 }}"}}, "chat_template_kwargs"),
         ({"chat_template_kwargs": {"truncation": True}}, "chat_template_kwargs"),
-        ({"messages": [user([{"type": "image_url", "image_url": {}}])]}, "messages[0].content[0]"),
+        (
+            {"messages": [user([{"type": "image_url", "image_url": {}}])]},
+            "messages[0].content[0].image_url.url",
+        ),
         ({"modalities": ["text", "audio"]}, "modalities"),
         ({"web_search_options": {}}, "web_search_options"),
     ],

@@ -274,7 +274,10 @@ def test_only_background_responses_are_cancelled_or_streamed_again(server):
         ({"input": []}, "input"),
         ({"input": [{"role": "user"}]}, "input[0].content"),
         ({"input": [{"role": "robot", "content": "Hi"}]}, "input[0].role"),
-        ({"input": [user([{"type": "input_image", "image_url": "x"}])]}, "input[0].content[0]"),
+        (
+            {"input": [user([{"type": "input_image", "image_url": "x"}])]},
+            "input[0].content[0].image_url",
+        ),
         ({"input": [{"type": "web_search_call", "id": "ws_1"}]}, "input[0].type"),
         ({"input": [{"type": "function_call", "name": "f", "arguments": ""}]}, "input[0].call_id"),
         ({"input": [{"type": "function_call_output", "call_id": "c", "output": ""}]}, "input"),

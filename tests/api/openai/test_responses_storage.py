@@ -214,8 +214,8 @@ def test_a_tenant_reaches_only_its_own_responses():
 def test_a_record_of_another_format_is_refused_by_its_version():
     async def main():
         store = MemoryStorage(100_000)
-        await store.set("responses:record::resp_1", b'{"version": 3}', 60)
-        with pytest.raises(InvalidRequest, match="format 3"):
+        await store.set("responses:record::resp_1", b'{"version": 4}', 60)
+        with pytest.raises(InvalidRequest, match="format 4"):
             await make_archive(store).load("resp_1")
 
     asyncio.run(main())

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from gateway.api.openai.responses import compaction
 from gateway.api.openai.responses.calls import CallItem, CallOutputItem
+from gateway.api.openai.responses.content import InputFile, InputImage
 from gateway.api.openai.responses.event_log import EventLog
 from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ReasoningItem
 from gateway.api.openai.responses.response import Response, response_id_of
@@ -25,8 +26,8 @@ from gateway.contract.errors import InvalidRequest, NotFound
 from gateway.storage.interface import Storage
 from gateway.work.claims import POLL_S, Claim
 
-# A record that version 1 can hold is written as that, for replicas that are not yet upgraded.
-FORMAT_VERSIONS = (1, 2)
+# A record is written in the first version that can hold it, for replicas that are not yet upgraded.
+FORMAT_VERSIONS = (1, 2, 3)
 ITEMS_OF_VERSION_1 = (MessageItem, ReasoningItem, CallItem, CallOutputItem)
 MAX_ID_CHARS = 200  # far more than any id that is given out
 
@@ -151,9 +152,17 @@ class Archive:
 
 
 def _version_for(items: list[Item], response: Response) -> int:
+    if any(map(_has_files, items)):
+        return 3
     has_later_items = any(
         type(item) not in ITEMS_OF_VERSION_1 or (isinstance(item, CallItem) and item.namespace)
         for item in chain(items, response.output)
     )
     has_later_tools = not all(isinstance(tool, FunctionTool) for tool in response.tools)
     return 2 if has_later_items or has_later_tools else 1
+
+
+def _has_files(item: Item) -> bool:
+    if isinstance(item, MessageItem):
+        return any(isinstance(part, InputImage | InputFile) for part in item.content)
+    return isinstance(item, CallOutputItem) and not isinstance(item.output, str)

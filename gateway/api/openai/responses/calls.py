@@ -6,6 +6,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from gateway.api.openai.custom_tools import arguments_of
+from gateway.api.openai.responses.content import InputContent
 from gateway.api.openai.responses.tools import OfferedTool, full_name, members_of
 from gateway.contract.requests import ToolCall
 
@@ -102,12 +103,8 @@ class SearchCallItem(Struct, tag="tool_search_call"):
 class CallOutputItem(Struct, tag="function_call_output"):
     id: str
     call_id: str
-    output: str
+    output: str | list[InputContent]
     status: Status = "completed"
-
-    @property
-    def text(self) -> str:
-        return self.output
 
 
 class CustomOutputItem(CallOutputItem, tag="custom_tool_call_output"):

@@ -3,8 +3,15 @@
 from collections.abc import Iterable
 
 from gateway.api.http import opaque
-from gateway.api.openai.responses.calls import AnyCall, AnyResult
-from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ReasoningItem
+from gateway.api.openai.responses.calls import AnyCall, AnyResult, CallOutputItem
+from gateway.api.openai.responses.content import InputContent
+from gateway.api.openai.responses.items import (
+    CompactionItem,
+    Item,
+    MessageItem,
+    OutputText,
+    ReasoningItem,
+)
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.requests import Message, Part, TextPart, ThoughtPart
 
@@ -25,7 +32,7 @@ def to_messages(items: Iterable[Item]) -> list[Message]:
             summary = opaque.unwrap(item.encrypted_content, "input")
             messages.append(Message("user", [TextPart(f"{BEFORE_SUMMARY}\n\n{summary}")]))
         elif isinstance(item, MessageItem) and item.role != "assistant":
-            parts = [TextPart(part.text) for part in item.content]
+            parts = _parts(item.content)
             messages.append(Message("user" if item.role == "user" else "system", parts))
         elif isinstance(item, MessageItem | AnyCall) or (
             isinstance(item, ReasoningItem) and item.content
@@ -44,7 +51,13 @@ def _result(item: AnyResult, names: dict[str, str]) -> Message:
             "Put the call in 'input', or name its response in 'previous_response_id'.",
             param="input",
         )
-    return Message("tool", [TextPart(item.text)], names[item.call_id], item.call_id)
+    output = item.output if isinstance(item, CallOutputItem) else item.text
+    parts = [TextPart(output)] if isinstance(output, str) else _parts(output)
+    return Message("tool", parts, names[item.call_id], item.call_id)
+
+
+def _parts(content: Iterable[InputContent | OutputText]) -> list[Part]:
+    return [TextPart(each.text) if isinstance(each, OutputText) else each.part for each in content]
 
 
 def _reply_parts(item: MessageItem | ReasoningItem | AnyCall, names: dict[str, str]) -> list[Part]:
@@ -53,5 +66,6 @@ def _reply_parts(item: MessageItem | ReasoningItem | AnyCall, names: dict[str, s
         call = item.to_call()
         names[call.id] = call.name
         return [call]
-    kind = ThoughtPart if isinstance(item, ReasoningItem) else TextPart
-    return [kind(part.text) for part in item.content if part.text]
+    if isinstance(item, ReasoningItem):
+        return [ThoughtPart(part.text) for part in item.content if part.text]
+    return [part for part in _parts(item.content) if part != TextPart("")]

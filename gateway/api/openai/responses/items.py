@@ -6,13 +6,10 @@ from msgspec import UNSET, Struct, UnsetType
 
 from gateway.api.openai.chat_reply import TokenLogprob
 from gateway.api.openai.responses.calls import AnyCall, AnyResult, Status
+from gateway.api.openai.responses.content import InputContent
 from gateway.api.openai.responses.tools import OfferedTool
 
 ItemRole: TypeAlias = Literal["system", "developer", "user", "assistant"]
-
-
-class InputText(Struct, tag="input_text"):
-    text: str
 
 
 class OutputText(Struct, tag="output_text"):
@@ -28,7 +25,7 @@ class ReasoningText(Struct, tag="reasoning_text"):
 class MessageItem(Struct, tag="message"):
     id: str
     role: ItemRole
-    content: list[InputText | OutputText]
+    content: list[InputContent | OutputText]
     status: Status = "completed"
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeAlias, cast, get_args
 from msgspec import Meta, Struct
 
 from gateway.api.http import opaque
-from gateway.api.http.content import ContentPart, texts_of
+from gateway.api.http.content import ContentPart, WireContent
 from gateway.api.http.decoding import convert
 from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.openai.choices import new_id
@@ -17,9 +17,9 @@ from gateway.api.openai.responses.calls import (
     PatchOutputItem,
     SearchOutputItem,
 )
+from gateway.api.openai.responses.content import InputText, read_content
 from gateway.api.openai.responses.items import (
     CompactionItem,
-    InputText,
     Item,
     ItemRole,
     MessageItem,
@@ -42,7 +42,7 @@ ID_PREFIXES = {"function_call": "fc_", "function_call_output": "fco_"}
 
 class _SentMessage(Struct):
     role: ItemRole
-    content: str | list[str | ContentPart] | None = None
+    content: WireContent = None
 
 
 class _SentThought(Struct):
@@ -116,8 +116,10 @@ def _message(sent: Sent, item_id: str, param: str) -> MessageItem:
     message = convert(sent, _SentMessage, param)
     if message.content is None and message.role != "assistant":
         raise InvalidRequest(f"'{param}.content' is required.", param=f"{param}.content")
-    text = "\n".join(texts_of(message.content, f"{param}.content"))
-    part = OutputText(text) if message.role == "assistant" else InputText(text)
+    content = read_content(message.content, f"{param}.content", message.role)
+    if not isinstance(content, str):
+        return MessageItem(item_id, message.role, [*content])
+    part = OutputText(content) if message.role == "assistant" else InputText(content)
     return MessageItem(item_id, message.role, [part])
 
 
@@ -140,7 +142,9 @@ def _tool_item(sent: Sent, item_id: str, param: str, hosted: HostedTools) -> Ite
         fields.setdefault("call_id", item_id)  # as the SDK's type has it
     if issubclass(kind, CallOutputItem):
         output = convert(sent, _SentOutput, param).output
-        fields["output"] = "\n".join(texts_of(output, f"{param}.output"))
+        result = convert(fields | {"output": ""}, kind, param)
+        result.output = read_content(output, f"{param}.output", "tool")
+        return cast(Item, result)
     has_tools = kind in (ToolsItem, SearchOutputItem)
     item = convert(fields | {"tools": []} if has_tools else fields, kind, param)
     if has_tools:
