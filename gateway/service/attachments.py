@@ -45,14 +45,15 @@ class Attachments:
         verdicts = await self._examiner.verdicts(caller.key.name, coded)
         pdfs = [pdf for each in files if isinstance(pdf := verdicts.get(each.digest), Pdf)]
         num_chars = sum(pdf.num_chars for pdf in pdfs)
-        self._examiner.check_totals(sum(len(pdf.pages) for pdf in pdfs), num_chars)
+        num_pages = sum(len(pdf.pages) for pdf in pdfs) + sum(not each.format for each in files)
+        self._examiner.check_totals(num_pages, num_chars)
         await caller.make_room(self._room, num_chars)
         opened = (_parts_of(each, verdicts.get(each.digest), card, others) for each in files)
         chat = await caller.compute(_with_parts, chat, opened)
         self._check_count(len(chat.images))
         if card.settings.upstream:  # its pages are all drawn before any is sent
-            num_pages = sum(image.page is not None for image in chat.images)
-            await caller.make_room(self._room, num_pages * DRAWN_PAGE_BYTES)
+            num_shown = sum(image.page is not None for image in chat.images)
+            await caller.make_room(self._room, num_shown * DRAWN_PAGE_BYTES)
         return chat
 
     def _sniff_all(self, chat: Chat, card: Card, others: Sequence[Card]) -> list[SniffedFile]:
@@ -62,7 +63,7 @@ class Attachments:
         if images and "see" not in card.tasks:
             raise _needs_sight(images[0], "is an image", "send text", card, others)
         self._check_count(len(images))
-        self._examiner.check_totals(sum(each.format == "PDF" for each in files), 0)
+        self._examiner.check_totals(len(files) - len(images), 0)  # each has a page at least
         return files
 
     def _check_count(self, num_images: int) -> None:

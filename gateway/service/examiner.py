@@ -36,13 +36,15 @@ class Examiner:
         return known
 
     def check_totals(self, num_pages: int, num_chars: int) -> None:
-        """Of all the PDFs in one request."""
+        """Of all the documents in one request."""
         for amount, subject, limit, most in (
             (num_pages, "The number of pages", "max_pages", self._bounds.max_pages),
             (num_chars, "The text", "max_counted_chars", self._bounds.max_chars),
         ):
             if amount > most:
-                raise LimitExceeded(f"{subject} in the request's PDFs", limit, most, "messages")
+                raise LimitExceeded(
+                    f"{subject} in the request's documents", limit, most, "messages"
+                )
 
     def _examine(self, tenant: str, files: Mapping[bytes, Attachment]) -> dict[bytes, FileVerdict]:
         found: dict[bytes, FileVerdict] = {}

@@ -344,6 +344,7 @@ def test_a_crash_ends_one_request_and_the_server_holds_no_decoder(server):
 def test_limits_are_for_the_whole_request(server):
     assert "limits.max_images" in refused(server, *[image()] * 3, file(LETTER))["message"]
     assert "limits.max_pages" in refused(server, *[file(LETTER)] * 4, model="blind")["message"]
+    assert "limits.max_pages" in refused(server, *[file(b"Hi")] * 7)["message"]
     error = server.refusal(CHAT, messages=[{"role": "system", "content": [image()]}])
     assert "only a user's message" in error["message"]
 

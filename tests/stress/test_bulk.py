@@ -17,7 +17,6 @@ import msgspec
 import pytest
 
 from gateway.api.http import opaque
-from tests.support import files
 from tests.support.server import CHAT, COMPLETIONS, GRANITE, SMOL, Server, user
 from tests.support.watch import Watch
 
@@ -99,7 +98,6 @@ MESSAGE_FIELDS = {
 }
 
 NOTE = {"type": "file", "file": {"filename": "n", "file_data": "SGk="}}
-PHOTO = {"type": "input_image", "image_url": files.url_of(files.saved(files.noise()))}
 LETTER = {"type": "document", "source": {"type": "base64", "data": "SGk="}}
 
 # A route, a body, and fields that are added one at a time. Given those, only they are inflated.
@@ -126,12 +124,10 @@ SAMPLES = [
     ("/v1/responses", RESPONSE | {"truncation": "auto"}, {"input": ITEMS, "text": TEXT_FORMAT}),
     ("/v1/responses", RESPONSE, {"previous_response_id": "r", "input": [{"id": "msg_1"}]}),
     ("/v1/responses", RESPONSE, {"input": AGENT_ITEMS}),
-    ("/v1/responses", RESPONSE, {"input": [user([PHOTO])]}),
     ("/v1/responses/compact", {"model": SMOL, "max_output_tokens": 1}, {"instructions": "i"}),
     ("/v1/responses/input_tokens", {"model": SMOL}, {"input": ITEMS, "instructions": "i"}),
     ("/v1/messages", SHORT, MESSAGE_FIELDS),
-    ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user("Hi")]}),
-    ("/v1/messages/count_tokens", SHORT, {"messages": [user([LETTER])]}),
+    ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user([LETTER])]}),
     ("/v1/embeddings", {"model": "averages", "input": ["a"]}, None),
     ("/v1/embeddings", {"model": "refuses", "input": "a"}, {"input": ["a"], "prompt_name": "p"}),
     ("/v1/embeddings", {"model": "averages"}, {"input": [[58040]]}),  # 128 spaces

@@ -50,7 +50,7 @@ def test_messages_give_the_ids_that_the_chat_route_uses(server, more):
         ("/tokenize", {"messages": [user("a")], "model": "gpt-4"}, "messages"),
         ("/tokenize", {"messages": [user("a")], "tools": [{}]}, "tools"),
         ("/tokenize", {"messages": [user("a") | {"tool_calls": [{}]}]}, "messages[0]"),
-        ("/tokenize", {"messages": [user(["a"])]}, "messages[0].content"),
+        ("/tokenize", {"messages": [user([{"type": "video"}])]}, "messages[0].content[0]"),
         ("/tokenize", {"messages": [user("a")], "chat_template": "x"}, "chat_template"),
         ("/tokenize", {"messages": [user("a")], "add_special_tokens": True}, "add_special_tokens"),
         (
