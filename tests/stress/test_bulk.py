@@ -97,6 +97,9 @@ MESSAGE_FIELDS = {
     "stop_sequences": ["."],
 }
 
+NOTE = {"type": "file", "file": {"filename": "n", "file_data": "SGk="}}
+LETTER = {"type": "document", "source": {"type": "base64", "data": "SGk="}}
+
 # A route, a body, and fields that are added one at a time. Given those, only they are inflated.
 SAMPLES = [
     (CHAT, CHAT_BODY, None),
@@ -106,6 +109,7 @@ SAMPLES = [
     (CHAT, SHORT | {"functions": [FUNCTION]}, {"function_call": {"name": "f"}}),
     (CHAT, SHORT | {"tools": [{"function": FUNCTION}]}, {"tool_choice": ALLOWED}),
     (CHAT, SHORT, {"messages": [CUSTOM_CALL]}),
+    (CHAT, SHORT, {"messages": [user([NOTE])]}),
     (CHAT, SHORT, {"reasoning_effort": "low", "audio": {"a": "b"}, "unknown": ["x"]}),
     (
         f"{CHAT}/input_tokens",
@@ -123,7 +127,7 @@ SAMPLES = [
     ("/v1/responses/compact", {"model": SMOL, "max_output_tokens": 1}, {"instructions": "i"}),
     ("/v1/responses/input_tokens", {"model": SMOL}, {"input": ITEMS, "instructions": "i"}),
     ("/v1/messages", SHORT, MESSAGE_FIELDS),
-    ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user("Hi")]}),
+    ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user([LETTER])]}),
     ("/v1/embeddings", {"model": "averages", "input": ["a"]}, None),
     ("/v1/embeddings", {"model": "refuses", "input": "a"}, {"input": ["a"], "prompt_name": "p"}),
     ("/v1/embeddings", {"model": "averages"}, {"input": [[58040]]}),  # 128 spaces
