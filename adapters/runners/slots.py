@@ -97,7 +97,7 @@ def gather_slots(step: Step, rules: SlotRules, width: int) -> Slots | None:
 
 
 def _check(picture: Picture, rules: SlotRules, width: int, span_end: int) -> None:
-    layout, shape = picture.layout, np.shape(picture.features)
+    layout, shape = picture.layout, np.asarray(picture.features).shape
     if len(shape) != 3 or not shape[0] or shape[1:] != (len(picture.slots), width):
         raise ValueError(f"Features of shape {shape} do not fill {len(picture.slots)} slots.")
     if (layout.is_indivisible, bool(layout.grid)) != (rules.is_mutual, bool(rules.sections)):

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from adapters.runner import BLOCK_SIZE, Step
+from adapters.runner import Step
 from adapters.runners.fused.geometry import Geometry
 from adapters.runners.slots import Slots, gather_slots, positions_on_axes
 
@@ -13,18 +13,18 @@ ID, HORIZON, SLOT, PLACES, NUM_FIELDS = 0, 2, 6, slice(7, 10), 10
 NO_SLOT = -1
 
 
-def list_tokens(step: Step, geometry: Geometry) -> tuple["array[int]", Slots | None]:
-    """With the slots that they refer to. Each span's table holds just the blocks that it uses."""
+def list_tokens(
+    step: Step, tables: list[int], geometry: Geometry
+) -> tuple["array[int]", Slots | None]:
+    """With the slots that they refer to. `tables` says where each span's blocks start."""
     rows: list[tuple[int, ...]] = []
-    table = 0
-    for span in step:
+    for span, table in zip(step, tables, strict=True):
         first_wanted, is_long = span.end - span.num_logits, span.is_long
         least_horizon = 0 if geometry.is_causal else span.end - 1
         rows += (
             (token, p, max(p, least_horizon), table, p >= first_wanted, is_long, NO_SLOT, p, p, p)
             for p, token in enumerate(span.tokens, span.start)
         )
-        table += -(-span.end // BLOCK_SIZE)
     tokens = array("i", chain.from_iterable(rows))
     slots = _mark_pictures(tokens, step, geometry) if any(span.pictures for span in step) else None
     ids = tokens[ID::NUM_FIELDS]

@@ -55,12 +55,14 @@ class Workspace:
     def arrange(self, step: Step, num_replayed: int = 0) -> CStep:
         """What the core needs for a step, but for its runs. It holds until the next is arranged."""
         self.blocks, self.window_blocks = array("i"), array("i")
+        tables = []
         for span in step:
             assert span.end <= len(span.blocks) * BLOCK_SIZE
+            tables.append(len(self.blocks))
             num_used = -(-span.end // BLOCK_SIZE)
             self.blocks.fromlist(span.blocks[:num_used])
             self.window_blocks.fromlist(span.window_blocks[:num_used])
-        self._tokens, self._slots = list_tokens(step, self._geometry)
+        self._tokens, self._slots = list_tokens(step, tables, self._geometry)
 
         num_tokens = sum(len(span.tokens) for span in step)
         num_logits, end = sum(span.num_logits for span in step), max(span.end for span in step)

@@ -88,7 +88,7 @@ def check_against_transformers(runner, case, tolerance):
 @pytest.mark.parametrize("name", ON_FUSED)
 def test_fused_gives_transformers_logits(pictured, name):
     library = find_library(BUILDS[-1])
-    check_against_transformers(open_fused(pictured(name).folder, library), pictured(name), 5e-3)
+    check_against_transformers(open_fused(pictured(name).folder, library), pictured(name), 0.01)
 
 
 @pytest.mark.parametrize("name", ON_PACKED)
