@@ -10,19 +10,22 @@ from pathlib import Path
 
 from adapters.checkpoint import wrappers
 from adapters.checkpoint.config import Checkpoint
+from adapters.options import LoadOptions
 
 TABLE = re.compile(r"^MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES = (.+?)^\)", re.M | re.S)
 FOR_IMAGES = re.compile(r"vision|visual|image|vqmodel|(^|\.)vit\.")  # in a tensor's name
-# Their text attends to an image from outside the prompt, at each step.
-CROSS_ATTENDING = ("idefics", "mllama")
+# A prompt with slots is not how these take an image, or a token at a time is not how they answer.
+OF_OTHER_DESIGNS = {"idefics", "mllama"}  # cross-attention
+OF_OTHER_DESIGNS |= {"blip", "blip-2", "instructblip", "instructblipvideo", "git"}  # captioners
+OF_OTHER_DESIGNS |= {"kosmos-2", "kosmos-2.5", "diffusion_gemma", "pi0", "pi05", "shieldgemma2"}
 
 
 def has_tower(checkpoint: Checkpoint) -> bool:
     """A model that was tuned on text alone is often saved without its tower."""
-    from adapters.checkpoint.header import read_tensors  # the selfcheck does without msgspec
-
     if checkpoint.config.get("model_type") not in _vision_types():
         return False
+    from adapters.checkpoint.header import read_tensors  # the selfcheck does without msgspec
+
     files = checkpoint.base_files
     if any(path.suffix != ".safetensors" for path in files):  # they cannot be looked into
         return bool(checkpoint.config.get("vision_config"))
@@ -32,12 +35,17 @@ def has_tower(checkpoint: Checkpoint) -> bool:
         return False
 
 
-def runs_whole(checkpoint: Checkpoint) -> bool:
+def runs_whole(checkpoint: Checkpoint, options: LoadOptions) -> bool:
     """Whether transformers is to be handed its images along with the prompt."""
     config = checkpoint.config
-    if wrappers.is_wrapper(config) or config.get("model_type") in CROSS_ATTENDING:
+    if wrappers.is_wrapper(config) or config.get("model_type") in OF_OTHER_DESIGNS:
         return False
-    return not checkpoint.text_config.get("is_encoder_decoder") and has_tower(checkpoint)
+    if options.trust_remote_code and config.get("auto_map"):  # its own code runs it
+        return False
+    is_decoder = not (
+        checkpoint.is_encoder_decoder or checkpoint.text_config.get("is_encoder_decoder")
+    )
+    return is_decoder and has_tower(checkpoint)
 
 
 @cache

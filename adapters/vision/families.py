@@ -76,7 +76,7 @@ def _measure_gemma4(processor: Processor, options: Named, width: int, height: in
 
 
 def _mistral_options(viewing: Viewing) -> Named:
-    return {"patch_size": viewing.processor.patch_size * viewing.processor.spatial_merge_size}
+    return {"patch_size": viewing.processor.slot_side}
 
 
 def _measure_mistral(processor: Processor, options: Named, width: int, height: int) -> Named:

@@ -2,7 +2,7 @@
 
 from adapters.checkpoint import wrappers
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.towers import has_tower
+from adapters.checkpoint.towers import has_tower, runs_whole
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.vision.files import missing_files
@@ -15,12 +15,18 @@ __all__ = ["has_tower", "load_tower", "missing_files", "read_sight", "tower_byte
 def read_sight(checkpoint: Checkpoint, options: LoadOptions) -> Sight:
     """Reads no weight. Raises LoadError where the model cannot be shown images."""
     from adapters.vision.sight import FamilySight
+    from adapters.vision.whole import WholeSight
 
-    folder = checkpoint.base_folder
+    folder, has_record = checkpoint.base_folder, wrappers.is_wrapper(checkpoint.config)
+    if not (has_record or runs_whole(checkpoint, options)):
+        raise LoadError(
+            f"inhouse cannot show images to a model of type {checkpoint.config.get('model_type')}: "
+            "it serves only transformers' own decoders that take an image within the prompt."
+        )
     if missing := missing_files(checkpoint):
         raise LoadError(f"{folder} lacks {' and '.join(missing)}. Pull or import the model again.")
     try:
-        return FamilySight(checkpoint, options)
+        return (FamilySight if has_record else WholeSight)(checkpoint, options)
     except LoadError:
         raise
     except Exception as error:
@@ -30,6 +36,8 @@ def read_sight(checkpoint: Checkpoint, options: LoadOptions) -> Sight:
 
 def load_tower(checkpoint: Checkpoint, options: LoadOptions, device: str) -> Tower:
     from adapters.vision.tower import TorchTower
+    from adapters.vision.whole import AbsentTower
 
-    assert wrappers.is_wrapper(checkpoint.config)
-    return TorchTower(checkpoint, options, device)
+    if wrappers.is_wrapper(checkpoint.config):
+        return TorchTower(checkpoint, options, device)
+    return AbsentTower()

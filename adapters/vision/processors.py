@@ -10,13 +10,14 @@ from adapters.checkpoint.config import Checkpoint, read_json
 from adapters.errors import LoadError
 from adapters.media.image import Pixels
 from adapters.vision.files import PROCESSOR, image_settings, processor_folder
+from adapters.vision.pixtral import PillowPixtralProcessor
 
-# SmolVLM's writes an image just as Idefics3's does, but wants num2words for its videos.
-STAND_INS = {"SmolVLMProcessor": "Idefics3Processor"}
-
-
-class Unused:
-    """In place of a processor's parts for video and sound, which need further packages."""
+STAND_INS = {
+    # SmolVLM's writes an image just as this does, but wants num2words for its videos.
+    "SmolVLMProcessor": transformers.Idefics3Processor,
+    "PixtralProcessor": PillowPixtralProcessor,
+}
+UNUSED = "unused"  # in place of the parts for video and sound, which need further packages
 
 
 def load_processor(checkpoint: Checkpoint, config: Any) -> Any:
@@ -24,10 +25,10 @@ def load_processor(checkpoint: Checkpoint, config: Any) -> Any:
     settings = image_settings(folder)
     name = (settings | read_json(folder / PROCESSOR)).get("processor_class")
     name = name or transformers.PROCESSOR_MAPPING[type(config)].__name__
-    own = getattr(transformers, STAND_INS.get(name, name))
+    own: Any = STAND_INS.get(name) or getattr(transformers, name)
 
     parts: dict[str, Any] = {
-        part: Unused() for part in own.get_attributes() if "tokenizer" not in part
+        part: UNUSED for part in own.get_attributes() if "tokenizer" not in part
     }
     parts["image_processor"] = _load_image_processor(checkpoint, settings)
     unchecked = {"check_argument_for_proper_class": lambda *_: None, "__module__": own.__module__}

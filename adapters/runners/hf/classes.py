@@ -8,7 +8,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto.auto_factory import add_generation_mixin_to_remote_model
 from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
-from adapters.checkpoint import quantized, wrappers
+from adapters.checkpoint import quantized, towers, wrappers
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
@@ -66,6 +66,8 @@ def generator_class(checkpoint: Checkpoint, config: Any, options: LoadOptions) -
     if wrappers.is_wrapper(checkpoint.config):
         whole = find_class(checkpoint, config, options, transformers.AutoModelForImageTextToText)
         return _without_towers(whole)
+    if towers.runs_whole(checkpoint, options):
+        return find_class(checkpoint, config, options, transformers.AutoModelForImageTextToText)
     if checkpoint.is_encoder_decoder:
         return find_class(checkpoint, config, options, transformers.AutoModelForSeq2SeqLM)
     return find_class(checkpoint, config, options, transformers.AutoModelForCausalLM)

@@ -1,11 +1,14 @@
 """What a model that generates will take on `packed` or `sequential`, with no weight read."""
 
+from dataclasses import replace
+
 import torch
 
-from adapters.checkpoint import sizes
+from adapters.checkpoint import sizes, towers
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
+from adapters.runners.hf import classes
 from adapters.runners.hf.packed.linear import keeps_16_bits
 from adapters.runners.hf.packed.runner import check_suited, packs_weights
 from adapters.system import devices
@@ -20,6 +23,8 @@ def foresee_bytes(checkpoint: Checkpoint, options: LoadOptions) -> tuple[int, in
     weights = sizes.torch_weight_bytes(
         checkpoint, options, sizes.Holding(dtype.itemsize, packs, narrows)
     )
+    if towers.runs_whole(checkpoint, options):  # LLaVA's config leaves out the usual sizes
+        checkpoint = replace(checkpoint, config=classes.load_config(checkpoint, options).to_dict())
     return weights, sizes.kv_numbers_per_token(checkpoint) * dtype.itemsize
 
 

@@ -1,16 +1,19 @@
 """The `sequential` runner: the model's own cache, and one sequence a forward pass.
 
-It serves what `packed` cannot: state-space and hybrid models, and encoder-decoders.
+It serves what `packed` cannot: state-space and hybrid models, encoder-decoders, and vision models
+that run whole.
 """
 
 import inspect
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.towers import runs_whole
 from adapters.checkpoint.wrappers import WRAPPERS
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
@@ -19,6 +22,7 @@ from adapters.runners.hf import quantizers
 from adapters.runners.hf.pretrained import load_model
 from adapters.runners.hf.probe import PROBE_TOKENS, agrees, probe_tokens
 from adapters.runners.hf.showing import feature_inputs
+from adapters.runners.hf.whole import WholeSequence
 from adapters.sampling.sampler import sample
 from adapters.system import devices
 from adapters.system.devices import dtype_name
@@ -30,14 +34,17 @@ CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params", "state")
 class State:
     cache: Any = None
     encoded: Any = None  # an encoder's output
+    whole: WholeSequence | None = None
 
 
 class SequentialRunner:
     name = "sequential"
     sample = staticmethod(sample)
 
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
-        self._model = model
+    def __init__(
+        self, model: Any, device: torch.device, dtype: torch.dtype, is_whole: bool = False
+    ) -> None:
+        self._model, self._dtype, self._is_whole = model, dtype, is_whole
         self._states: dict[int, State] = {}
         self._device = device  # of the inputs; offloaded weights say "meta"
         self._arguments = inspect.signature(model.forward).parameters
@@ -45,7 +52,7 @@ class SequentialRunner:
         self.device = str(self._device)
         self.precision = dtype_name(dtype)
         self.arithmetic = devices.describe_arithmetic(self._device, dtype)
-        sees = model.config.model_type in WRAPPERS
+        sees = is_whole or model.config.model_type in WRAPPERS
         self.traits = Traits(chunks=False, shares_prefixes=False, rewinds=False, sees=sees)
 
         tokens = probe_tokens(model)
@@ -60,7 +67,7 @@ class SequentialRunner:
         self.kv_bytes_per_token = self._estimate_kv_bytes(dtype)
         if model.config.is_encoder_decoder:
             self.traits = replace(self.traits, scores_prompts=False)
-        else:
+        elif not is_whole:
             self.traits = replace(self.traits, chunks=self._can_chunk(tokens, whole, dtype))
         self._states.clear()
 
@@ -70,7 +77,8 @@ class SequentialRunner:
         dtype = devices.pick_dtype(options.dtype, devices.dtype_named(checkpoint.dtype), device)
         if options.compile:
             raise LoadError("Only the packed runner has `compile`. Leave --runner at auto.")
-        runner = cls(load_model(checkpoint, options, device, dtype), device, dtype)
+        model = load_model(checkpoint, options, device, dtype)
+        runner = cls(model, device, dtype, runs_whole(checkpoint, options))
         runner.precision = quantizers.precision_of(checkpoint, options, dtype)
         return runner
 
@@ -79,15 +87,43 @@ class SequentialRunner:
 
     @torch.inference_mode()
     def run(self, step: Step) -> Tensor:
-        return torch.cat([self._run_span(span) for span in step])
+        return torch.cat([self._run_span(part) for span in step for part in self._passes(span)])
 
     def release(self, sequence_id: int) -> None:
         self._states.pop(sequence_id, None)
+
+    def _passes(self, span: Span) -> list[Span]:
+        """After preemption, a span runs on past the prompt. Images must not be in that pass: the
+        model may have written a slot's id itself, and it would be counted as one."""
+        cut = max([span.num_prompt_tokens, *(picture.end for picture in span.pictures)])
+        if not (span.pictures or self._is_whole) or not span.start < cut < span.end:
+            return [span]
+        size = len(span.tokens) if self.traits.chunks else 1
+        first_wanted = span.end - span.num_logits
+        return [
+            replace(
+                span,
+                tokens=span.tokens[start - span.start : end - span.start],
+                start=start,
+                num_logits=max(0, end - max(start, first_wanted)),
+            )
+            for start, end in pairwise([span.start, *range(cut, span.end, size), span.end])
+        ]
 
     def _run_span(self, span: Span) -> Tensor:
         if span.start == 0:
             self._states[span.sequence_id] = State()
         state = self._states[span.sequence_id]
+        if self._is_whole:
+            state.whole = state.whole or WholeSequence(self._model, self._device, self._dtype)
+            output = state.whole.run(span)
+        else:
+            output = self._model(**self._inputs(span, state))
+        state.cache = output.get(self._cache_name)
+        logits: Tensor = output.logits[0]
+        return logits[len(logits) - span.num_logits :]
+
+    def _inputs(self, span: Span, state: State) -> dict[str, Any]:
         inputs: dict[str, Any] = {self._cache_name: state.cache, "use_cache": True}
         if self._model.config.is_encoder_decoder:
             inputs |= self._decoder_inputs(span, state)
@@ -99,10 +135,7 @@ class SequentialRunner:
             inputs |= feature_inputs(kind, span.pictures, span.start, span.end, self._device)
         if "logits_to_keep" in self._arguments:
             inputs["logits_to_keep"] = max(1, span.num_logits)  # 0 would mean all
-        output = self._model(**inputs)
-        state.cache = output.get(self._cache_name)
-        logits: Tensor = output.logits[0]
-        return logits[len(logits) - span.num_logits :]
+        return inputs
 
     def _decoder_inputs(self, span: Span, state: State) -> dict[str, Any]:
         tokens = span.tokens

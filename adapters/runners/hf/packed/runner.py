@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adapters.checkpoint import quantized
+from adapters.checkpoint import quantized, towers
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import LoadOptions
@@ -144,6 +144,8 @@ def check_suited(checkpoint: Checkpoint, options: LoadOptions) -> None:
     """All that can be known with no weight read."""
     if options.spreads:
         raise UnsuitedRunner("its weights are spread by device_map or max_memory")
+    if towers.runs_whole(checkpoint, options):
+        raise UnsuitedRunner("it is a vision model whose tower cannot be run apart")
     config = classes.load_config(checkpoint, options)
     model_class = classes.generator_class(checkpoint, config, options)
     _check_config(config)
