@@ -24,4 +24,4 @@ class Tower(Protocol):
     """The weights that only images pass through. Only the device's thread calls it."""
 
     def encode(self, prepared: Any, pause: Callable[[], None]) -> Features:
-        """It calls `pause` between layers. That lets other models run, and may raise."""
+        """It calls `pause` at least once a layer. That lets other models run, and may raise."""

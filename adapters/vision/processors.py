@@ -4,6 +4,7 @@ from typing import Any
 
 import PIL.Image
 import transformers
+from transformers.models.auto import processing_auto
 from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
 from adapters.checkpoint.config import Checkpoint, read_json
@@ -12,23 +13,34 @@ from adapters.media.image import Pixels
 from adapters.vision.files import PROCESSOR, image_settings, processor_folder
 from adapters.vision.pixtral import PillowPixtralProcessor
 
+USUAL_PROCESSORS = processing_auto.PROCESSOR_MAPPING_NAMES  # type: ignore[attr-defined]
 STAND_INS = {
     # SmolVLM's writes an image just as this does, but wants num2words for its videos.
     "SmolVLMProcessor": transformers.Idefics3Processor,
     "PixtralProcessor": PillowPixtralProcessor,
 }
-UNUSED = "unused"  # in place of the parts for video and sound, which need further packages
 
 
-def load_processor(checkpoint: Checkpoint, config: Any) -> Any:
+class Unused(dict[str, Any]):
+    """In place of the parts for video and sound, which need further packages.
+
+    A processor reads their settings as it starts, and writes them to its log as JSON.
+    """
+
+    def __getattr__(self, name: str) -> None:
+        if name.startswith("_"):
+            raise AttributeError(name)
+
+
+def load_processor(checkpoint: Checkpoint) -> Any:
     folder = processor_folder(checkpoint)
     settings = image_settings(folder)
     name = (settings | read_json(folder / PROCESSOR)).get("processor_class")
-    name = name or transformers.PROCESSOR_MAPPING[type(config)].__name__
+    name = name or USUAL_PROCESSORS[checkpoint.config["model_type"]]
     own: Any = STAND_INS.get(name) or getattr(transformers, name)
 
     parts: dict[str, Any] = {
-        part: UNUSED for part in own.get_attributes() if "tokenizer" not in part
+        part: Unused() for part in own.get_attributes() if "tokenizer" not in part
     }
     parts["image_processor"] = _load_image_processor(checkpoint, settings)
     unchecked = {"check_argument_for_proper_class": lambda *_: None, "__module__": own.__module__}

@@ -31,7 +31,7 @@ class FamilySight:
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         config = classes.load_config(checkpoint, options)
         self._family = FAMILIES[config.model_type]
-        self._processor = load_processor(checkpoint, config)
+        self._processor = load_processor(checkpoint)
         self._is_indivisible = self._family.is_indivisible(config.get_text_config())
         self.placeholder: str = self._processor.image_token
         self.slot_id: int = config.image_token_id

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import Tensor
 
 from adapters.checkpoint import wrappers
 from adapters.checkpoint.config import Checkpoint
@@ -19,6 +19,7 @@ from adapters.runners.hf.pretrained import load_class
 from adapters.system import devices, placement
 from adapters.vision.families import FAMILIES
 from adapters.vision.memory import tiles_at_once
+from adapters.vision.pausing import Pausing
 from adapters.vision.sight import Patches
 
 
@@ -34,22 +35,12 @@ class TorchTower:
         model = load_class(tower_class, config, checkpoint, options, self._device, self._dtype)
         self._model = model.base_model
         self._family = FAMILIES[config.model_type]
-        self._layers = [
-            layer
-            for stack in self._model.modules()
-            if isinstance(stack, nn.ModuleList)
-            for layer in stack
-        ]
         placement.return_memory()
 
     @torch.inference_mode()
     def encode(self, prepared: Patches, pause: Callable[[], None]) -> Features:
-        hooks = [layer.register_forward_pre_hook(lambda *_: pause()) for layer in self._layers]
-        try:
+        with Pausing(pause):
             parts = [self._encode_batch(batch) for batch in self._batches(prepared)]
-        finally:
-            for hook in hooks:
-                hook.remove()
         features = torch.cat(parts, dim=1)
         if features.shape[1] != prepared.num_slots:
             raise AdapterError(

@@ -28,7 +28,7 @@ class WholeSight:
 
     def __init__(self, checkpoint: Checkpoint, options: LoadOptions) -> None:
         config = classes.load_config(checkpoint, options)
-        self._processor = load_processor(checkpoint, config)
+        self._processor = load_processor(checkpoint)
         self._lock = threading.Lock()  # a processor changes its tokenizer's settings as it goes
         self._kept_layout = lru_cache(KEPT_LAYOUTS)(self._lay_out)
         self.placeholder: str = self._processor.image_token

@@ -32,11 +32,14 @@ from tests.support.seeing import (
     reference,
     save_seeing,
 )
+from tests.support.server import folder_of
+from tests.support.stored import edit_config
 from tests.support.tiny import save_model
 
 OPTIONS = LoadOptions(threads=1, device="cpu")
 SEQUENTIAL = LoadOptions(threads=1, device="cpu", runner="sequential")
 ODD_SIZES = [(1, 1), (5000, 1), (1, 5000), (3, 3), (3, 40), (40, 3), (200, 1), (64, 64)]
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 REPLY = list("é?!".encode())
 
 
@@ -180,6 +183,18 @@ def test_a_layout_is_the_processors_at_any_size_or_both_refuse(saved, kind):
         assert list(ids).count(sight.slot_id) == layout.num_slots
 
 
+def test_real_smolvlms_layout_is_its_processors():
+    folder = folder_of(SMOLVLM)
+    sight = read_sight(Checkpoint.read(folder), OPTIONS)
+    processor = transformers.AutoProcessor.from_pretrained(folder)
+    for size in [(1, 1), (5000, 1), (1241, 1754), (513, 2049), (1000, 250)]:
+        own = processor(text="<image>", images=[noise(*size)], add_special_tokens=False)
+        layout = sight.layout(*size, "high")
+        assert processor.tokenizer.encode(layout.text) == own["input_ids"][0]
+        assert layout.num_slots == 64 * len(own["pixel_values"][0])
+    assert sight.layout(512, 300, "low").num_slots == 64
+
+
 @pytest.mark.parametrize(
     ("kind", "own_options"),
     [
@@ -200,8 +215,7 @@ def test_low_detail_takes_fewer_tokens(saved, kind, own_options):
 
 def changed(checkpoint, folder, name, **values):
     shutil.copytree(checkpoint.folder, folder, dirs_exist_ok=True)
-    (folder / name).write_text(json.dumps(json.loads((folder / name).read_text()) | values))
-    return Checkpoint.read(folder)
+    return Checkpoint.read(edit_config(folder, name, **values))
 
 
 @pytest.mark.parametrize(("attention", "num_slots"), [("vision", 23 * 23), (None, 33 * 33)])
@@ -215,12 +229,16 @@ def test_only_an_indivisible_image_is_held_to_one_step(saved, tmp_path, attentio
     assert (layout.num_slots, layout.is_indivisible) == (num_slots, bool(attention))
 
 
-def test_a_tower_pauses_at_each_layer_of_each_tile_and_survives_being_stopped(saved):
-    checkpoint = saved("idefics3")
+def test_a_tower_pauses_within_its_layers_and_survives_being_stopped(saved, monkeypatch):
+    checkpoint = saved("gemma4")  # its attention has a mask
     sight, tower = read_sight(checkpoint, OPTIONS), load_tower(checkpoint, OPTIONS, "cpu")
-    prepared, pauses = sight.prepare(pixels_of(noise(64, 64)), "high"), []
+    prepared, pauses, more = sight.prepare(pixels_of(noise(64, 64)), "low"), [], []
     features = tower.encode(prepared, lambda: pauses.append(None))
-    assert (features.shape, features.dtype, len(pauses)) == ((1, 20, 64), np.float32, 5)
+    assert (features.shape, features.dtype) == ((1, 64, 64), np.float32)
+    with monkeypatch.context() as patch:
+        patch.setattr("adapters.vision.pausing.QUERIES_AT_ONCE", 100)  # of 630
+        assert np.allclose(tower.encode(prepared, lambda: more.append(None)), features, atol=1e-4)
+    assert len(more) == len(pauses) + 6 > 10
 
     def leave():
         raise InterruptedError

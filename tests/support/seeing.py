@@ -197,7 +197,10 @@ def save_seeing(folder, kind, dtype=torch.float32, **text_config):
     model.to(dtype).save_pretrained(folder)
 
     save_tokenizer(folder, TEMPLATE.replace("IMAGE", eyes.written), control=eyes.markers.values())
-    _add(folder / "tokenizer_config.json", {"extra_special_tokens": eyes.markers})
+    _add(
+        folder / "tokenizer_config.json",
+        {"extra_special_tokens": eyes.markers, "pad_token": "</s>"},
+    )
     _add(folder / "processor_config.json", {"processor_class": eyes.processor} | eyes.settings)
     image_settings = {"image_processor_type": eyes.image_processor} | eyes.image_settings
     _add(folder / "preprocessor_config.json", image_settings)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from adapters.pictures import Picture, rotary_positions
 
