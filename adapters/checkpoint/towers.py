@@ -42,10 +42,9 @@ def runs_whole(checkpoint: Checkpoint, options: LoadOptions) -> bool:
         return False
     if options.trust_remote_code and config.get("auto_map"):  # its own code runs it
         return False
-    is_decoder = not (
-        checkpoint.is_encoder_decoder or checkpoint.text_config.get("is_encoder_decoder")
-    )
-    return is_decoder and has_tower(checkpoint)
+    if checkpoint.is_encoder_decoder or checkpoint.text_config.get("is_encoder_decoder"):
+        return False
+    return has_tower(checkpoint)
 
 
 @cache

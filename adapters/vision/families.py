@@ -66,10 +66,8 @@ def _gemma4_options(viewing: Viewing) -> Named:
 
 
 def _measure_gemma4(processor: Processor, options: Named, width: int, height: int) -> Named:
-    patch, pool = (
-        processor.image_processor.patch_size,
-        processor.image_processor.pooling_kernel_size,
-    )
+    own = processor.image_processor
+    patch, pool = own.patch_size, own.pooling_kernel_size
     max_patches = options["max_soft_tokens"] * pool**2
     height, width = get_aspect_ratio_preserving_size(height, width, patch, max_patches, pool)
     return {"num_soft_tokens_per_image": [height * width // (patch * pool) ** 2]}

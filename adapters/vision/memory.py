@@ -49,7 +49,8 @@ def _scratch_numbers(checkpoint: Checkpoint, device: str) -> int:
     width = vision.get("embed_dim") or vision.get("hidden_size") or 1152
     inner = vision.get("intermediate_size") or 4 * width
     num_patches = _patches_at_once(checkpoint, vision, device)
-    return int(num_patches * (STREAMS * width + 3 * inner))
+    mask = num_patches**2 if checkpoint.config["model_type"] == "mistral3" else 0
+    return int(num_patches * (STREAMS * width + 3 * inner) + mask)
 
 
 def _patches_at_once(checkpoint: Checkpoint, vision: dict[str, Any], device: str) -> int:

@@ -78,6 +78,7 @@ def _only_tower(wrapper: Any) -> Any:
         for name, _ in list(model.base_model.named_children()):
             if name not in wrappers.IMAGE_TOWERS:
                 setattr(model.base_model, name, None)
+        model.get_input_embeddings = lambda: None  # quantisers look for a tied head
         model._keys_to_ignore_on_load_unexpected = {"."}
 
     # transformers finds a class's renamings of tensors by its name and its module.

@@ -32,9 +32,8 @@ class WholeSight:
         self._lock = threading.Lock()  # a processor changes its tokenizer's settings as it goes
         self._kept_layout = lru_cache(KEPT_LAYOUTS)(self._lay_out)
         self.placeholder: str = self._processor.image_token
-        self.slot_id: int = (
-            getattr(config, "image_token_id", None) or self._processor.image_token_id
-        )
+        stated = getattr(config, "image_token_id", None)
+        self.slot_id: int = stated or self._processor.image_token_id
         self._token_types = self._learn_token_types()
         if not self._passes_trial():
             raise LoadError(

@@ -6,14 +6,16 @@ all. So it sets the sequence up, and the steps are then taken as its own loop ta
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
-from adapters.media.image import Pixels
 from adapters.pictures import Picture
 from adapters.runner import Span
+
+if TYPE_CHECKING:  # it needs msgspec, which the selfcheck does without
+    from adapters.media.image import Pixels
 
 # A model's generation config may ask for beams, or for a cache of a fixed size.
 PLAIN = {"num_beams": 1, "num_return_sequences": 1, "use_cache": True, "cache_implementation": None}
@@ -23,7 +25,7 @@ PLAIN = {"num_beams": 1, "num_return_sequences": 1, "use_cache": True, "cache_im
 class Unencoded:
     """Such a model's `Features`. A processor pads a prompt's images to each other, so it waits."""
 
-    pixels: Pixels
+    pixels: "Pixels"
     process: Callable[[Sequence[int], Sequence[Picture]], dict[str, Any]]  # a prompt's tensors
 
     @property
