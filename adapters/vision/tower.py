@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
 from adapters.checkpoint import wrappers
 from adapters.checkpoint.config import Checkpoint
@@ -74,11 +74,13 @@ def _only_tower(wrapper: Any) -> Any:
 
     def build(model: Any, config: Any) -> None:
         wrapper.__init__(model, config)
-        model.lm_head, model.all_tied_weights_keys = None, {}
+        # A quantiser takes the last weight for the head, and spares it. So an empty one stays.
+        model.lm_head, model.all_tied_weights_keys = nn.ParameterList([torch.empty(0)]), {}
+        model._keys_to_ignore_on_load_missing = {"^lm_head"}
         for name, _ in list(model.base_model.named_children()):
             if name not in wrappers.IMAGE_TOWERS:
                 setattr(model.base_model, name, None)
-        model.get_input_embeddings = lambda: None  # quantisers look for a tied head
+        model.get_input_embeddings = lambda: None
         model._keys_to_ignore_on_load_unexpected = {"."}
 
     # transformers finds a class's renamings of tensors by its name and its module.
