@@ -19,6 +19,7 @@ from adapters.runners.hf.pretrained import load_class
 from adapters.system import devices, placement
 from adapters.vision.families import FAMILIES
 from adapters.vision.memory import tiles_at_once
+from adapters.vision.pausing import Pausing
 from adapters.vision.sight import Patches
 
 
@@ -34,22 +35,12 @@ class TorchTower:
         model = load_class(tower_class, config, checkpoint, options, self._device, self._dtype)
         self._model = model.base_model
         self._family = FAMILIES[config.model_type]
-        self._layers = [
-            layer
-            for stack in self._model.modules()
-            if isinstance(stack, nn.ModuleList)
-            for layer in stack
-        ]
         placement.return_memory()
 
     @torch.inference_mode()
     def encode(self, prepared: Patches, pause: Callable[[], None]) -> Features:
-        hooks = [layer.register_forward_pre_hook(lambda *_: pause()) for layer in self._layers]
-        try:
+        with Pausing(pause):
             parts = [self._encode_batch(batch) for batch in self._batches(prepared)]
-        finally:
-            for hook in hooks:
-                hook.remove()
         features = torch.cat(parts, dim=1)
         if features.shape[1] != prepared.num_slots:
             raise AdapterError(
@@ -83,10 +74,13 @@ def _only_tower(wrapper: Any) -> Any:
 
     def build(model: Any, config: Any) -> None:
         wrapper.__init__(model, config)
-        model.lm_head, model.all_tied_weights_keys = None, {}
+        # A quantiser takes the last weight for the head, and spares it. So an empty one stays.
+        model.lm_head, model.all_tied_weights_keys = nn.ParameterList([torch.empty(0)]), {}
+        model._keys_to_ignore_on_load_missing = {"^lm_head"}
         for name, _ in list(model.base_model.named_children()):
             if name not in wrappers.IMAGE_TOWERS:
                 setattr(model.base_model, name, None)
+        model.get_input_embeddings = lambda: None
         model._keys_to_ignore_on_load_unexpected = {"."}
 
     # transformers finds a class's renamings of tensors by its name and its module.
