@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Literal
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import is_embedder
+from adapters.checkpoint.purpose import purpose_of
 from adapters.errors import InhouseError, UnsuitedRunner
 from adapters.options import CALIBRATED
+from adapters.speech.files import read_preprocessor
 from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
 from gateway.assets.find import hub_cache
@@ -119,10 +120,12 @@ def check_models(settings: Settings) -> Iterator[Finding]:
             from adapters.checkpoint.opening import open_tensors
 
             open_tensors(checkpoint)  # it matches the adapter's tensors with the base's
-        if not (model.upstream or settings.count_only or is_embedder(checkpoint)):
+        if not (model.upstream or settings.count_only or purpose_of(checkpoint) != "generate"):
             from adapters.runners.loading import check_generates
 
             check_generates(checkpoint, load_options(settings, model, checkpoint))
+        if not (model.upstream or settings.count_only) and purpose_of(checkpoint) == "transcribe":
+            read_preprocessor(model.name, checkpoint)
         found[model.name] = checkpoint
         from adapters.text.tokenizers import Tokenizer
 
@@ -164,7 +167,9 @@ def _verify(settings: Settings, model: ModelSettings, located: Found) -> None:
 def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:
     subject = f"dialect of {model.name}"
     try:
-        template = None if is_embedder(checkpoint) else read_template(model, checkpoint)
+        template = (
+            read_template(model, checkpoint) if purpose_of(checkpoint) == "generate" else None
+        )
     except InhouseError as error:
         yield Finding(subject, "failed", str(error))
         return

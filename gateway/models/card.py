@@ -4,7 +4,9 @@ import logging
 from dataclasses import dataclass
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.purpose import purpose_of
 from adapters.checkpoint.recipe import Recipe, is_embedder
+from adapters.speech.files import read_preprocessor, text_window
 from adapters.text.tokenizers import Tokenizer
 from adapters.text.vocabulary import Vocabulary
 from gateway.assets.find.encodings import Encodings
@@ -55,6 +57,11 @@ class Card:
 def local_card(model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None) -> Card:
     """There is no allotment on a server that only counts."""
     tokenizer, need = read_tokenizer(model, checkpoint), allotment.need if allotment else None
+    if purpose_of(checkpoint) == "transcribe":
+        if need:  # now, and not at a load on demand
+            read_preprocessor(model.name, checkpoint)
+        tasks, window = frozenset[Task]({"transcribe"}), text_window(checkpoint)
+        return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
     if is_embedder(checkpoint):
         window = Recipe.read(checkpoint).window
         window = min(window, model.max_context or window)

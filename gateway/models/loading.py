@@ -108,6 +108,11 @@ class Loader:
             assembly.check_fit(card.name, card.need, checkpoint, options)
             self._threads.lend(footprint.has_own_team)
             worker = self._worker_for(footprint.device)
+            if "transcribe" in card.tasks:
+                from gateway.models.speech import assemble_transcriber  # and torch
+
+                limits = self._settings.limits
+                return assemble_transcriber(card, checkpoint, options, worker, limits)
             if "embed" in card.tasks:
                 return assembly.assemble_embedder(card, checkpoint, options, worker)
             max_running = self._settings.limits.max_running

@@ -12,6 +12,7 @@ from typing import Literal, Protocol, TypeVar
 
 from adapters.errors import InhouseError
 from gateway.contract.errors import Unavailable, describe
+from gateway.contract.speech import OPENAI_SPEECH_NAMES
 from gateway.contract.tasks import Backend
 from gateway.models.card import Card
 from gateway.models.ledger import Ledger
@@ -78,11 +79,23 @@ class Registry:
                 await self._load(entry)
 
     def find(self, name: str, by_tiktoken_alias: bool = True) -> Entry | None:
-        """A model's own name wins over an alias, and an exact alias over a glob."""
+        """A model's own name wins over an alias, and an exact alias over a glob.
+
+        OpenAI's names for speech pass over a chat model's glob, such as `gpt-*`.
+        """
+
+        def matches(patterns: Sequence[str]) -> bool:
+            return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+        def hears(card: Card) -> bool:
+            return "transcribe" in card.tasks and matches(OPENAI_SPEECH_NAMES)
+
         tests: list[Callable[[Card], bool]] = [
             lambda card: name == card.name,
             lambda card: name in card.settings.aliases,
-            lambda card: any(fnmatchcase(name, alias) for alias in card.settings.aliases),
+            lambda card: hears(card) and matches(card.settings.aliases),
+            hears,
+            lambda card: matches(card.settings.aliases),
             lambda card: by_tiktoken_alias and name in card.settings.tiktoken_aliases,
         ]
         return next((entry for test in tests for entry in self.entries if test(entry.card)), None)

@@ -22,7 +22,8 @@ def banner(service: Service, host: str, port: int) -> str:
     route, body = _example(service)
     key = ' -H "Authorization: Bearer $INHOUSE_API_KEY"' if service.keys else ""
     lines.append(f"Try it at {url}/ in a browser, or:")
-    lines.append(f"  curl {shlex.quote(url + route)}{key} -d {shlex.quote(json.dumps(body))}")
+    data = f"-d {shlex.quote(json.dumps(body))}" if body else "-F file=@recording.mp3"
+    lines.append(f"  curl {shlex.quote(url + route)}{key} {data}")
     return "\n".join(lines)
 
 
@@ -32,6 +33,8 @@ def _example(service: Service) -> tuple[str, dict[str, object]]:
     cards = [entry.card for entry in service.registry.entries]
     card = next((card for card in cards if "generate" in card.tasks), cards[0])
     body: dict[str, object] = {"model": card.name}
+    if "transcribe" in card.tasks:
+        return "/v1/audio/transcriptions", {}
     if "generate" not in card.tasks:
         return "/v1/embeddings", body | {"input": "Hello!"}
     if card.settings.upstream or getattr(card.tokenizer, "has_template", False):

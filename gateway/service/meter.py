@@ -1,16 +1,20 @@
 """Books one request's tokens and timings: to its caller, its key's rate, and the metrics."""
 
 import time
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from functools import cached_property
+from typing import TypeVar
 
 from prometheus_client import Histogram
 
 from gateway.contract.errors import GatewayError
-from gateway.contract.events import Accepted, Event, Events, Generated, Usage
+from gateway.contract.events import Accepted, Generated, Usage
 from gateway.service.caller import Caller
 from gateway.service.metrics import Metrics
 from gateway.service.rates import Rates
+
+E = TypeVar("E")
 
 CHARGE_EVERY = 64  # tokens, so that long streams count against their key while they run
 
@@ -21,7 +25,7 @@ class Meter:
         self._num_charged = 0
         self._last_token_at: dict[int, float] = {}  # by choice
 
-    async def watch(self, events: Events) -> Events:
+    async def watch(self, events: AsyncGenerator[E, None]) -> AsyncGenerator[E, None]:
         """Passes on every event but `Generated`."""
         is_accepted = False
         try:
@@ -48,7 +52,7 @@ class Meter:
             counter = self._metrics.tokens.labels(caller.model, caller.key.name, kind)
             counter.inc(getattr(caller, f"{kind}_tokens"))
 
-    async def _note(self, event: Event) -> None:
+    async def _note(self, event: object) -> None:
         caller = self._caller
         if isinstance(event, Generated):
             self._note_tokens(event)

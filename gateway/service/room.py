@@ -18,18 +18,19 @@ TRIM_AFTER = 20_000_000  # a share past this may have left the allocator with mu
 # The memory that a request may come to: for each byte of a body that could hold anything; and,
 # once it has been weighed, for each byte and each unit of `json_size.weigh`.
 UNSEEN_FACTOR, TEXT_FACTOR, VALUE_BYTES = 100, 16, 50
+UPLOAD_FACTOR = 2  # a file is held here, and by its decoder
 
 
 class Room:
-    def __init__(self, max_waiting: int) -> None:
-        self._max_waiting = max_waiting
+    def __init__(self, max_waiting: int, unseen_factor: int = UNSEEN_FACTOR) -> None:
+        self._max_waiting, self._unseen_factor = max_waiting, unseen_factor
         self._num_waiting = self._num_taken = 0
         self._freed = asyncio.Event()
         self._helpers = asyncio.Semaphore(MAX_HELPERS)
 
     async def enter(self, num_body_bytes: int) -> "Share":
         """Whoever fits goes first, so a modest request does not wait behind the largest."""
-        size = min(MAX_SHARE, UNSEEN_FACTOR * num_body_bytes)
+        size = min(MAX_SHARE, self._unseen_factor * num_body_bytes)
         if self._num_waiting >= self._max_waiting:
             raise Unavailable(
                 f"{self._num_waiting} large requests are waiting their turn (limits.max_queue). "
@@ -60,6 +61,10 @@ class Share:
     def settle(self, num_body_bytes: int, weight: int) -> None:
         """Keep only what a body needs, now that it has been weighed."""
         self._resize(TEXT_FACTOR * num_body_bytes + VALUE_BYTES * weight)
+
+    def settle_upload(self, num_body_bytes: int) -> None:
+        """Likewise for a form, which may have come with no Content-Length."""
+        self._resize(UPLOAD_FACTOR * num_body_bytes)
 
     def grow(self, num_bytes: int) -> None:
         """For stored text that the request brings in. Two that waited for more could deadlock."""

@@ -12,6 +12,7 @@ from gateway.assets.find.encodings import Encodings
 from gateway.contract.errors import InvalidRequest, NotFound, Unavailable
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
+from gateway.contract.speech import SpeechEvents, SpeechRequest, Transcribes
 from gateway.contract.tasks import Embeds, Generates, Task
 from gateway.models.card import Card
 from gateway.models.ledger import Ledger
@@ -24,7 +25,7 @@ from gateway.service.meter import Meter
 from gateway.service.metrics import Metrics, ModelFigures
 from gateway.service.places import Places
 from gateway.service.rates import Rates
-from gateway.service.room import Room
+from gateway.service.room import UPLOAD_FACTOR, Room
 from gateway.service.size import SizeGuard
 from gateway.service.tool_texts import with_plain_texts
 from gateway.service.whole_replies import WholeReplies
@@ -52,6 +53,8 @@ class Service:
         self.guard = SizeGuard(settings.limits)
         self.whole_replies = WholeReplies(settings.limits.max_whole_reply)
         self.room = Room(settings.limits.max_queue)
+        # Apart, since a recording keeps its share for minutes, and large chats must not wait.
+        self.upload_room = Room(settings.limits.max_queue, UPLOAD_FACTOR)
         self._places = {m.name: Places(m.name, settings.limits.max_queue) for m in settings.models}
         self._ledger = Ledger(settings.memory_budget)
         self.metrics = Metrics(self.figures, self._ledger)
@@ -184,6 +187,19 @@ class Service:
         caller.prompt_tokens = result.prompt_tokens
         Meter(caller, self.rates, self.metrics).close()
         return result
+
+    async def transcribe(self, caller: Caller, request: SpeechRequest) -> SpeechEvents:
+        entry, tenant = self.find(caller, request.model, "transcribe"), caller.key.name
+        await self.rates.admit_tokens(caller, 0)
+        meter = Meter(caller, self.rates, self.metrics)
+        with self._places[entry.card.name].holding(tenant, 1):
+            async with self.registry.lease(entry) as backend:
+                if not isinstance(backend, Transcribes):
+                    raise _only_counts("transcribe")
+                events = backend.transcribe(replace(request, tenant=tenant))
+                async with aclosing(meter.watch(events)) as metered:
+                    async for event in metered:
+                        yield event
 
     async def count(self, card: Card, chat: Chat) -> int:
         """It takes no lease, so it never waits behind a model."""

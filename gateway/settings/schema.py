@@ -119,6 +119,8 @@ class KeySettings(Struct, kw_only=True):
 
 class Limits(Struct, kw_only=True):
     max_body: Size = Size(32_000_000)
+    max_upload: Size = Size(200_000_000)  # a multipart body, in place of max_body
+    max_sound_seconds: Count = 4 * 3600  # of one recording
     max_json_depth: Annotated[int, Meta(ge=8, le=256)] = 128
     max_json_values: Count = 6_000_000  # weighed as in `service.json_size`
     body_timeout: Seconds = 120  # for a request's head, and again for its body, to arrive

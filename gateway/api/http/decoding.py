@@ -24,7 +24,7 @@ def decode(data: bytearray, kind: type[T]) -> T:
         _rehearse(data, kind)
         return msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
-        raise _invalid_value(error, "") from error
+        raise invalid_value(error, "") from error
     except (msgspec.DecodeError, UnicodeError) as error:
         raise _broken_json(data, error) from error
 
@@ -35,7 +35,7 @@ def convert(value: Any, kind: Any, param: str) -> Any:
         _rehearse(msgspec.json.encode(value), kind)
         return msgspec.convert(value, kind)
     except msgspec.ValidationError as error:
-        raise _invalid_value(error, param) from error
+        raise invalid_value(error, param) from error
 
 
 def _rehearse(data: bytes | bytearray, kind: Any) -> None:
@@ -52,7 +52,7 @@ def _rehearse(data: bytes | bytearray, kind: Any) -> None:
             return  # the whole text fails too, and with the true position
 
 
-def _invalid_value(error: msgspec.ValidationError, parent: str) -> InvalidRequest:
+def invalid_value(error: msgspec.ValidationError, parent: str) -> InvalidRequest:
     """msgspec says, for instance: Expected `int`, got `str` - at `$.messages[0].name`."""
     problem, path = str(error), ""
     if len(problem) > 1000:  # it quotes the value

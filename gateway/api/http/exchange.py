@@ -2,20 +2,23 @@
 
 import asyncio
 from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from litestar import Request
 
 from gateway.api.http.decoding import decode
 from gateway.api.http.errors import BodyTimeout, HungUp
+from gateway.api.http.forms import Form, FormReader
 from gateway.contract.errors import TooLarge
 from gateway.service import json_size
 from gateway.service.caller import Caller
-from gateway.service.room import LARGE_BYTES
+from gateway.service.room import LARGE_BYTES, Room
 from gateway.service.service import Service
 from gateway.work.background import Background
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Form)
+Sink: TypeAlias = bytearray | FormReader[Any]  # what a body is received into
 
 
 class Exchange(Request[Any, Any, Any]):
@@ -37,11 +40,19 @@ class Exchange(Request[Any, Any, Any]):
     async def read(self, kind: type[T]) -> T:
         """The body as JSON, whatever its Content-Type: curl's default is a form type."""
         caller, limits = self.caller, self.service.settings.limits
-        data = await self._receive_body()
+        data = bytearray()
+        await self._receive_body(data, self.service.room, "max_body")
         weight = await caller.compute(json_size.weigh, data, limits, "the body")
         if caller.share:
             caller.share.settle(len(data), weight)
         return await caller.compute(decode, data, kind)
+
+    async def read_form(self, kind: type[F]) -> F:
+        form = FormReader(kind, self.headers.get("content-type", ""))
+        await self._receive_body(form, self.service.upload_room, "max_upload")
+        if self.caller.share:
+            self.caller.share.settle_upload(len(form))
+        return form.finish()
 
     async def make_room(self, num_bytes: int) -> None:
         """Call it before parsing that much stored JSON."""
@@ -65,25 +76,24 @@ class Exchange(Request[Any, Any, Any]):
             raise HungUp
         return task.result()
 
-    async def _receive_body(self) -> bytearray:
+    async def _receive_body(self, data: Sink, room: Room, limit_name: str) -> None:
         """A large one waits its turn, with the rest of it still at the client."""
-        limit = self.service.settings.limits.max_body
+        limit: int = getattr(self.service.settings.limits, limit_name)
         declared = int(self.headers.get("content-length") or 0)  # a chunked body has none
-        data, is_whole = bytearray(), False
+        is_whole = False
         if declared <= limit:
             is_whole = await self._receive_into(data, min(limit, LARGE_BYTES))
         if LARGE_BYTES < len(data) <= limit:
-            self.caller.share = await self.service.room.enter(declared or limit)
+            self.caller.share = await room.enter(declared or limit)
             if not is_whole:
                 await self._receive_into(data, limit)
         if max(declared, len(data)) > limit:
             raise TooLarge(
-                f"The body is larger than limits.max_body, {limit} bytes. Send less at a time.",
+                f"The body is larger than limits.{limit_name}, {limit} bytes. Send less at a time.",
                 code="request_too_large",
             )
-        return data
 
-    async def _receive_into(self, data: bytearray, stop_after: int) -> bool:
+    async def _receive_into(self, data: Sink, stop_after: int) -> bool:
         """Returns whether the body has ended."""
         timeout_s = self.service.settings.limits.body_timeout
         try:
@@ -92,7 +102,7 @@ class Exchange(Request[Any, Any, Any]):
                     message = await self.receive()
                     if message["type"] != "http.request":
                         raise HungUp
-                    data += message.get("body", b"")
+                    data.extend(message.get("body", b""))
                     if not message.get("more_body"):
                         return True
         except TimeoutError as error:

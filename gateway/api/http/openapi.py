@@ -11,6 +11,7 @@ from gateway import __version__
 from gateway.api.http.access import is_public
 from gateway.api.http.errors import ErrorBody, shape_for
 from gateway.api.http.exchange import Exchange
+from gateway.api.http.forms import MULTIPART, Form, Upload
 from gateway.api.http.routing import Operation, route
 
 JSON = "application/json"
@@ -34,10 +35,13 @@ def _describe(app: Litestar) -> dict[str, Any]:
     shapes = app.state.error_shapes
     kinds = list(dict.fromkeys([ErrorBody, *(shape.struct for shape in shapes), *structs]))
     references, components = msgspec.json.schema_components(
-        kinds, ref_template="#/components/schemas/{name}"
+        kinds,
+        ref_template="#/components/schemas/{name}",
+        schema_hook={Upload: {"type": "string", "format": "binary"}}.__getitem__,
     )
     content = {
-        kind: {JSON: {"schema": schema}} for kind, schema in zip(kinds, references, strict=True)
+        kind: {_media_type(kind): {"schema": schema}}
+        for kind, schema in zip(kinds, references, strict=True)
     }
     paths: dict[str, dict[str, Any]] = {}
     for (path, handler), operation in zip(handlers, operations, strict=True):
@@ -59,6 +63,10 @@ def _describe(app: Litestar) -> dict[str, Any]:
             },
         },
     }
+
+
+def _media_type(kind: Any) -> str:
+    return MULTIPART if Form in getattr(kind, "__mro__", ()) else JSON
 
 
 def _describe_one(

@@ -1,7 +1,7 @@
 """Sends one stream of events as SSE, or folds it into one body. So the two cannot disagree."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextlib import aclosing, nullcontext, suppress
 from typing import Any
 
@@ -73,7 +73,10 @@ async def accept(
 
 
 def stream_reply(
-    exchange: Exchange, frames: sse.Frames, ping: sse.Ping, events: Events | None = None
+    exchange: Exchange,
+    frames: sse.Frames,
+    ping: sse.Ping,
+    events: AsyncGenerator[object, None] | None = None,
 ) -> ASGIApp:
     """`events` are closed when the stream ends, which cancels the work if the client left."""
 

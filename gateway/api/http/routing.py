@@ -8,6 +8,7 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp
 
 from gateway.api.http.exchange import Exchange
+from gateway.api.http.forms import Form
 from gateway.api.http.reply import json_reply
 
 SSE = "text/event-stream"
@@ -16,7 +17,7 @@ SSE = "text/event-stream"
 @dataclass(frozen=True)
 class Operation:
     summary: str
-    body: Any  # its struct
+    body: Any  # its struct; JSON, unless that is a `Form`
     reply: Any  # its struct, if it is JSON
     other_types: tuple[str, ...]  # that the reply may have instead
     query: Any  # its struct
@@ -42,7 +43,8 @@ def route(
             if body is None:
                 result = await handler(request, **request.path_params)
             else:
-                work = handler(request, await request.read(body), **request.path_params)
+                read = request.read_form if issubclass(body, Form) else request.read
+                work = handler(request, await read(body), **request.path_params)
                 result = await request.unless_hung_up(work)
             return cast(ASGIApp, result) if callable(result) else json_reply(result)
 

@@ -1,6 +1,6 @@
 """The routes of this dialect."""
 
-from gateway.api.openai import chat, codex, completions, embeddings, models
+from gateway.api.openai import audio, chat, codex, completions, embeddings, models
 from gateway.api.openai.responses import routes as responses
 
 ROUTES = [
@@ -9,6 +9,8 @@ ROUTES = [
     completions.create_completion,
     completions.create_completion_for,
     embeddings.create_embeddings,
+    audio.create_transcription,
+    audio.create_translation,
     models.list_models,
     models.get_model,
     codex.list_codex_models,

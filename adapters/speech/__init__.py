@@ -1,0 +1,1 @@
+"""Whisper: its files, its tokens, and one window of sound through it."""

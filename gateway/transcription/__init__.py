@@ -1,0 +1,1 @@
+"""Recordings to text, with a model in this process. Start at `local.py`."""
