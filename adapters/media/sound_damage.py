@@ -4,6 +4,7 @@ FFmpeg plays whatever it can, and would give half a file as if it were all. So w
 held to what the file states. A live recording states no length, and need only end cleanly.
 """
 
+import re
 from typing import Any
 
 import av
@@ -12,10 +13,18 @@ from av.container import InputContainer
 from adapters.errors import MediaError
 
 SLACK_S = 0.25  # encoders pad, and headers round
+TIMED_SLACK_S = 2  # a web page may write in the length by its own clock
 SLACK_BYTES = 64  # some writers of WAV count its header twice
 UNKNOWN_WAV_SIZE = 0x7F000000  # one that writes to a pipe states about 2 or 4 GB
 OGG_HEADER_BYTES = 27  # the last of them counts the sizes that follow
 MP3_TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
+# How each demuxer says that it lost sound. Others of its errors are about tags, and do no harm.
+COMPLAINTS = {
+    "matroska": "ended prematurely|Read error|EBML number|exceeds containing|Invalid length",
+    "mov": "partial file",
+    "mpeg": "Packet corrupt",
+    "ogg": "CRC mismatch|cannot find sync word",
+}
 
 
 def damaged() -> MediaError:
@@ -44,7 +53,9 @@ class Inspection:
 
         self.stated_s: float | None = None
         # An Ogg's length is its last page's time, which in a broadcast does not count from 0.
-        is_guessed = self._kind == "ogg" or any("Estimating duration" in text for _, _, text in logs)
+        is_guessed = self._kind == "ogg" or any(
+            "Estimating duration" in text for _, _, text in logs
+        )
         if self._is_timed and container.duration:
             self.stated_s = container.duration / av.time_base
         elif track.duration and track.time_base and not is_guessed:
@@ -79,17 +90,17 @@ class Inspection:
 
     def finish(self, heard_s: float) -> None:
         self._read_logs()
-        reached_s = self._end_s - min(0, self._start_s) if self._is_timed else heard_s
-        if self._ends_within_frame or reached_s < (self.stated_s or 0) - SLACK_S:
+        reached_s = self._end_s + TIMED_SLACK_S if self._is_timed else heard_s + SLACK_S
+        if self._ends_within_frame or reached_s < (self.stated_s or 0):
             raise damaged()
         if not heard_s:
             raise MediaError("holds no sound of its own. Send a recording")
 
     def _read_logs(self) -> None:
         """A demuxer that skips a bad stretch, or meets the end too soon, only says so there."""
-        for level, source, text in self._logs:
-            is_short = self._kind == "mpeg" and "Packet corrupt" in text
-            if source == self._demuxer and (level <= av.logging.ERROR or is_short):
+        complaint = COMPLAINTS.get(self._kind)
+        for _, source, text in self._logs:
+            if complaint and source == self._demuxer and re.search(complaint, text):
                 raise damaged()
         self._logs.clear()
 

@@ -16,7 +16,7 @@ FRAME = 2 * TICK
 BAND_EDGES_HZ = np.array([150, 450, 750, 1100, 1500, 2000, 2700, 3600, 5000])
 SMOOTHING_TICKS = 5
 REACH_TICKS = TICKS_A_SECOND  # how far to each side the quieter moment may be
-RISE = 10 ** (7 / 10)  # 7 dB. Steady noise seldom flickers by as much
+RISE = 10 ** (5 / 10)  # 5 dB. Steady noise does not flicker by as much for long
 MIN_TICKS = 8  # a flicker or a click is shorter, even when it has been smoothed
 
 

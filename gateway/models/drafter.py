@@ -53,7 +53,9 @@ def find_drafter(
         return None
     if purpose_of(checkpoint) != "generate":
         if model.own.draft:
-            raise SettingsError(f"{model.name} does not generate, and takes no `draft`. Leave it out.")
+            raise SettingsError(
+                f"{model.name} does not generate, and takes no `draft`. Leave it out."
+            )
         return None
     if not model.drafts:
         log.warning("%s: drafts is false, so %s is not loaded.", model.name, model.drafter.name)

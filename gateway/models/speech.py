@@ -12,7 +12,7 @@ from gateway.engine.errands import Errands
 from gateway.engine.worker import Worker
 from gateway.models.card import Card
 from gateway.settings import Limits
-from gateway.transcription.brief import Abilities
+from gateway.transcription.brief import Repertoire
 from gateway.transcription.local import LocalTranscriber
 from gateway.transcription.recording import Recordings
 
@@ -33,7 +33,7 @@ def assemble_transcriber(
     languages = f"{len(controls.languages)} languages" if controls.languages else "English only"
     return LocalTranscriber(
         details=f"{whisper.precision} on {whisper.device}, {languages}",
-        abilities=Abilities(
+        repertoire=Repertoire(
             name=card.name,
             controls=controls,
             tokenizer=card.tokenizer,

@@ -22,7 +22,7 @@ class Brief:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Abilities:
+class Repertoire:
     name: str
     controls: Controls
     tokenizer: Tokenizer

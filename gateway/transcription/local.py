@@ -11,7 +11,7 @@ from gateway.contract.events import Accepted, Generated
 from gateway.contract.speech import SpeechEvents, SpeechRequest, Transcribed
 from gateway.engine.errands import Errands
 from gateway.engine.worker import Worker
-from gateway.transcription.brief import Abilities
+from gateway.transcription.brief import Repertoire
 from gateway.transcription.recording import Recordings
 from gateway.transcription.scribe import Scribe
 from gateway.transcription.windows import Tape
@@ -22,7 +22,7 @@ class LocalTranscriber:
     """A `Backend` that `Transcribes`. Each window is an errand, so recordings take turns."""
 
     details: str
-    abilities: Abilities
+    repertoire: Repertoire
     listener: Listener
     recordings: Recordings
     errands: Errands
@@ -31,22 +31,22 @@ class LocalTranscriber:
     _aborted_with: GatewayError | None = None  # for requests that were between two errands
 
     async def transcribe(self, request: SpeechRequest) -> SpeechEvents:
-        brief = await in_helper(self.abilities.brief_for, request)
-        scribe, num_written = Scribe(self.listener, self.abilities, brief), 0
+        brief = await in_helper(self.repertoire.brief_for, request)
+        scribe, num_written = Scribe(self.listener, self.repertoire, brief), 0
         async with self.recordings.open(request.recording, request.tenant) as recording:
             sound_tokens = round(recording.duration_s * TICKS_A_SECOND)
-            yield Accepted(self.abilities.name, "", len(brief.prompt) + sound_tokens)
+            yield Accepted(self.repertoire.name, "", len(brief.prompt) + sound_tokens)
             tape = Tape(recording.stretches)
-            while excerpt := await tape.next_excerpt():
+            while clip := await tape.next_clip():
                 if self._aborted_with:
                     raise self._aborted_with
-                errand = partial(scribe.write_down, excerpt)
-                progress = await self.errands.run(request.tenant, errand)
-                tape.advance(progress.num_ticks)
-                num_tokens = sum(len(segment.tokens) for segment in progress.segments)
+                errand = partial(scribe.write_down, clip)
+                written = await self.errands.run(request.tenant, errand)
+                tape.advance(written.num_ticks)
+                num_tokens = sum(len(segment.tokens) for segment in written.segments)
                 num_written += num_tokens
                 yield Generated(0, num_tokens)
-                for segment in progress.segments:
+                for segment in written.segments:
                     yield segment
         language = scribe.language or "unknown"
         yield Transcribed(

@@ -27,7 +27,7 @@ class Recording:
     stretches: AsyncGenerator[bytes, None]
 
 
-class Lane:
+class DecoderLane:
     """Lets a few through at a time. One tenant's crowd always leaves room for another tenant."""
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Lane:
 class Recordings:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._first_lane, self._long_lane = Lane(), Lane()
+        self._first_lane, self._long_lane = DecoderLane(), DecoderLane()
 
     @asynccontextmanager
     async def open(self, data: bytes, tenant: str) -> AsyncIterator[Recording]:

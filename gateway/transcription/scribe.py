@@ -10,8 +10,8 @@ from adapters.speech.files import TICKS_A_SECOND
 from adapters.speech.interface import Attempt, Hearing, Listener
 from gateway.contract.speech import Segment
 from gateway.engine.errands import Pause
-from gateway.transcription.brief import Abilities, Brief
-from gateway.transcription.windows import MARGIN_TICKS, Excerpt
+from gateway.transcription.brief import Brief, Repertoire
+from gateway.transcription.windows import MARGIN_TICKS, Clip
 
 # The thresholds that Whisper's authors chose.
 MAX_COMPRESSION = 2.4  # text that shrinks by more is going round in a loop
@@ -32,43 +32,44 @@ class Phrase:
 
 
 @dataclass(frozen=True)
-class Progress:
+class Written:
     segments: Sequence[Segment]
     num_ticks: int  # of the window that are done with; never 0
 
 
 class Scribe:
-    def __init__(self, listener: Listener, abilities: Abilities, brief: Brief) -> None:
-        self._listener, self._abilities, self._brief = listener, abilities, brief
-        self._controls, self._tokenizer = abilities.controls, abilities.tokenizer
+    def __init__(self, listener: Listener, repertoire: Repertoire, brief: Brief) -> None:
+        self._listener, self._repertoire, self._brief = listener, repertoire, brief
+        self._controls, self._tokenizer = repertoire.controls, repertoire.tokenizer
         self._earlier: list[int] = []  # the latest tokens, which the next window carries on from
         # A token may be part of a character, which then waits for the rest.
         self._characters = codecs.getincrementaldecoder("utf-8")("ignore")
         self.language = brief.languages[0] if len(brief.languages) == 1 else None
 
-    def write_down(self, excerpt: Excerpt, pause: Pause) -> Progress:
+    def write_down(self, clip: Clip, pause: Pause) -> Written:
         """It runs the model, so it is an errand."""
-        hearing = self._listener.hear(excerpt.samples, pause)
+        hearing = self._listener.hear(clip.samples, pause)
         language = self.language or self._detect_language(hearing)
         attempt = self._best_attempt(hearing, self._prefix(language))
-        if _is_silent(attempt):
-            return Progress((), excerpt.num_ticks)
+        text = self._spell(attempt.tokens).decode(errors="ignore")
+        if _is_silent(attempt) or not any(map(str.isalnum, text)):  # a knock may come out as "."
+            return Written((), clip.num_ticks)
         self.language = language
 
         phrases = _split(attempt.tokens, self._controls.first_timestamp)
         whole = [phrase for phrase in phrases if phrase.end is not None]
-        if not (attempt.is_finished or whole) and excerpt.num_ticks > MIN_HALVED_TICKS:
-            return self.write_down(excerpt.first_half(), pause)  # its words did not fit
-        num_ticks = excerpt.num_ticks
+        if not (attempt.is_finished or whole) and clip.num_ticks > MIN_HALVED_TICKS:
+            return self.write_down(clip.first_half(), pause)  # its words did not fit
+        num_ticks = clip.num_ticks
         if whole and (whole != phrases or not attempt.is_finished):
             # It stopped within a phrase, so the next window starts where the last whole one ended.
             resume_at = whole[-1].end or num_ticks
-            if excerpt.is_open or resume_at < excerpt.last_sound - MARGIN_TICKS:
+            if clip.is_open or resume_at < clip.last_sound - MARGIN_TICKS:
                 phrases, num_ticks = whole, min(resume_at, num_ticks)
 
         self._remember(phrases, attempt)
-        segments = [self._segment(phrase, excerpt, attempt) for phrase in phrases]
-        return Progress([segment for segment in segments if segment.text.strip()], num_ticks)
+        segments = [self._segment(phrase, clip, attempt) for phrase in phrases]
+        return Written([segment for segment in segments if segment.text.strip()], num_ticks)
 
     def _detect_language(self, hearing: Hearing) -> str:
         codes = {self._controls.languages[code]: code for code in self._brief.languages}
@@ -77,7 +78,7 @@ class Scribe:
     def _prefix(self, language: str) -> list[int]:
         """The prompt heads every window, so that its spellings hold to the recording's end."""
         controls, prompt = self._controls, self._brief.prompt
-        room = self._abilities.max_context - len(prompt)
+        room = self._repertoire.max_context - len(prompt)
         context = prompt + self._earlier[max(0, len(self._earlier) - room) :]
         heading = [controls.previous, *context] if context else []
         task = [controls.languages[language], self._brief.task] if controls.languages else []
@@ -96,17 +97,17 @@ class Scribe:
 
     def _remember(self, phrases: list[Phrase], attempt: Attempt) -> None:
         self._earlier += [token for phrase in phrases for token in phrase.tokens]
-        del self._earlier[: -self._abilities.max_context]
+        del self._earlier[: -self._repertoire.max_context]
         is_hot = attempt.temperature > MAX_TRUSTED_TEMPERATURE
         if is_hot or self._compression_of(attempt) > MAX_COMPRESSION:
             self._earlier.clear()
 
-    def _segment(self, phrase: Phrase, excerpt: Excerpt, attempt: Attempt) -> Segment:
+    def _segment(self, phrase: Phrase, clip: Clip, attempt: Attempt) -> Segment:
         """The model hears silence after a short window, and may put a timestamp there."""
-        length_s = excerpt.duration_s
+        length_s = clip.duration_s
         start_s = min(phrase.start / TICKS_A_SECOND, length_s)
-        end_s = min((phrase.end or excerpt.num_ticks) / TICKS_A_SECOND, length_s)
-        offset_s = excerpt.start / TICKS_A_SECOND
+        end_s = min((phrase.end or clip.num_ticks) / TICKS_A_SECOND, length_s)
+        offset_s = clip.start / TICKS_A_SECOND
         return Segment(
             start_s=round(offset_s + start_s, 3),
             end_s=round(offset_s + end_s, 3),

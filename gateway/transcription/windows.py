@@ -19,7 +19,7 @@ MARGIN_TICKS = TICKS_A_SECOND // 2  # of silence, kept on each side for a word's
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class Clip:
     start: int  # in the recording
     samples: bytes
     is_open: bool  # the sound goes on after it, so its last word may be cut
@@ -33,9 +33,9 @@ class Excerpt:
     def duration_s(self) -> float:
         return len(self.samples) / SECOND_BYTES
 
-    def first_half(self) -> "Excerpt":
+    def first_half(self) -> "Clip":
         half = self.num_ticks // 2
-        return Excerpt(self.start, self.samples[: half * TICK_BYTES], True, half)
+        return Clip(self.start, self.samples[: half * TICK_BYTES], True, half)
 
 
 class Tape:
@@ -50,7 +50,7 @@ class Tape:
         del self._ahead[: num_ticks * TICK_BYTES]
         self._position += num_ticks
 
-    async def next_excerpt(self) -> Excerpt | None:
+    async def next_clip(self) -> Clip | None:
         """From here or from the end of the silence that is here. None when no sound is left."""
         while samples := await self._read_window():
             goes_on = len(self._ahead) > len(samples)
@@ -70,10 +70,10 @@ class Tape:
             self._ahead += stretch
         return bytes(self._ahead[: WINDOW_TICKS * TICK_BYTES])
 
-    def _up_to_silence(self, samples: bytes, runs: list[range], goes_on: bool) -> Excerpt:
+    def _up_to_silence(self, samples: bytes, runs: list[range], goes_on: bool) -> Clip:
         the_end = range(len(samples) // TICK_BYTES, 0)
         for run, following in pairwise([*runs, the_end]):
             if following.start - run.stop >= LONG_SILENCE_TICKS:
                 kept = samples[: (run.stop + 2 * MARGIN_TICKS) * TICK_BYTES]
-                return Excerpt(self._position, kept, False, run.stop)
-        return Excerpt(self._position, samples, goes_on, runs[-1].stop)
+                return Clip(self._position, kept, False, run.stop)
+        return Clip(self._position, samples, goes_on, runs[-1].stop)

@@ -135,6 +135,7 @@ SAMPLES = [
     ("/detokenize", {"model": SMOL, "token_ids": [1000]}, None),
     ("/detokenize", {"encoding": "cl100k_base"}, {"token_ids": [58040]}),
 ]
+FORM_ROUTES = ("/v1/audio/transcriptions", "/v1/audio/translations")
 FILLERS = {
     "prose": "The clerk in Zürich filed it. ",
     "wide prose": "The clerk filed it, and went home. " * 3000 + "😀",  # four bytes a character
@@ -253,6 +254,9 @@ def test_the_samples_cover_every_route_and_field_that_can_be_large(bulky):
     covered = {name for _, body, more in SAMPLES for name in body | (more or {})}
     for path, methods in described["paths"].items():
         if content := methods.get("post", {}).get("requestBody", {}).get("content"):
+            if "multipart/form-data" in content:  # all its fields have one bound, tested below
+                assert path in FORM_ROUTES
+                continue
             assert path.removeprefix("/models/{name}") in {route for route, _, _ in SAMPLES}
             struct = content["application/json"]["schema"]["$ref"].rpartition("/")[2]
             for name, schema in described["components"]["schemas"][struct]["properties"].items():
@@ -288,6 +292,20 @@ def test_any_field_may_be_as_large_as_the_limits_allow(bulky, route, body, path)
         assert status in (200, 400, 404, None), (label, start)
         assert cost.growth < MAX_GROWTH, label
         assert cost.silence_s < MAX_SILENCE_S, label
+
+
+@pytest.mark.parametrize(
+    ("route", "field", "at_fault"),
+    [(FORM_ROUTES[0], "file", "model"), (FORM_ROUTES[1], "prompt", "prompt")],
+)
+def test_a_form_may_be_as_large_as_the_limits_allow(bulky, route, field, at_fault):
+    """This server has no speech model, so a file is refused only once it has been read."""
+    server, watch = bulky
+    parts = {"file": b"a"} | {field: b"a" * 199_000_000}
+    with watch.measuring() as cost:
+        reply = server.http.post(route, files=parts)
+    assert (reply.status_code, reply.json()["error"]["param"]) == (400, at_fault)
+    assert cost.growth < MAX_GROWTH and cost.silence_s < MAX_SILENCE_S
 
 
 def test_twenty_at_once_take_turns(bulky):
