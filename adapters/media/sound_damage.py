@@ -65,7 +65,7 @@ class Inspection:
 
     def time_of(self, frame: av.AudioFrame) -> float:
         """0 where frames simply follow each other."""
-        return frame.time - self._start_s if self._is_timed and frame.pts is not None else 0
+        return frame.time - self._start_s if self._is_timed and frame.time is not None else 0
 
     def note(self, packet: "av.Packet[Any]") -> None:
         # The last packet of an MP3 or a live WAV is always marked, for being short.

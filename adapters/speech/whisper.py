@@ -42,7 +42,7 @@ class Whisper:
         self.model = load_model(checkpoint, options, device, self._dtype, auto_class)
         if device.type == "cpu" and not options.spreads:
             pack_weights(self.model, self._dtype)
-        self._extractor = transformers.WhisperFeatureExtractor.from_dict(preprocessor)
+        self._extractor = transformers.WhisperFeatureExtractor(**preprocessor)
         self.controls, self.text_window = controls, text_window(checkpoint)
         self.device, self.precision = str(device), devices.dtype_name(self._dtype)
 

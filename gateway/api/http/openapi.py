@@ -15,6 +15,7 @@ from gateway.api.http.forms import MULTIPART, Form, Upload
 from gateway.api.http.routing import Operation, route
 
 JSON = "application/json"
+OWN_TYPES: dict[type, dict[str, Any]] = {Upload: {"type": "string", "format": "binary"}}
 
 
 @route("GET", "/openapi.json", "Describe every route", reply=dict[str, Any])
@@ -37,7 +38,7 @@ def _describe(app: Litestar) -> dict[str, Any]:
     references, components = msgspec.json.schema_components(
         kinds,
         ref_template="#/components/schemas/{name}",
-        schema_hook={Upload: {"type": "string", "format": "binary"}}.__getitem__,
+        schema_hook=lambda kind: OWN_TYPES[kind],
     )
     content = {
         kind: {_media_type(kind): {"schema": schema}}
