@@ -95,7 +95,7 @@ class Runner(Protocol):
 
 
 class Embedder(Protocol):
-    """What a `Runner` is to a model that makes vectors."""
+    """What a `Runner` is to a model that makes vectors. A classifier's is its one logit."""
 
     device: str
     precision: str
@@ -103,8 +103,12 @@ class Embedder(Protocol):
     pads: bool  # each row of a batch costs as much as the longest
     max_batch_tokens: int  # padding included; a single row may have more
 
-    def embed(self, rows: Sequence[Sequence[int]], num_unpooled: Sequence[int]) -> list[bytes]:
-        """A little-endian float32 vector a row. The pooling skips its first `num_unpooled` ids."""
+    def embed(self, rows: Sequence[Sequence[int]], leads: Sequence[int]) -> list[bytes]:
+        """A little-endian float32 vector a row.
+
+        A row's lead is so many of its first ids: a prompt that the pooling skips or, for a
+        classifier, those of the first token type.
+        """
 
 
 @dataclass(frozen=True, slots=True)

@@ -101,7 +101,7 @@ def make_passages(count: int, tokenizer: Tokenizer, window: int) -> list[str]:
 
 
 @contextmanager
-def ours(folder: Path, threads: int, passages: list[str]) -> Iterator[Run]:
+def serving(folder: Path, threads: int) -> Iterator[httpx.Client]:
     flags = ["--port", "0", "--device", "cpu", "--threads", str(threads)]
     command = [sys.executable, "-m", "gateway", "serve", str(folder), *flags]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -109,24 +109,27 @@ def ours(folder: Path, threads: int, passages: list[str]) -> Iterator[Run]:
             assert server.stdout is not None
             if not (ready := re.search(r"ready at (\S+)", server.stdout.readline())):
                 sys.exit("inhouse did not start.")
-
-            def run() -> tuple[float, np.ndarray]:
-                body = {"input": passages, "encoding_format": "base64"}
-                started = time.perf_counter()
-                data = client.post("/embeddings", json=body).raise_for_status().json()["data"]
-                rows = [np.frombuffer(base64.b64decode(each["embedding"]), "<f4") for each in data]
-                return time.perf_counter() - started, np.stack(rows)
-
             with httpx.Client(base_url=ready[1], timeout=None, trust_env=False) as client:
-                yield run
+                yield client
         finally:
             server.terminate()
 
 
 @contextmanager
-def theirs(
-    python: str, program: str, arguments: list[object], passages: list[str]
-) -> Iterator[Run]:
+def ours(folder: Path, threads: int, passages: list[str]) -> Iterator[Run]:
+    def run() -> tuple[float, np.ndarray]:
+        body = {"input": passages, "encoding_format": "base64"}
+        started = time.perf_counter()
+        data = client.post("/embeddings", json=body).raise_for_status().json()["data"]
+        rows = [np.frombuffer(base64.b64decode(each["embedding"]), "<f4") for each in data]
+        return time.perf_counter() - started, np.stack(rows)
+
+    with serving(folder, threads) as client:
+        yield run
+
+
+@contextmanager
+def theirs(python: str, program: str, arguments: list[object], passages: object) -> Iterator[Run]:
     with tempfile.TemporaryDirectory() as scratch:
         texts, output = Path(scratch, "passages.json"), Path(scratch, "vectors.npy")
         texts.write_text(json.dumps(passages))

@@ -40,6 +40,9 @@ class Checkpoint:
     config: dict[str, Any]  # for a LoRA, its base's
     generation_config: dict[str, Any]
     lora: LoraFolders | None = None
+    # For a model whose files do not tell what it is for: its `path` and `task` in the settings.
+    name: str = ""
+    task: str = "auto"
 
     @classmethod
     def read(cls, folder: Path, base: Path | None = None) -> "Checkpoint":

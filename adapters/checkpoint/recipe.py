@@ -62,7 +62,7 @@ class Recipe:
         if default is not None and default not in prompts:
             raise LoadError(f"{folder} names the default prompt '{default}', and does not have it.")
         return cls(
-            window=_window(checkpoint, encoder.get("max_seq_length")),
+            window=encoder_window(checkpoint, encoder.get("max_seq_length")),
             lowercases=bool(encoder.get("do_lower_case")),
             prompts=prompts,
             default_prompt=prompts.get(default, ""),
@@ -115,7 +115,7 @@ def _read_modules(folder: Path) -> tuple[dict[str, Any], tuple[Stage, ...]]:
     if not (listed := read_json(folder / "modules.json")):
         return {}, ()
     modules = [
-        Stage(_module_kind(module.get("type", "")), folder / module.get("path", ""))
+        Stage(module_kind(module.get("type", "")), folder / module.get("path", ""))
         for module in listed
     ]
     kinds = [module.kind for module in modules]
@@ -130,7 +130,7 @@ def _read_modules(folder: Path) -> tuple[dict[str, Any], tuple[Stage, ...]]:
     return pooling, tuple(module for module in modules[2:] if module.kind != "Dropout")
 
 
-def _module_kind(path: str) -> str:
+def module_kind(path: str) -> str:
     """The library's classes move between its releases. A model's own class keeps its full name."""
     return path.rpartition(".")[2] if path.startswith("sentence_transformers.") else path
 
@@ -144,7 +144,7 @@ def _poolings(config: dict[str, Any], folder: Path) -> tuple[str, ...]:
     return names
 
 
-def _window(checkpoint: Checkpoint, stated: int | None) -> int:
+def encoder_window(checkpoint: Checkpoint, stated: int | None) -> int:
     positions = checkpoint.window
     if positions and (padding_id := padding_position(checkpoint.config)) is not None:
         positions -= padding_id + 1

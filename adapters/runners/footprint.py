@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from adapters.checkpoint import sizes
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.reranker import is_reranker
 from adapters.errors import UnsuitedRunner
 from adapters.options import LoadOptions
 from adapters.runners.fused.encoders.embedder import FusedEmbedder
@@ -53,7 +54,7 @@ def foresee(checkpoint: Checkpoint, options: LoadOptions, generates: bool) -> Fo
         weights, kv_bytes = foresee_bytes(checkpoint, options)
     else:
         with suppress(UnsuitedRunner):
-            is_fused = bool(FusedEmbedder.library(checkpoint, options))
+            is_fused = bool(FusedEmbedder.library(checkpoint, options, is_reranker(checkpoint)))
         # The most that it takes: its table of words is never quantised, and is often most of it.
         weights = sizes.weight_bytes(checkpoint, replace(options, quantize="none"))
     return Footprint(

@@ -97,6 +97,20 @@ def load_embedder(
         _tidy_up()
 
 
+def load_classifier(
+    name: str, checkpoint: Checkpoint, window: int, options: LoadOptions
+) -> Embedder:
+    """A first row shows that it runs."""
+    try:
+        classifier = _best_classifier(name, checkpoint, window, options)
+        classifier.embed([[0] * 4], [2])
+        return classifier
+    except Exception as error:
+        raise LoadError(f"Cannot rank with {name}: {error}") from error
+    finally:
+        _tidy_up()
+
+
 def _tidy_up() -> None:
     """transformers leaves weights in cycles of garbage. The core does not, and a search is slow."""
     if "torch" in sys.modules:
@@ -113,9 +127,27 @@ def _best_embedder(
     try:
         return FusedEmbedder(checkpoint, recipe, options)
     except UnsuitedRunner as reason:
-        log.info("The fused runner cannot serve %s: %s.", name, reason)
-    if options.is_calibrated:
-        log.warning("%s is not quantised: only the fused runner has %s.", name, options.quantize)
+        _log_leaving_core(name, reason, options)
     from adapters.runners.hf.embedder import TorchEmbedder
 
     return TorchEmbedder(checkpoint, recipe, replace(options, quantize="none"))
+
+
+def _best_classifier(
+    name: str, checkpoint: Checkpoint, window: int, options: LoadOptions
+) -> Embedder:
+    from adapters.runners.fused.encoders.classifier import FusedClassifier
+
+    try:
+        return FusedClassifier(checkpoint, window, options)
+    except UnsuitedRunner as reason:
+        _log_leaving_core(name, reason, options)
+    from adapters.runners.hf.classifier import TorchClassifier
+
+    return TorchClassifier(checkpoint, replace(options, quantize="none"))
+
+
+def _log_leaving_core(name: str, reason: UnsuitedRunner, options: LoadOptions) -> None:
+    log.info("The fused runner cannot serve %s: %s.", name, reason)
+    if options.is_calibrated:
+        log.warning("%s is not quantised: only the fused runner has %s.", name, options.quantize)

@@ -45,10 +45,10 @@ def _load(stage: Stage, options: LoadOptions) -> Transform:
     activation = _find_activation(config.get("activation_function", "torch.nn.Tanh"))
 
     def dense(x: Vectors) -> Vectors:
-        y = activation(_linear(x, weights["linear.weight"]) + weights.get("linear.bias", 0))
+        y = activation(linear(x, weights["linear.weight"]) + weights.get("linear.bias", 0))
         if not config.get("use_residual"):
             return y
-        return y + (_linear(x, weights["residual.weight"]) if "residual.weight" in weights else x)
+        return y + (linear(x, weights["residual.weight"]) if "residual.weight" in weights else x)
 
     return dense
 
@@ -58,7 +58,7 @@ def _standardise(x: Vectors) -> Vectors:
     return np.asarray((x - x.mean(axis=1, keepdims=True)) / deviation)
 
 
-def _linear(x: Vectors, weight: NDArray[np.float32]) -> Vectors:
+def linear(x: Vectors, weight: NDArray[np.float32]) -> Vectors:
     return np.stack([np.einsum("oi,i->o", weight, row) for row in x])
 
 

@@ -101,6 +101,16 @@ class Tokenizer(Vocabulary):
         start = wrapped.index(self._anchor[0])
         return wrapped[:start], wrapped[start + len(self._anchor) :]
 
+    @cached_property
+    def pair_wrapping(self) -> tuple[list[int], list[int], list[int], bool]:
+        """Those before, between and after two texts; and whether the second has its own type."""
+        pair = self.backend.encode("a", "a")
+        first, second = pair.sequence_ids.index(0), pair.sequence_ids.index(1)
+        length, ids = len(self._anchor), pair.ids
+        inputs = self._hf.init_kwargs.get("model_input_names") or ["token_type_ids"]
+        has_types = pair.type_ids[second] == 1 and "token_type_ids" in inputs
+        return ids[:first], ids[first + length : second], ids[second + length :], has_types
+
     def _with_one_bos(self, text: str, ids: list[int]) -> list[int]:
         """Text that already starts with BOS gets no second one."""
         is_twice = ids[:2] == [self.bos_id] * 2

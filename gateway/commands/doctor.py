@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import is_embedder
+from adapters.checkpoint.purpose import needs_runner, purpose_of
+from adapters.checkpoint.reranker import Scoring
 from adapters.errors import InhouseError, UnsuitedRunner
 from adapters.options import CALIBRATED
 from adapters.system.machine import format_size
@@ -119,7 +120,9 @@ def check_models(settings: Settings) -> Iterator[Finding]:
             from adapters.checkpoint.opening import open_tensors
 
             open_tensors(checkpoint)  # it matches the adapter's tensors with the base's
-        if not (model.upstream or settings.count_only or is_embedder(checkpoint)):
+        if purpose_of(checkpoint) == "rerank" and not model.upstream:
+            Scoring.read(checkpoint)
+        if needs_runner(checkpoint) and not (model.upstream or settings.count_only):
             from adapters.runners.loading import check_generates
 
             check_generates(checkpoint, load_options(settings, model, checkpoint))
@@ -164,7 +167,8 @@ def _verify(settings: Settings, model: ModelSettings, located: Found) -> None:
 def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:
     subject = f"dialect of {model.name}"
     try:
-        template = None if is_embedder(checkpoint) else read_template(model, checkpoint)
+        generates = purpose_of(checkpoint) == "generate"
+        template = read_template(model, checkpoint) if generates else None
     except InhouseError as error:
         yield Finding(subject, "failed", str(error))
         return

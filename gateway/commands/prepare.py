@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import is_embedder
+from adapters.checkpoint.purpose import needs_runner
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.runners.fused.cache import Cache
@@ -49,12 +49,12 @@ def prepare_all(settings: Settings) -> Iterator[str]:
 
 
 def _to_quantise(settings: Settings) -> Iterator[tuple[str, Checkpoint, LoadOptions]]:
-    """Chat models and their drafters. An embedder is quantised in a moment, and is not kept."""
+    """Chat models and their drafters. An encoder is quantised in a moment, and is not kept."""
     for model in settings.models:
         if model.upstream or not (model.quantize in CALIBRATED or model.drafter):
             continue
         checkpoint = locate(settings, model).read_checkpoint()
-        if is_embedder(checkpoint):
+        if not needs_runner(checkpoint):
             continue
         tokenizer = read_tokenizer(model, checkpoint)
         wanted = [(model.name, checkpoint, load_options(settings, model, checkpoint))]

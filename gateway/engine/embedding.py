@@ -28,7 +28,7 @@ class Piece:
     """An input, or one window of a long one, with its special tokens and prompt."""
 
     ids: Sequence[int]
-    num_unpooled: int = 0
+    lead: int = 0  # as in `Embedder.embed`
 
 
 class Job:
@@ -131,7 +131,7 @@ class EmbeddingEngine:
         pieces = [job.pieces[index] for job, index in batch]
         rows = [piece.ids for piece in pieces]
         started = self._clock()
-        vectors = self._embedder.embed(rows, [piece.num_unpooled for piece in pieces])
+        vectors = self._embedder.embed(rows, [piece.lead for piece in pieces])
         self._tokens_per_s = sum(map(len, rows)) / max(self._clock() - started, 1e-6)
         for (job, index), vector in zip(batch, vectors, strict=True):
             job.vectors[index] = vector

@@ -69,7 +69,7 @@ def assemble_generator(
 ) -> LocalGenerator:
     tokenizer, prompter = card.tokenizer, card.counter
     assert isinstance(tokenizer, Tokenizer) and isinstance(prompter, Prompter)
-    runner = load_runner(card.name, checkpoint, _with_passages(card, options))
+    runner = load_runner(card.name, checkpoint, with_passages(card, options))
     details = f"{runner.precision} on {runner.device}"
     runners, draft_model = [runner], None
     if drafter:
@@ -78,7 +78,7 @@ def assemble_generator(
         window = drafter.checkpoint.window or card.window or 0
         draft_model = DraftModel(guesser, window, runner.vocab_size)
         details += f", drafts by {drafter.settings.name} ({guesser.precision})"
-    num_blocks = _allocate_pool(card, runners, ledger)
+    num_blocks = allocate_pool(card, runners, ledger)
     pool_size = format_size(ledger.allotments[card.name].pool)
     pool = f"KV pool {pool_size} ({num_blocks * BLOCK_SIZE:,} tokens)"
     defaults = overlay(Sampling(**checkpoint.sampling_defaults), card.settings.defaults)
@@ -106,7 +106,7 @@ def assemble_generator(
     )
 
 
-def _with_passages(card: Card, options: LoadOptions) -> LoadOptions:
+def with_passages(card: Card, options: LoadOptions) -> LoadOptions:
     assert isinstance(card.tokenizer, Tokenizer)
     if not options.is_calibrated:
         return options
@@ -122,14 +122,14 @@ def _load_drafter(card: Card, drafter: Drafter, beside: Runner) -> Runner:
             f"{card.name} is served by the {beside.name} runner, which cannot take a wrong draft "
             "back. Leave `draft` out."
         )
-    options = _with_passages(card, drafter.options)
+    options = with_passages(card, drafter.options)
     runner = load_runner(drafter.settings.name, drafter.checkpoint, options)
     if not runner.traits.rewinds:
         raise drafter.unsuited(f"it needs the {runner.name} runner, which cannot take a guess back")
     return runner
 
 
-def _allocate_pool(card: Card, runners: list[Runner], ledger: Ledger) -> int:
+def allocate_pool(card: Card, runners: list[Runner], ledger: Ledger) -> int:
     """The number of blocks. They hold the card's window, even where its need was misjudged."""
     assert card.window is not None
     foreseen, allotted = ledger.allotments[card.name].need, ledger.allotments[card.name].pool
@@ -167,7 +167,7 @@ def assemble_embedder(
         )
     recipe = Recipe.read(checkpoint)
     cutter = Cutter(card.settings, recipe, card.tokenizer, card.window)
-    embedder, size = load_embedder(card.name, checkpoint, recipe, _with_passages(card, options))
+    embedder, size = load_embedder(card.name, checkpoint, recipe, with_passages(card, options))
     return LocalEmbedder(
         name=card.name,
         details=(

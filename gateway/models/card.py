@@ -4,7 +4,9 @@ import logging
 from dataclasses import dataclass
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import Recipe, is_embedder
+from adapters.checkpoint.purpose import needs_runner, purpose_of
+from adapters.checkpoint.recipe import Recipe
+from adapters.checkpoint.reranker import Scoring
 from adapters.text.tokenizers import Tokenizer
 from adapters.text.vocabulary import Vocabulary
 from gateway.assets.find.encodings import Encodings
@@ -55,7 +57,11 @@ class Card:
 def local_card(model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None) -> Card:
     """There is no allotment on a server that only counts."""
     tokenizer, need = read_tokenizer(model, checkpoint), allotment.need if allotment else None
-    if is_embedder(checkpoint):
+    if purpose_of(checkpoint) == "rerank":
+        window = _reranker_window(model, checkpoint, allotment)
+        tasks = frozenset[Task]({"rerank"})
+        return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
+    if purpose_of(checkpoint) == "embed":
         window = Recipe.read(checkpoint).window
         window = min(window, model.max_context or window)
         tasks = frozenset[Task]({"embed"})
@@ -78,6 +84,13 @@ def local_card(model: ModelSettings, checkpoint: Checkpoint, allotment: Allotmen
         counter=Prompter(model, tokenizer, checkpoint, window),
         need=need,
     )
+
+
+def _reranker_window(
+    model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None
+) -> int:
+    pool_tokens = allotment.pool_tokens if allotment and needs_runner(checkpoint) else None
+    return min(filter(None, (Scoring.read(checkpoint).window, model.max_context, pool_tokens)))
 
 
 def upstream_card(

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, replace
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import is_embedder
+from adapters.checkpoint.purpose import purpose_of
 from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import LoadOptions
 from adapters.system.machine import format_size
@@ -51,9 +51,11 @@ def find_drafter(
     """`checkpoint` and `options` are the model's. Reads no weight and no tokenizer."""
     if model.drafter is None:
         return None
-    if is_embedder(checkpoint):
+    if purpose_of(checkpoint) != "generate":
         if model.own.draft:
-            raise SettingsError(f"{model.name} makes vectors, and takes no `draft`. Leave it out.")
+            raise SettingsError(
+                f"{model.name} does not generate, and takes no `draft`. Leave it out."
+            )
         return None
     if not model.drafts:
         log.warning("%s: drafts is false, so %s is not loaded.", model.name, model.drafter.name)
@@ -67,8 +69,8 @@ def find_drafter(
     if is_itself and not model.own.draft and len(settings.models) > 1:
         return None  # it is named for the others
     drafter = Drafter(model.drafter, model.name, found, own, _options_for(model, options, own))
-    if is_embedder(own):
-        raise drafter.unsuited("it makes vectors, and no text")
+    if purpose_of(own) != "generate":
+        raise drafter.unsuited("it does not generate")
     if own.is_encoder_decoder or checkpoint.is_encoder_decoder:
         raise drafter.unsuited("an encoder-decoder neither makes drafts nor takes them")
     own_bytes, model_bytes = weight_bytes(own, drafter.options), weight_bytes(checkpoint, options)

@@ -97,7 +97,7 @@ class Loader:
         if card.need is None:
             return Weightless()
 
-        from gateway.models import assembly  # a server that only counts never needs it
+        from gateway.models import assembly, rerankers  # a server that only counts needs neither
 
         checkpoint, footprint = self._checkpoints[card.name], card.need.footprint
         options = load_options(self._settings, card.settings, checkpoint)
@@ -111,6 +111,10 @@ class Loader:
             if "embed" in card.tasks:
                 return assembly.assemble_embedder(card, checkpoint, options, worker)
             max_running = self._settings.limits.max_running
+            if "rerank" in card.tasks:
+                return rerankers.assemble_reranker(
+                    card, checkpoint, options, worker, self._ledger, max_running
+                )
             return assembly.assemble_generator(
                 card, checkpoint, options, drafter, worker, self._ledger, max_running
             )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import is_embedder
+from adapters.checkpoint.purpose import needs_runner, purpose_of
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.system.placement import free_memory
 from adapters.system.threads import Threads
@@ -42,7 +42,7 @@ def need_of(
     from adapters.runners.footprint import foresee  # and numpy, which counting does without
 
     options = load_options(settings, model, checkpoint)
-    footprint = foresee(checkpoint, options, generates=not is_embedder(checkpoint))
+    footprint = foresee(checkpoint, options, generates=needs_runner(checkpoint))
     if drafter:
         footprint = footprint.with_drafter(foresee(drafter.checkpoint, drafter.options, True))
     window = full_window(model, checkpoint)
@@ -63,7 +63,7 @@ def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoin
         cache_size=settings.cache_size,
         **{name: getattr(model, name) for name in names},
     )
-    if not is_embedder(checkpoint):
+    if purpose_of(checkpoint) == "generate":
         return options
     # Its vectors are stored, so only its own entry quantises it, and nothing else undoes that.
     own = model.own

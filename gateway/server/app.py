@@ -12,13 +12,14 @@ from gateway.api.http.envelope import Envelope
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.openapi import openapi
 from gateway.api.native import routes as native
+from gateway.api.native.rerank import RERANK_SHAPE
 from gateway.api.openai import routes as openai
 from gateway.api.page import routes as page
 from gateway.service.service import Service
 from gateway.work.background import Background
 
 ROUTES = [*openai.ROUTES, *anthropic.ROUTES, *native.ROUTES, *page.ROUTES, openapi]
-ERROR_SHAPES = [ANTHROPIC_SHAPE]  # any other path has OpenAI's
+ERROR_SHAPES = [ANTHROPIC_SHAPE, RERANK_SHAPE]  # any other path has OpenAI's
 
 
 class App(Litestar):

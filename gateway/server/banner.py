@@ -32,6 +32,8 @@ def _example(service: Service) -> tuple[str, dict[str, object]]:
     cards = [entry.card for entry in service.registry.entries]
     card = next((card for card in cards if "generate" in card.tasks), cards[0])
     body: dict[str, object] = {"model": card.name}
+    if "rerank" in card.tasks:
+        return "/v1/rerank", body | {"query": "Which is a fruit?", "documents": ["Oak", "Apple"]}
     if "generate" not in card.tasks:
         return "/v1/embeddings", body | {"input": "Hello!"}
     if card.settings.upstream or getattr(card.tokenizer, "has_template", False):

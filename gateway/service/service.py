@@ -11,6 +11,7 @@ from adapters.system.helpers import in_helper
 from gateway.assets.find.encodings import Encodings
 from gateway.contract.errors import InvalidRequest, NotFound, Unavailable
 from gateway.contract.events import Embeddings, Events
+from gateway.contract.ranking import Relevances, RerankRequest, Reranks
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
 from gateway.contract.tasks import Embeds, Generates, Task
 from gateway.models.card import Card
@@ -181,6 +182,20 @@ class Service:
                 if not isinstance(backend, Embeds):
                     raise _only_counts("embed")
                 result = await backend.embed(replace(request, tenant=tenant))
+        caller.prompt_tokens = result.prompt_tokens
+        Meter(caller, self.rates, self.metrics).close()
+        return result
+
+    async def rerank(self, caller: Caller, request: RerankRequest) -> Relevances:
+        entry = self.find(caller, request.model, "rerank")
+        self.guard.check_reranking(request)
+        await self.rates.admit_tokens(caller, 0)
+        places, tenant = self._places[entry.card.name], caller.key.name
+        with places.holding(tenant, max(1, min(len(request.documents), places.limit // 2))):
+            async with self.registry.lease(entry) as backend:
+                if not isinstance(backend, Reranks):
+                    raise _only_counts("rerank")
+                result = await backend.rerank(replace(request, tenant=tenant))
         caller.prompt_tokens = result.prompt_tokens
         Meter(caller, self.rates, self.metrics).close()
         return result

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.contract.errors import ContextLengthExceeded, InvalidRequest, LimitExceeded
+from gateway.contract.ranking import RerankRequest
 from gateway.contract.requests import Chat, EmbeddingRequest, Prompts, Request
 from gateway.models.card import Card
 from gateway.service import json_size
@@ -60,6 +61,21 @@ class SizeGuard:
     def check_embedding(self, request: EmbeddingRequest) -> None:
         """An input may be as long as a body: it is tokenized in pieces, and no template sees it."""
         self._check("max_embedding_inputs", len(request.inputs), "input")
+
+    def check_reranking(self, request: RerankRequest) -> None:
+        """The model reads the query again with each document."""
+        self._check("max_rerank_documents", len(request.documents), "documents")
+        repeats = max(1, len(request.documents))
+        sizes = {
+            "documents": sum(map(len, request.documents)),
+            "query": repeats * len(request.query),
+            "instruction": repeats * len(request.instruction or ""),
+        }
+        if (total := sum(sizes.values())) > (most := self._limits.max_rerank_chars):
+            subject = f"With the query once for each document, a text of {total} characters"
+            raise LimitExceeded(
+                subject, "max_rerank_chars", most, max(sizes, key=sizes.__getitem__)
+            )
 
     def check_decoded_ids(self, num_bytes: int) -> None:
         """Token ids may stand for no more text than could have been sent in their place."""

@@ -77,7 +77,7 @@ def test_the_ledger_counts_its_weights_and_its_share_of_each_block(root):
     [
         (SMOL, "narrow", "vocabularies differ (token"),
         ("narrow", "large", "no smaller"),
-        ("large", MINILM, "makes vectors"),
+        ("large", MINILM, "does not generate"),
         (GPT2, T5, "encoder-decoder"),
         ("large", "stateful", "cannot take a guess back"),
         ("large", "acme/absent", "inhouse pull acme/absent"),

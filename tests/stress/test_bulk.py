@@ -17,7 +17,7 @@ import msgspec
 import pytest
 
 from gateway.api.http import opaque
-from tests.support.server import CHAT, COMPLETIONS, GRANITE, SMOL, Server, user
+from tests.support.server import CHAT, COMPLETIONS, GRANITE, MARCO, SMOL, Server, user
 from tests.support.watch import Watch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -96,6 +96,7 @@ MESSAGE_FIELDS = {
     "tools": [DECLARED],
     "stop_sequences": ["."],
 }
+RERANK = {"model": MARCO, "query": "a", "documents": ["a"]}
 
 # A route, a body, and fields that are added one at a time. Given those, only they are inflated.
 SAMPLES = [
@@ -127,6 +128,9 @@ SAMPLES = [
     ("/v1/embeddings", {"model": "averages", "input": ["a"]}, None),
     ("/v1/embeddings", {"model": "refuses", "input": "a"}, {"input": ["a"], "prompt_name": "p"}),
     ("/v1/embeddings", {"model": "averages"}, {"input": [[58040]]}),  # 128 spaces
+    ("/v1/rerank", RERANK, {"query": "a", "documents": [{"text": "a"}]}),
+    ("/v2/rerank", RERANK, {"rank_fields": ["text"]}),
+    ("/rerank", RERANK, {"instruction": ""}),
     ("/tokenize", {"model": SMOL, "text": ["a"]}, None),
     ("/tokenize", {"encoding": "cl100k_base", "text": "a"}, None),
     ("/tokenize", {"model": SMOL, "return_token_strs": True}, {"prompt": "a"}),
@@ -243,6 +247,9 @@ def bulky():
         [[models]]
         name = "refuses"
         path = "{MINILM}"
+        [[models]]
+        name = "{MARCO}"
+        long_inputs = "average"
     """
     with Server(config=config) as server, Watch(server, SMOL) as watch:
         yield server, watch

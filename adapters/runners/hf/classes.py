@@ -10,6 +10,7 @@ from transformers.quantizers.auto import AUTO_QUANTIZER_MAPPING
 
 from adapters.checkpoint import quantized, wrappers
 from adapters.checkpoint.config import Checkpoint
+from adapters.checkpoint.reranker import check_one_label
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 
@@ -60,6 +61,7 @@ def _check_quantisation(checkpoint: Checkpoint) -> None:
 
 def generator_class(checkpoint: Checkpoint, config: Any, options: LoadOptions) -> Any:
     """The class that generates text. A wrapper's builds no towers."""
+    check_one_label(checkpoint)
     names = checkpoint.config.get("architectures") or ()
     if names and all(name.endswith(OTHER_HEADS) for name in names):
         raise _unserved(checkpoint)

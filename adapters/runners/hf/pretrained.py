@@ -47,8 +47,9 @@ def load_model(
         )
     except Exception as error:
         raise LoadError(f"Cannot load the model in {checkpoint.base_folder}: {error}") from error
-    # transformers fills absent weights with random numbers. No one uses an encoder's pooler.
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key):
+    # transformers fills absent weights with random numbers. Only a classifier uses a pooler.
+    uses_pooler = hasattr(model, "classifier")
+    if missing := sorted(k for k in report["missing_keys"] if uses_pooler or "pooler" not in k):
         raise LoadError(
             f"{checkpoint.base_folder} lacks {len(missing)} of the weights that "
             f"{type(model).__name__} needs, such as {missing[0]}. It is incomplete, or a model "

@@ -1,6 +1,6 @@
 """The routes of this dialect."""
 
-from gateway.api.native import counting, generate, health
+from gateway.api.native import counting, generate, health, rerank
 
 ROUTES = [
     counting.tokenize,
@@ -12,6 +12,9 @@ ROUTES = [
     counting.tiktoken_file,
     generate.generate,
     generate.generate_stream,
+    rerank.rerank_v1,
+    rerank.rerank_v2,
+    rerank.rerank,
     health.health,
     health.metrics,
 ]

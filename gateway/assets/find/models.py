@@ -32,6 +32,7 @@ def find_model(settings: Settings, model: ModelSettings, *, weights: bool = True
 def locate(settings: Settings, model: ModelSettings, *, weights: bool = True) -> Found:
     """What to load from, its sizes and small files checked. Never touches the network."""
     found = locate_alone(settings, model, weights=weights)
+    found = replace(found, name=model.path, task=model.task)
     if (base := base_of(settings, model, found.folder)) is None:
         if (found.folder / ADAPTER_CONFIG).exists():
             log.warning(

@@ -3,7 +3,7 @@
 import logging
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adapters.checkpoint.config import Checkpoint
@@ -24,13 +24,16 @@ class Found:
     folder: Path
     manifest: Manifest | None = None  # only the store has one
     base: "Found | None" = None  # of a LoRA adapter
+    name: str = ""  # as in `Checkpoint`
+    task: str = "auto"
 
     @property
     def parts(self) -> list["Found"]:
         return [self, self.base] if self.base else [self]
 
     def read_checkpoint(self) -> Checkpoint:
-        return Checkpoint.read(self.folder, self.base.folder if self.base else None)
+        checkpoint = Checkpoint.read(self.folder, self.base.folder if self.base else None)
+        return replace(checkpoint, name=self.name, task=self.task)
 
 
 def locate_alone(settings: Settings, model: ModelSettings, *, weights: bool = True) -> Found:

@@ -58,6 +58,9 @@ CONTINUE_EMBED = """\
     roles: [embed]
     embedOptions:
       maxChunkSize: {chunk_tokens}  # less than the window, since Continue counts in other tokens"""
+CONTINUE_RERANK = """\
+    provider: cohere  # it reads `results`, which openai does not
+    roles: [rerank]"""
 
 
 def settings_for(client: str, server: RunningServer, model: Model, shell: str) -> str:
@@ -124,6 +127,8 @@ def _continue(server: RunningServer, model: Model) -> str:
     if embedder := next((each for each in server.models if each.kind == "embedding"), None):
         embed = CONTINUE_EMBED.format(chunk_tokens=min(500, window_of(embedder) // 2))
         entries.append(entry(embedder, "embed", embed))
+    if reranker := next((each for each in server.models if each.kind == "reranking"), None):
+        entries.append(entry(reranker, "rerank", CONTINUE_RERANK))
     return "\n".join([CONTINUE, *entries])
 
 

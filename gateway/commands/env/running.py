@@ -19,6 +19,7 @@ from gateway.contract.errors import GatewayError
 T = TypeVar("T")
 
 TIMEOUT_S = 30
+NOT_GENERATORS = ("embedding", "reranking")  # kinds of model
 
 
 class NoSettings(GatewayError):
@@ -35,11 +36,11 @@ class RunningServer:
 
     def generator(self, name: str | None) -> Model:
         """By its name or an alias; by default the first."""
-        suited = [model for model in self.models if model.kind != "embedding"]
+        suited = [model for model in self.models if model.kind not in NOT_GENERATORS]
         if not suited:
             raise NoSettings(f"{self.url} has no model that generates. Serve one.")
         model = self._get(f"/v1/models/{quote(os.fsencode(name))}", Model) if name else suited[0]
-        if model.kind == "embedding":
+        if model.kind in NOT_GENERATORS:
             names = ", ".join(each.id for each in suited)
             raise NoSettings(f"{model.id} does not generate. Give --model one of: {names}.")
         return model

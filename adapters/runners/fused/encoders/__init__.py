@@ -1,1 +1,1 @@
-"""BERT-shaped encoders in the C core, for embeddings."""
+"""BERT-shaped encoders in the C core, for embeddings and reranking."""

@@ -31,26 +31,24 @@ class FusedEmbedder:
         self._encoder = Encoder(core, blueprint, open_tensors(checkpoint))
         self.precision, self.max_batch_tokens = "int16", self._encoder.max_batch_tokens
         if options.is_calibrated:
-            self.precision, size = options.quantize, blueprint.geometry.vocab_size
-            known = ([token for token in tokens if token < size] for tokens in options.passages)
-            passages = [tokens[: recipe.window] for tokens in known if tokens]
-            self._encoder.quantise(options.quantize, passages)
+            self.precision = options.quantize
+            self._encoder.quantise(options.quantize, options.passages, recipe.window)
         self._poolings, self._stages = recipe.poolings, Stages(recipe, options)
 
     @staticmethod
-    def library(checkpoint: Checkpoint, options: LoadOptions) -> Path:
+    def library(checkpoint: Checkpoint, options: LoadOptions, has_head: bool = False) -> Path:
         """The build of the core that can serve this model. Raises UnsuitedRunner if none can."""
         if options.runner not in ("auto", "fused"):
             raise UnsuitedRunner(f"runner is {options.runner}")
         if options.dtype != "auto" and not options.is_calibrated:
             raise UnsuitedRunner(f"dtype is {options.dtype}")
-        read_blueprint(checkpoint.config)
+        read_blueprint(checkpoint.config, has_head)
         return library_for(checkpoint, options)
 
-    def embed(self, rows: Sequence[Sequence[int]], num_unpooled: Sequence[int]) -> list[bytes]:
+    def embed(self, rows: Sequence[Sequence[int]], leads: Sequence[int]) -> list[bytes]:
         pooled = [
             np.concatenate([_pool(name, states, skipped) for name in self._poolings])
-            for states, skipped in zip(self._encoder.run(rows), num_unpooled, strict=True)
+            for states, skipped in zip(self._encoder.run(rows), leads, strict=True)
         ]
         return self._stages.finish(np.stack(pooled))
 

@@ -30,10 +30,13 @@ class Encoder:
 
     def __init__(self, core: native.Core, blueprint: Blueprint, tensors: Tensors) -> None:
         self._core, self._blueprint = core, blueprint
-        source = self._source = encoder_source(tensors, blueprint)
+        source = self.source = encoder_source(tensors, blueprint)
         self._words, self._positions = source.stored("words"), source.floats("positions")
+        self._to_second_type: NDArray[np.float32] | None = None
         if blueprint.family.has_token_types:  # a single text has only the first
-            self._positions += source.floats("token_types")[0]
+            types = source.floats("token_types")
+            self._positions += types[0]
+            self._to_second_type = types[1] - types[0] if len(types) > 1 else None
 
         self._workspace = Workspace(core, blueprint.geometry)
         model = self._model = bare_model(blueprint.geometry)
@@ -58,8 +61,13 @@ class Encoder:
         self._pack(dict.fromkeys(self._matrices, Treatment("int16")))
         self._scratch = native.allocate(core.encoder_bytes(model))
 
-    def run(self, rows: Sequence[Sequence[int]]) -> list[NDArray[np.float32]]:
-        """One row, or up to `max_batch_tokens` in all. The next run overwrites the result."""
+    def run(
+        self, rows: Sequence[Sequence[int]], leads: Sequence[int] | None = None
+    ) -> list[NDArray[np.float32]]:
+        """One row, or up to `max_batch_tokens` in all. The next run overwrites the result.
+
+        With `leads`, a row is a pair of texts, and only so many of its ids are of the first type.
+        """
         first_blocks = accumulate((math.ceil(len(row) / BLOCK_SIZE) for row in rows), initial=0)
         spans = [
             Span(0, list(row), 0, list(range(first, end)), 0, len(row))
@@ -70,29 +78,35 @@ class Encoder:
         positions = np.concatenate([self._positions_of(row) for row in rows])
         states = self._workspace.rows("residual", len(ids), self._model.width)
         np.add(to_float32(self._words[ids]), self._positions[positions], out=states)
-        self._core.encode(self._model, self._norms, step, self._scratch)
         ends = accumulate(map(len, rows), initial=0)
-        return [states[start:end] for start, end in pairwise(ends)]
+        by_row = [states[start:end] for start, end in pairwise(ends)]
+        if leads and self._to_second_type is not None:
+            for own, lead in zip(by_row, leads, strict=True):
+                own[lead:] += self._to_second_type
+        self._core.encode(self._model, self._norms, step, self._scratch)
+        return by_row
 
-    def quantise(self, precision: str, passages: Passages) -> None:
+    def quantise(self, precision: str, passages: Passages, window: int | None = None) -> None:
         """Measures each matrix's inputs on the passages, and packs the weights again."""
-        squares = {name: np.zeros(self._source.shape(name)[1] + 1) for name in self._matrices}
+        squares = {name: np.zeros(self.source.shape(name)[1] + 1) for name in self._matrices}
         for name, (layer, path) in self._matrices.items():
             follow(layer, path).squares = squares[name].ctypes.data
         for passage in passages:
-            self.run([passage])
+            # A tokenizer may have tokens that the model lacks.
+            if known := [token for token in passage if token < len(self._words)]:
+                self.run([known[:window]])
         self._pack(
             {
                 name: Treatment(
-                    precision, even_out(self._core, self._source, name, squares[name][:-1])
+                    precision, even_out(self._core, self.source, name, squares[name][:-1])
                 )
                 for name in self._matrices
             }
         )
 
     def _pack(self, treatments: Mapping[str, Treatment]) -> None:
-        names, num_layers = self._source.names("layers."), self._model.n_layers
-        weights = self._weights = pack(self._source, self._core, names, treatments)
+        names, num_layers = self.source.names("layers."), self._model.n_layers
+        weights = self._weights = pack(self.source, self._core, names, treatments)
         for name, (layer, (part, field)) in self._matrices.items():
             setattr(getattr(layer, part), field, weights.matrix(name))
         norms = [

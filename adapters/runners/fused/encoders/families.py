@@ -33,11 +33,14 @@ class EncoderFamily:
     norm: str = "output.LayerNorm"
     has_token_types: bool = True
     has_distance_biases: bool = False
+    # A classifier's head: a dense layer on the first token, an activation, and the labels' layer.
+    head: tuple[str, str] = ("classifier.dense", "classifier.out_proj")
+    head_activation: str = "tanh"
 
 
 ROBERTA = EncoderFamily("roberta.")
 FAMILIES = {
-    "bert": EncoderFamily("bert."),
+    "bert": EncoderFamily("bert.", head=("pooler.dense", "classifier")),
     "roberta": ROBERTA,
     "xlm-roberta": ROBERTA,
     "camembert": ROBERTA,
@@ -50,6 +53,8 @@ FAMILIES = {
         has_distance_biases=True,
     ),
 }
+# An index may hold the vectors that transformers makes with these, so only their classifiers move.
+CLASSIFIER_FAMILIES = FAMILIES | {"electra": EncoderFamily("electra.", head_activation="gelu")}
 # A config that has any of these otherwise asks for arithmetic that the core lacks.
 EXPECTED = {
     "hidden_act": "gelu",
@@ -70,11 +75,13 @@ class Blueprint:
     num_positions: int
     num_token_types: int
     padding_id: int | None  # only where positions count from it
+    has_head: bool  # it is read as a classifier with one label
 
 
-def read_blueprint(config: dict[str, Any]) -> Blueprint:
+def read_blueprint(config: dict[str, Any], has_head: bool = False) -> Blueprint:
     """Raises UnsuitedRunner for a model that the core cannot run."""
-    if (family := FAMILIES.get(config.get("model_type", ""))) is None:
+    families = CLASSIFIER_FAMILIES if has_head else FAMILIES
+    if (family := families.get(config.get("model_type", ""))) is None:
         raise UnsuitedRunner(f"its type, {config.get('model_type')}, is not BERT-shaped")
     for key, value in EXPECTED.items():
         if config.get(key, value) != value:
@@ -86,6 +93,7 @@ def read_blueprint(config: dict[str, Any]) -> Blueprint:
             num_positions=config["max_position_embeddings"],
             num_token_types=config.get("type_vocab_size", 2),
             padding_id=padding_position(config),
+            has_head=has_head,
         )
     except (KeyError, TypeError, ArithmeticError) as error:
         raise UnsuitedRunner(f"its config lacks a plain value ({error})") from error
@@ -153,3 +161,8 @@ def list_stacks(blueprint: Blueprint) -> Iterator[tuple[str, Stack]]:
         yield from linear(f"{index}.up", (mlp_width, width), f"{layer}.intermediate.dense")
         yield from linear(f"{index}.down", (width, mlp_width), f"{layer}.output.dense")
         yield from norm(2 * index + 2, f"{layer}.output.LayerNorm")
+    if blueprint.has_head:
+        sizes = {"head.dense": width, "head.out": 1}
+        for (name, size), module in zip(sizes.items(), family.head, strict=True):
+            yield name, {f"{module}.weight": (size, width)}
+            yield f"{name}.bias", {f"{module}.bias": (size,)}

@@ -126,7 +126,7 @@ async function copy(button, language) {
 }
 
 export function startChat(models) {
-  for (const model of models.filter((each) => each.kind !== "embedding")) {
+  for (const model of models.filter((each) => !["embedding", "reranking"].includes(each.kind))) {
     $("model").appendChild(new Option(model.id)).dataset.window = model.max_model_len;
   }
   $("options").open = !matchMedia("(max-width: 46rem)").matches;

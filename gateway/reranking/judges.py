@@ -1,0 +1,75 @@
+"""The two ways from pairs to their logits. Each borrows an engine, with its batches and turns."""
+
+import asyncio
+import struct
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from adapters.runner import Sampling
+from gateway.contract.errors import GatewayError
+from gateway.embedding.rounds import run_round
+from gateway.engine.embedding import EmbeddingEngine, Piece
+from gateway.engine.engine import Engine
+from gateway.engine.sequence import Progress, Sequence, new_id
+from gateway.engine.worker import Worker
+
+
+class Judge(Protocol):
+    async def logits(self, pieces: list[Piece], tenant: str) -> list[float]:
+        """One for each piece. Cancelling it cancels the work."""
+
+    def abort(self, error: GatewayError) -> None: ...
+
+
+@dataclass(frozen=True)
+class ClassifierJudge:
+    """A classifier runs as an embedding model does, and its vector is one logit."""
+
+    engine: EmbeddingEngine
+    worker: Worker
+
+    async def logits(self, pieces: list[Piece], tenant: str) -> list[float]:
+        vectors = await run_round(self.engine, self.worker, pieces, tenant)
+        return [struct.unpack("<f", vector)[0] for vector in vectors]
+
+    def abort(self, error: GatewayError) -> None:
+        self.worker.abort(self.engine, error)
+
+
+@dataclass(frozen=True)
+class DecoderJudge:
+    """A language model generates one token, with a `Verdict` for its sampler.
+
+    So a long pair is taken in chunks, and all of a request's pairs share their lead's blocks.
+    """
+
+    engine: Engine
+    worker: Worker
+
+    async def logits(self, pieces: list[Piece], tenant: str) -> list[float]:
+        inbox: asyncio.Queue[Progress] = asyncio.Queue()
+        request_id = new_id()
+        sequences = [
+            Sequence(
+                each.ids, 1, Sampling(), inbox.put_nowait, tenant=tenant, request_id=request_id
+            )
+            for each in pieces
+        ]
+        found: dict[Sequence, float] = {}
+        self.worker.send(self.engine, partial(self.engine.add, sequences))
+        try:
+            while len(found) < len(sequences):
+                progress = await inbox.get()
+                if progress.error:
+                    raise progress.error
+                [verdict] = progress.tokens
+                assert verdict.logprob is not None
+                found[progress.sequence] = verdict.logprob
+        finally:
+            unfinished = [sequence for sequence in sequences if sequence not in found]
+            self.worker.send(self.engine, partial(self.engine.remove, unfinished))
+        return [found[sequence] for sequence in sequences]
+
+    def abort(self, error: GatewayError) -> None:
+        self.worker.abort(self.engine, error)
