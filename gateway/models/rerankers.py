@@ -8,7 +8,7 @@ from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.runner import BLOCK_SIZE
 from adapters.runners.loading import load_classifier, load_runner
-from adapters.sampling.verdict import Verdict
+from adapters.sampling.yes_or_no import YesOrNo
 from adapters.text.tokenizers import Tokenizer
 from gateway.engine.embedding import EmbeddingEngine
 from gateway.engine.engine import Engine
@@ -17,9 +17,9 @@ from gateway.models.assembly import allocate_pool, with_passages
 from gateway.models.card import Card
 from gateway.models.ledger import Ledger
 from gateway.reranking.frames import QuestionFrame, TokenizerFrame
-from gateway.reranking.judges import ClassifierJudge, DecoderJudge
 from gateway.reranking.local import LocalReranker
 from gateway.reranking.pairs import Pairer
+from gateway.reranking.scorers import ClassifierScorer, DecoderScorer
 
 log = logging.getLogger(__name__)
 
@@ -49,20 +49,20 @@ def assemble_reranker(
             runner="classifier",
             details=f"{classifier.precision} on {classifier.device}",
             pairer=pairer,
-            judge=ClassifierJudge(EmbeddingEngine(classifier), worker),
+            scorer=ClassifierScorer(EmbeddingEngine(classifier), worker),
         )
 
-    verdict = Verdict(*(scoring.answers or _find_answers(card.name, card.tokenizer)))
+    sampler = YesOrNo(*(scoring.answers or _find_answers(card.name, card.tokenizer)))
     runner = load_runner(card.name, checkpoint, options)
     num_blocks = allocate_pool(card, [runner], ledger)
-    engine = Engine(runner, verdict, num_blocks, max_running, drafts=False)
+    engine = Engine(runner, sampler, num_blocks, max_running, drafts=False)
     pool = f"KV pool of {num_blocks * BLOCK_SIZE:,} tokens"
     return LocalReranker(
         name=card.name,
         runner=runner.name,
         details=f"{runner.precision} on {runner.device}, ranks by yes or no, {pool}",
         pairer=pairer,
-        judge=DecoderJudge(engine, worker),
+        scorer=DecoderScorer(engine, worker),
     )
 
 

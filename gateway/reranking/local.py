@@ -8,8 +8,8 @@ from gateway.contract.errors import GatewayError, GenerationFailed
 from gateway.contract.ranking import Relevances, RerankRequest
 from gateway.embedding.rounds import next_round
 from gateway.engine.engine import NOT_NUMBERS
-from gateway.reranking.judges import Judge
 from gateway.reranking.pairs import Pairer
+from gateway.reranking.scorers import Scorer
 
 
 @dataclass(eq=False, kw_only=True)
@@ -20,14 +20,14 @@ class LocalReranker:
     runner: str
     details: str
     pairer: Pairer
-    judge: Judge
+    scorer: Scorer
 
     async def rerank(self, request: RerankRequest) -> Relevances:
         """A document is as relevant as its best part: the rest does not unsay an answer."""
         scores, num_tokens = [0.0] * len(request.documents), 0
         windows = await in_helper(self.pairer.pair, request)
         while batch := next_round(windows):
-            logits = await self.judge.logits([window.piece for window in batch], request.tenant)
+            logits = await self.scorer.logits([window.piece for window in batch], request.tenant)
             for window, logit in zip(batch, logits, strict=True):
                 scores[window.input_index] = max(scores[window.input_index], _sigmoid(logit))
                 num_tokens += len(window.piece.ids)
@@ -37,7 +37,7 @@ class LocalReranker:
         return {}
 
     def abort(self, error: GatewayError) -> None:
-        self.judge.abort(error)
+        self.scorer.abort(error)
 
     async def close(self) -> None:
         """The weights go with the last reference to this."""

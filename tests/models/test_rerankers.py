@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.purpose import purpose_of
@@ -16,7 +17,7 @@ from gateway.commands.prepare import prepare_all
 from gateway.settings import load_settings
 from tests.support.marks import needs_core
 from tests.support.rerankers import add_modules, save_qwen
-from tests.support.server import MARCO, Server
+from tests.support.server import MARCO, Server, run
 
 ONE_LABEL = {"id2label": {"0": "relevant"}}
 BERT = {"model_type": "bert", "architectures": ["BertForSequenceClassification"]}
@@ -79,8 +80,13 @@ def test_doctor_and_prepare(tmp_path):
 
 @needs_core
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_cross_encoder_in_the_core_needs_no_torch():
-    with Server(MARCO, "--device", "cpu") as server:
+def test_a_cross_encoder_needs_no_torch_and_serves_beside_a_chat_model(quick_model):
+    with Server(MARCO, quick_model, "--device", "cpu") as server:
         reply = server.post("/v1/rerank", query="Which is a fruit?", documents=["Oak", "Apple"])
         assert reply["results"][0]["index"] == 1
         assert "libtorch" not in Path(f"/proc/{server.process.pid}/maps").read_text()
+        error = server.refusal("/v1/rerank", model="quick", query="a", documents=["b"])
+        assert error["message"] == f"quick is not a model for reranking. Use {MARCO}."
+        printed = yaml.safe_load(run("env", "--for", "continue", "--url", server.url).stdout)
+        roles = {each["model"]: each["roles"][0] for each in printed["models"]}
+        assert roles == {"quick": "chat", MARCO: "rerank"}

@@ -8,7 +8,7 @@ from adapters.runner import Draw, Logits, Token
 
 
 @dataclass(frozen=True)
-class Verdict:
+class YesOrNo:
     """It draws nothing. Its token is always yes, with the log-odds against no as its `logprob`."""
 
     yes: int

@@ -15,7 +15,7 @@ from gateway.engine.sequence import Progress, Sequence, new_id
 from gateway.engine.worker import Worker
 
 
-class Judge(Protocol):
+class Scorer(Protocol):
     async def logits(self, pieces: list[Piece], tenant: str) -> list[float]:
         """One for each piece. Cancelling it cancels the work."""
 
@@ -23,7 +23,7 @@ class Judge(Protocol):
 
 
 @dataclass(frozen=True)
-class ClassifierJudge:
+class ClassifierScorer:
     """A classifier runs as an embedding model does, and its vector is one logit."""
 
     engine: EmbeddingEngine
@@ -38,8 +38,8 @@ class ClassifierJudge:
 
 
 @dataclass(frozen=True)
-class DecoderJudge:
-    """A language model generates one token, with a `Verdict` for its sampler.
+class DecoderScorer:
+    """A language model generates one token, with a `YesOrNo` for its sampler.
 
     So a long pair is taken in chunks, and all of a request's pairs share their lead's blocks.
     """
@@ -63,9 +63,9 @@ class DecoderJudge:
                 progress = await inbox.get()
                 if progress.error:
                     raise progress.error
-                [verdict] = progress.tokens
-                assert verdict.logprob is not None
-                found[progress.sequence] = verdict.logprob
+                [answer] = progress.tokens
+                assert answer.logprob is not None
+                found[progress.sequence] = answer.logprob
         finally:
             unfinished = [sequence for sequence in sequences if sequence not in found]
             self.worker.send(self.engine, partial(self.engine.remove, unfinished))
