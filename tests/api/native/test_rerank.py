@@ -22,7 +22,7 @@ FACTS = [
 ]
 FILLER = "The weather was mild that year. " * 90
 IN_CORE = ["bert", "roberta", "xlm-roberta", "mpnet", "electra"]
-IN_TORCH = ["deberta-v2", "distilbert"]
+IN_TORCH = ["deberta-v2", "distilbert", "modernbert"]
 QWENS = ["Qwen3-Reranker-0.6B", "by-setting", "by-files", "Qwen3-Reranker-0.6B-seq-cls"]
 
 
