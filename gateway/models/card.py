@@ -4,8 +4,9 @@ import logging
 from dataclasses import dataclass
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.purpose import purpose_of
-from adapters.checkpoint.recipe import Recipe, is_embedder
+from adapters.checkpoint.purpose import needs_runner, purpose_of
+from adapters.checkpoint.recipe import Recipe
+from adapters.checkpoint.reranker import Scoring
 from adapters.options import LoadOptions
 from adapters.speech.files import read_preprocessor, text_window
 from adapters.text.tokenizers import Tokenizer
@@ -72,7 +73,11 @@ def local_card(
             read_preprocessor(model.name, checkpoint)
         tasks, window = frozenset[Task]({"transcribe"}), text_window(checkpoint)
         return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
-    if is_embedder(checkpoint):
+    if purpose_of(checkpoint) == "rerank":
+        window = _reranker_window(model, checkpoint, allotment)
+        tasks = frozenset[Task]({"rerank"})
+        return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
+    if purpose_of(checkpoint) == "embed":
         window = Recipe.read(checkpoint).window
         window = min(window, model.max_context or window)
         tasks = frozenset[Task]({"embed"})
@@ -97,6 +102,13 @@ def local_card(
         need=need,
         why_blind=why_blind,
     )
+
+
+def _reranker_window(
+    model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None
+) -> int:
+    pool_tokens = allotment.pool_tokens if allotment and needs_runner(checkpoint) else None
+    return min(filter(None, (Scoring.read(checkpoint).window, model.max_context, pool_tokens)))
 
 
 def upstream_card(

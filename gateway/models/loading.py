@@ -92,7 +92,7 @@ class Loader:
         if card.need is None:
             return Weightless()
 
-        from gateway.models import assembly  # a server that only counts never needs it
+        from gateway.models import assembly, rerankers  # a server that only counts needs neither
 
         checkpoint, footprint = self._checkpoints[card.name], card.need.footprint
         options = load_options(self._settings, card.settings, checkpoint)
@@ -110,6 +110,15 @@ class Loader:
                 return assemble_transcriber(card, checkpoint, options, worker, limits)
             if "embed" in card.tasks:
                 return assembly.assemble_embedder(card, checkpoint, options, worker)
+            if "rerank" in card.tasks:
+                return rerankers.assemble_reranker(
+                    card,
+                    checkpoint,
+                    options,
+                    worker,
+                    self._ledger,
+                    self._settings.limits.max_running,
+                )
             return assembly.assemble_generator(
                 card, checkpoint, options, drafter, worker, self._ledger, self._settings.limits
             )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.purpose import purpose_of
+from adapters.checkpoint.purpose import needs_runner, purpose_of
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.speech.files import foresee_whisper, text_window
 from adapters.system.placement import free_memory
@@ -46,7 +46,7 @@ def need_of(
     options = load_options(settings, model, checkpoint)
     if purpose_of(checkpoint) == "transcribe":
         return Need(foresee_whisper(checkpoint, options), text_window(checkpoint), 0, None)
-    footprint = foresee(checkpoint, options, generates=purpose_of(checkpoint) == "generate")
+    footprint = foresee(checkpoint, options, generates=needs_runner(checkpoint))
     footprint = with_tower(footprint, model, checkpoint, options)
     if drafter:
         footprint = footprint.with_drafter(foresee(drafter.checkpoint, drafter.options, True))

@@ -35,6 +35,8 @@ def _example(service: Service) -> tuple[str, dict[str, object]]:
     body: dict[str, object] = {"model": card.name}
     if "transcribe" in card.tasks:
         return "/v1/audio/transcriptions", {}
+    if "rerank" in card.tasks:
+        return "/v1/rerank", body | {"query": "Which is a fruit?", "documents": ["Oak", "Apple"]}
     if "generate" not in card.tasks:
         return "/v1/embeddings", body | {"input": "Hello!"}
     if card.settings.upstream or getattr(card.tokenizer, "has_template", False):

@@ -21,6 +21,7 @@ T = TypeVar("T")
 NOT_GENERATORS = ("embedding", "speech")  # kinds of model
 
 TIMEOUT_S = 30
+NOT_GENERATORS = ("embedding", "reranking")  # kinds of model
 
 
 class NoSettings(GatewayError):
