@@ -18,10 +18,8 @@ from gateway.contract.errors import GatewayError
 
 T = TypeVar("T")
 
-NOT_GENERATORS = ("embedding", "speech")  # kinds of model
-
 TIMEOUT_S = 30
-NOT_GENERATORS = ("embedding", "reranking")  # kinds of model
+NOT_GENERATORS = ("embedding", "reranking", "speech")  # kinds of model
 
 
 class NoSettings(GatewayError):
