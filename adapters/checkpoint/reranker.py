@@ -27,7 +27,7 @@ class Scoring:
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> "Scoring":
         check_one_label(checkpoint)
-        folder, asks_yes_or_no = recipe_folder(checkpoint), _is_qwen3_reranker(checkpoint)
+        folder, asks_yes_or_no = recipe_folder(checkpoint), is_qwen3_reranker(checkpoint)
         general = read_json(folder / "config_sentence_transformers.json")
         encoder = read_json(folder / "sentence_bert_config.json")
         if not asks_yes_or_no:
@@ -52,7 +52,7 @@ def is_reranker(checkpoint: Checkpoint) -> bool:
         return bool(general.get("model_type") == "CrossEncoder")
     if is_classifier(checkpoint):
         return _count_labels(checkpoint.config) == 1
-    return _is_qwen3_reranker(checkpoint)
+    return is_qwen3_reranker(checkpoint)
 
 
 def is_classifier(checkpoint: Checkpoint) -> bool:
@@ -76,7 +76,7 @@ def _count_labels(config: dict[str, Any]) -> int:
     return len(config.get("id2label") or ()) or config.get("num_labels", 2)
 
 
-def _is_qwen3_reranker(checkpoint: Checkpoint) -> bool:
+def is_qwen3_reranker(checkpoint: Checkpoint) -> bool:
     """As they were first published, only their name tells them from Qwen3's chat models."""
     if checkpoint.config.get("model_type") not in QWEN3_TYPES:
         return False

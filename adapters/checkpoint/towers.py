@@ -12,7 +12,6 @@ from adapters.checkpoint import wrappers
 from adapters.checkpoint.config import Checkpoint
 from adapters.options import LoadOptions
 
-TABLE = re.compile(r"^MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES = (.+?)^\)", re.M | re.S)
 FOR_IMAGES = re.compile(r"vision|visual|image|vqmodel|(^|\.)vit\.")  # in a tensor's name
 # A prompt with slots is not how these take an image, or a token at a time is not how they answer.
 OF_OTHER_DESIGNS = {"idefics", "mllama"}  # cross-attention
@@ -22,7 +21,7 @@ OF_OTHER_DESIGNS |= {"kosmos-2", "kosmos-2.5", "diffusion_gemma", "pi0", "pi05",
 
 def has_tower(checkpoint: Checkpoint) -> bool:
     """A model that was tuned on text alone is often saved without its tower."""
-    if checkpoint.config.get("model_type") not in _vision_types():
+    if checkpoint.config.get("model_type") not in _types_for("IMAGE_TEXT_TO_TEXT"):
         return False
     from adapters.checkpoint.header import read_tensors  # the selfcheck does without msgspec
 
@@ -44,15 +43,18 @@ def runs_whole(checkpoint: Checkpoint, options: LoadOptions) -> bool:
         return False
     if checkpoint.is_encoder_decoder or checkpoint.text_config.get("is_encoder_decoder"):
         return False
+    if not options.must_see and config.get("model_type") in _types_for("CAUSAL_LM"):
+        return False  # transformers can load its text model alone
     return has_tower(checkpoint)
 
 
 @cache
-def _vision_types() -> frozenset[str]:
+def _types_for(task: str) -> frozenset[str]:
     """transformers' table is read as text, since importing it imports torch."""
     spec = importlib.util.find_spec("transformers")
     assert spec is not None and spec.origin is not None
     source = Path(spec.origin).parent / "models" / "auto" / "modeling_auto.py"
-    table = TABLE.search(source.read_text("utf-8"))
+    pattern = rf"^MODEL_FOR_{task}_MAPPING_NAMES = (.+?)^\)"
+    table = re.search(pattern, source.read_text("utf-8"), re.M | re.S)
     assert table is not None
     return frozenset(re.findall(r'\(\s*"([\w.-]+)",', table[1]))

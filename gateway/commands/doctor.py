@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.purpose import needs_runner, purpose_of
-from adapters.checkpoint.reranker import Scoring
+from adapters.checkpoint.purpose import purpose_of
+from adapters.checkpoint.reranker import Scoring, is_reranker
 from adapters.errors import InhouseError, UnsuitedRunner
 from adapters.options import CALIBRATED
 from adapters.speech.files import read_preprocessor
@@ -121,9 +121,9 @@ def check_models(settings: Settings) -> Iterator[Finding]:
             from adapters.checkpoint.opening import open_tensors
 
             open_tensors(checkpoint)  # it matches the adapter's tensors with the base's
-        if purpose_of(checkpoint) == "rerank" and not model.upstream:
+        if is_reranker(checkpoint) and not model.upstream:
             Scoring.read(checkpoint)
-        if needs_runner(checkpoint) and not (model.upstream or settings.count_only):
+        if purpose_of(checkpoint) == "generate" and not (model.upstream or settings.count_only):
             from adapters.runners.loading import check_generates
 
             check_generates(checkpoint, load_options(settings, model, checkpoint))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.purpose import needs_runner
+from adapters.checkpoint.purpose import purpose_of
 from adapters.errors import LoadError, UnsuitedRunner
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.runners.fused.cache import Cache
@@ -54,7 +54,7 @@ def _to_quantise(settings: Settings) -> Iterator[tuple[str, Checkpoint, LoadOpti
         if model.upstream or not (model.quantize in CALIBRATED or model.drafter):
             continue
         checkpoint = locate(settings, model).read_checkpoint()
-        if not needs_runner(checkpoint):
+        if purpose_of(checkpoint) != "generate":
             continue
         tokenizer = read_tokenizer(model, checkpoint)
         wanted = [(model.name, checkpoint, load_options(settings, model, checkpoint))]

@@ -61,7 +61,7 @@ class Engine:
         draft_model: DraftModel | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
-        self._runner, self._sample, self._clock = runner, sample, clock
+        self._runner, self.sample, self._clock = runner, sample, clock
         self.traits = runner.traits
         self.has_own_team = runner.traits.has_own_team
         self.scheduler = Scheduler(BlockPool(num_blocks), runner.traits, max_running)
@@ -174,7 +174,7 @@ class Engine:
 
     def _finish_step(self, lanes: list[Lane], logits: Logits, started: float) -> list[Token | None]:
         draws = [draw for lane in lanes for draw in lane.draws]
-        tokens = self._sample(logits, draws) if draws else []
+        tokens = self.sample(logits, draws) if draws else []
         num_tokens = sum(len(lane.span.tokens) for lane in lanes)
         elapsed_s = self._clock() - started
         self._budget.record(num_tokens, elapsed_s)

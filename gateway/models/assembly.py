@@ -16,6 +16,7 @@ from adapters.system import placement
 from adapters.system.machine import format_size
 from adapters.text.grammar import Grammars
 from adapters.text.tokenizers import Tokenizer
+from adapters.vision.files import image_settings, processor_folder
 from adapters.vision.loading import load_tower
 from gateway import __version__
 from gateway.embedding.local import LocalEmbedder
@@ -87,7 +88,7 @@ def assemble_generator(
         window = drafter.checkpoint.window or card.window or 0
         draft_model = DraftModel(guesser, window, runner.vocab_size)
         details += f", drafts by {drafter.settings.name} ({guesser.precision})"
-    num_blocks = allocate_pool(card, runners, ledger)
+    num_blocks = _allocate_pool(card, runners, ledger)
     pool_size = format_size(ledger.allotments[card.name].pool)
     pool = f"KV pool {pool_size} ({num_blocks * BLOCK_SIZE:,} tokens)"
     defaults = overlay(Sampling(**checkpoint.sampling_defaults), card.settings.defaults)
@@ -96,6 +97,8 @@ def assemble_generator(
     identity += f" {runner.name} {runner.precision} {runner.arithmetic} {DRAW_VERSION}"
     identity += f" {card.settings.tool_format} {card.settings.show_schema}"
     identity += f" {card.settings.defaults.max_reasoning_tokens}"
+    if seer:
+        identity += f" {image_settings(processor_folder(checkpoint))}"
     hidden_ids = tokenizer.special_ids - prompter.markup_ids
     return LocalGenerator(
         name=card.name,
@@ -139,7 +142,7 @@ def _load_drafter(card: Card, drafter: Drafter, beside: Runner) -> Runner:
     return runner
 
 
-def allocate_pool(card: Card, runners: list[Runner], ledger: Ledger) -> int:
+def _allocate_pool(card: Card, runners: list[Runner], ledger: Ledger) -> int:
     """The number of blocks. They hold the card's window, even where its need was misjudged."""
     assert card.window is not None
     foreseen, allotted = ledger.allotments[card.name].need, ledger.allotments[card.name].pool

@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.purpose import needs_runner, purpose_of
+from adapters.checkpoint.purpose import Purpose, purpose_of
 from adapters.checkpoint.recipe import Recipe
-from adapters.checkpoint.reranker import Scoring
+from adapters.checkpoint.reranker import Scoring, is_reranker
 from adapters.options import LoadOptions
 from adapters.speech.files import read_preprocessor, text_window
 from adapters.text.tokenizers import Tokenizer
@@ -68,19 +68,10 @@ def local_card(
 ) -> Card:
     """There is no allotment on a server that only counts."""
     tokenizer, need = read_tokenizer(model, checkpoint), allotment.need if allotment else None
-    if purpose_of(checkpoint) == "transcribe":
-        if need:  # now, and not at a load on demand
+    if (purpose := purpose_of(checkpoint)) != "generate":
+        if purpose == "transcribe" and need:  # now, and not at a load on demand
             read_preprocessor(model.name, checkpoint)
-        tasks, window = frozenset[Task]({"transcribe"}), text_window(checkpoint)
-        return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
-    if purpose_of(checkpoint) == "rerank":
-        window = _reranker_window(model, checkpoint, allotment)
-        tasks = frozenset[Task]({"rerank"})
-        return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
-    if purpose_of(checkpoint) == "embed":
-        window = Recipe.read(checkpoint).window
-        window = min(window, model.max_context or window)
-        tasks = frozenset[Task]({"embed"})
+        tasks, window = frozenset[Task]({purpose}), _input_window(model, checkpoint, purpose)
         return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
 
     warn_of_window(model, checkpoint)
@@ -93,9 +84,14 @@ def local_card(
         )
         window = allotment.pool_tokens
     prompter, why_blind = best_prompter(model, tokenizer, checkpoint, window, options)
+    does: dict[Task, object] = {
+        "generate": True,
+        "see": prompter.sight,
+        "rerank": is_reranker(checkpoint),
+    }
     return Card(
         settings=model,
-        tasks=frozenset({"generate", "see"} if prompter.sight else {"generate"}),
+        tasks=frozenset(task for task, has in does.items() if has),
         window=window,
         tokenizer=tokenizer,
         counter=prompter,
@@ -104,11 +100,12 @@ def local_card(
     )
 
 
-def _reranker_window(
-    model: ModelSettings, checkpoint: Checkpoint, allotment: Allotment | None
-) -> int:
-    pool_tokens = allotment.pool_tokens if allotment and needs_runner(checkpoint) else None
-    return min(filter(None, (Scoring.read(checkpoint).window, model.max_context, pool_tokens)))
+def _input_window(model: ModelSettings, checkpoint: Checkpoint, purpose: Purpose) -> int:
+    """Of a model that does not generate."""
+    if purpose == "transcribe":
+        return text_window(checkpoint)
+    window = (Scoring.read(checkpoint) if purpose == "rerank" else Recipe.read(checkpoint)).window
+    return min(window, model.max_context or window)
 
 
 def upstream_card(

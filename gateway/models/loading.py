@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from adapters.checkpoint.config import Checkpoint
+from adapters.options import LoadOptions
 from adapters.system import placement
 from adapters.system.machine import format_size
 from adapters.system.threads import Threads
@@ -92,7 +93,7 @@ class Loader:
         if card.need is None:
             return Weightless()
 
-        from gateway.models import assembly, rerankers  # a server that only counts needs neither
+        from gateway.models import assembly  # a server that only counts never needs it
 
         checkpoint, footprint = self._checkpoints[card.name], card.need.footprint
         options = load_options(self._settings, card.settings, checkpoint)
@@ -103,28 +104,31 @@ class Loader:
             assembly.check_fit(card.name, card.need, checkpoint, options)
             self._threads.lend(footprint.has_own_team)
             worker = self._worker_for(footprint.device)
-            if "transcribe" in card.tasks:
-                from gateway.models.speech import assemble_transcriber  # and torch
-
-                limits = self._settings.limits
-                return assemble_transcriber(card, checkpoint, options, worker, limits)
-            if "embed" in card.tasks:
-                return assembly.assemble_embedder(card, checkpoint, options, worker)
-            if "rerank" in card.tasks:
-                return rerankers.assemble_reranker(
-                    card,
-                    checkpoint,
-                    options,
-                    worker,
-                    self._ledger,
-                    self._settings.limits.max_running,
-                )
-            return assembly.assemble_generator(
-                card, checkpoint, options, drafter, worker, self._ledger, self._settings.limits
-            )
+            return self._assemble(card, checkpoint, options, worker)
 
     def return_memory(self) -> None:
         placement.return_memory()
+
+    def _assemble(
+        self, card: Card, checkpoint: Checkpoint, options: LoadOptions, worker: Worker
+    ) -> Backend:
+        from gateway.models import assembly, rerankers
+
+        limits, drafter = self._settings.limits, self._drafters.get(card.name)
+        if "transcribe" in card.tasks:
+            from gateway.models.speech import assemble_transcriber  # and torch
+
+            return assemble_transcriber(card, checkpoint, options, worker, limits)
+        if "embed" in card.tasks:
+            return assembly.assemble_embedder(card, checkpoint, options, worker)
+        if "generate" not in card.tasks:
+            return rerankers.assemble_reranker(card, checkpoint, options, worker)
+        generator = assembly.assemble_generator(
+            card, checkpoint, options, drafter, worker, self._ledger, limits
+        )
+        if "rerank" in card.tasks:
+            return rerankers.with_ranking(generator, card, checkpoint)
+        return generator
 
     def _read_card(self, model: ModelSettings) -> Card:
         if model.upstream:

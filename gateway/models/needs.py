@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.purpose import needs_runner, purpose_of
+from adapters.checkpoint.purpose import purpose_of
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.speech.files import foresee_whisper, text_window
 from adapters.system.placement import free_memory
@@ -13,7 +13,7 @@ from adapters.system.threads import Threads
 from gateway.models.drafter import Drafter, find_drafter
 from gateway.models.ledger import Ledger, Need
 from gateway.models.quantising import cache_folder
-from gateway.models.vision import with_tower
+from gateway.models.vision import may_see, with_tower
 from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -46,8 +46,9 @@ def need_of(
     options = load_options(settings, model, checkpoint)
     if purpose_of(checkpoint) == "transcribe":
         return Need(foresee_whisper(checkpoint, options), text_window(checkpoint), 0, None)
-    footprint = foresee(checkpoint, options, generates=needs_runner(checkpoint))
-    footprint = with_tower(footprint, model, checkpoint, options)
+    footprint = foresee(checkpoint, options, generates=purpose_of(checkpoint) == "generate")
+    if options.must_see:
+        footprint = with_tower(footprint, checkpoint, options)
     if drafter:
         footprint = footprint.with_drafter(foresee(drafter.checkpoint, drafter.options, True))
     window = full_window(model, checkpoint)
@@ -69,7 +70,7 @@ def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoin
         **{name: getattr(model, name) for name in names},
     )
     if purpose_of(checkpoint) == "generate":
-        return options
+        return replace(options, must_see=may_see(model, checkpoint))
     # Its vectors are stored, so only its own entry quantises it, and nothing else undoes that.
     own = model.own
     if own.quantize not in CALIBRATED:

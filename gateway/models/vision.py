@@ -4,13 +4,12 @@ import logging
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from adapters.vision.loading import has_tower, missing_files, read_sight, tower_bytes
-
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.pictures import CACHE_BYTES
 from adapters.text.tokenizers import Tokenizer
+from adapters.vision.loading import has_tower, missing_files, read_sight, tower_bytes
 from gateway.generation.prompt.prompter import Prompter
 from gateway.settings import ModelSettings
 from gateway.settings.errors import SettingsError
@@ -21,12 +20,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def with_tower(
-    footprint: "Footprint", model: ModelSettings, checkpoint: Checkpoint, options: LoadOptions
-) -> "Footprint":
-    """Unchanged, for a model that will not load one."""
-    if model.vision is False or not has_tower(checkpoint) or missing_files(checkpoint):
-        return footprint
+def may_see(model: ModelSettings, checkpoint: Checkpoint) -> bool:
+    """As far as its settings and files tell. Its card has the last word."""
+    return model.vision is not False and has_tower(checkpoint) and not missing_files(checkpoint)
+
+
+def with_tower(footprint: "Footprint", checkpoint: Checkpoint, options: LoadOptions) -> "Footprint":
     weights, scratch = tower_bytes(checkpoint, options, footprint.device)
     return replace(
         footprint,

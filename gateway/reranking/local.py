@@ -8,6 +8,7 @@ from gateway.contract.errors import GatewayError, GenerationFailed
 from gateway.contract.ranking import Relevances, RerankRequest
 from gateway.embedding.rounds import next_round
 from gateway.engine.engine import NOT_NUMBERS
+from gateway.generation.local import LocalGenerator
 from gateway.reranking.pairs import Pairer
 from gateway.reranking.scorers import Scorer
 
@@ -41,6 +42,16 @@ class LocalReranker:
 
     async def close(self) -> None:
         """The weights go with the last reference to this."""
+
+
+@dataclass(eq=False, kw_only=True)
+class RankingGenerator(LocalGenerator):
+    """A `Backend` that `Generates` and `Reranks`."""
+
+    reranker: LocalReranker
+
+    async def rerank(self, request: RerankRequest) -> Relevances:
+        return await self.reranker.rerank(request)
 
 
 def _sigmoid(logit: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from adapters.runner import Sampling
+from adapters.sampling.yes_or_no import ASKING
 from gateway.contract.errors import GatewayError
 from gateway.embedding.rounds import run_round
 from gateway.engine.embedding import EmbeddingEngine, Piece
@@ -51,9 +51,7 @@ class DecoderScorer:
         inbox: asyncio.Queue[Progress] = asyncio.Queue()
         request_id = new_id()
         sequences = [
-            Sequence(
-                each.ids, 1, Sampling(), inbox.put_nowait, tenant=tenant, request_id=request_id
-            )
+            Sequence(each.ids, 1, ASKING, inbox.put_nowait, tenant=tenant, request_id=request_id)
             for each in pieces
         ]
         found: dict[Sequence, float] = {}

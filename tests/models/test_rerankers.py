@@ -10,7 +10,7 @@ import yaml
 
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.purpose import purpose_of
-from adapters.checkpoint.reranker import Scoring
+from adapters.checkpoint.reranker import Scoring, is_reranker
 from adapters.errors import LoadError
 from gateway.commands.doctor import check_models
 from gateway.commands.prepare import prepare_all
@@ -30,7 +30,7 @@ REWARD = QWEN | ONE_LABEL | {"architectures": ["Qwen3ForSequenceClassification"]
     ("config", "name", "task", "purpose"),
     [
         (BERT | ONE_LABEL, "any", "auto", "rerank"),
-        (QWEN, "Qwen/Qwen3-Reranker-4B@main", "auto", "rerank"),
+        (QWEN, "Qwen/Qwen3-Reranker-4B@main", "auto", "generate and rerank"),
         (QWEN, "Qwen/Qwen3-Reranker-4B", "generate", "generate"),
         (QWEN, "Qwen/Qwen3-4B", "auto", "generate"),
         (QWEN, "runs/chat-about-rerankers", "auto", "generate"),
@@ -39,7 +39,9 @@ REWARD = QWEN | ONE_LABEL | {"architectures": ["Qwen3ForSequenceClassification"]
     ],
 )
 def test_what_a_checkpoint_is_taken_for(tmp_path, config, name, task, purpose):
-    assert purpose_of(Checkpoint(tmp_path, config, {}, name=name, task=task)) == purpose
+    checkpoint = Checkpoint(tmp_path, config, {}, name=name, task=task)
+    assert purpose_of(checkpoint) == purpose.split()[0]
+    assert is_reranker(checkpoint) == ("rerank" in purpose)
 
 
 def test_an_embedding_model_with_a_classifiers_config_still_embeds(tmp_path):

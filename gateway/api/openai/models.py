@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.routing import route
+from gateway.contract.tasks import Task
 from gateway.generation.prompt.prompter import Prompter
 from gateway.models.card import Card
 from gateway.models.registry import Entry
@@ -18,6 +19,7 @@ class Model(Struct, kw_only=True):
     max_model_len: int | None
     runner: str
     kind: str
+    tasks: list[Task] = []  # an upstream is taken to have all that can be passed on
     aliases: list[str]
     takes_suffix: bool | None  # None where only an upstream server knows
     takes_images: bool | None = None  # the same
@@ -43,13 +45,14 @@ async def get_model(exchange: Exchange, name: str) -> Model:
 
 def _describe(service: Service, entry: Entry) -> Model:
     card = entry.card
-    kinds = [NOUN_OF[task] for task in card.tasks - {"see"}]
+    tasks = [task for task in NOUN_OF if task in card.tasks]  # the chief one first
     return Model(
         id=card.name,
         created=service.started_at,
         max_model_len=card.window,
         runner=entry.runner,
-        kind=kinds[0] if len(kinds) == 1 else "any",
+        kind="any" if card.settings.upstream else NOUN_OF[tasks[0]],
+        tasks=tasks,
         aliases=card.settings.aliases + card.settings.tiktoken_aliases,
         takes_suffix=_takes_suffix(card),
         takes_images=card.takes_images,

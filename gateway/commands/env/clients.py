@@ -131,7 +131,7 @@ def _continue(server: RunningServer, model: Model) -> str:
     if embedder := next((each for each in server.models if each.kind == "embedding"), None):
         embed = CONTINUE_EMBED.format(chunk_tokens=min(500, window_of(embedder) // 2))
         entries.append(entry(embedder, "embed", embed))
-    if reranker := next((each for each in server.models if each.kind == "reranking"), None):
+    if reranker := next((each for each in server.models if "rerank" in each.tasks), None):
         entries.append(entry(reranker, "rerank", CONTINUE_RERANK))
     return "\n".join([CONTINUE, *entries])
 
