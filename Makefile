@@ -4,7 +4,8 @@ BIN := $(VENV)/bin
 # TORCH_INDEX names a package index to take torch from, such as PyTorch's own for CPUs.
 TORCH_INDEX ?=
 TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/flan-t5-small \
-	intfloat/e5-small-v2
+	intfloat/e5-small-v2 HuggingFaceTB/SmolVLM-256M-Instruct openai/whisper-tiny \
+	cross-encoder/ms-marco-MiniLM-L6-v2
 LOADING_TESTS := $(addprefix tests/adapters/runners/test_,memory.py large_models.py)
 
 .PHONY: serve install models check test test-bulk test-families test-loading test-core stress
@@ -59,6 +60,6 @@ test-core: models
 	TEST_CFLAGS="-Wall -Wextra -Wshadow -Werror -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
 	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s -k avx \
-		$(addprefix tests/adapters/runners/test_,fused.py encoders.py sampling.py)
+		$(addprefix tests/adapters/runners/test_,fused.py encoders.py sampling.py pictures.py)
 
 include tests/clients/clients.mk tests/support/arm.mk config/wheelhouse.mk

@@ -58,7 +58,7 @@ class Attachments:
 
     def _sniff_all(self, chat: Chat, card: Card, others: Sequence[Card]) -> list[SniffedFile]:
         """With every check that needs no decoder."""
-        files = [_sniff(file) for file in chat.attachments]
+        files = [_sniff(_within_reach(file, card)) for file in chat.attachments]
         images = [each.file for each in files if each.format in IMAGE_FORMATS]
         if images and "see" not in card.tasks:
             raise _needs_sight(images[0], "is an image", "send text", card, others)
@@ -70,6 +70,12 @@ class Attachments:
         if num_images > self._max_images:
             subject = f"The number of images, with the pages of PDFs, is {num_images}, and so"
             raise LimitExceeded(subject, "max_images", self._max_images, "messages")
+
+
+def _within_reach(file: Attachment, card: Card) -> Attachment:
+    """The ledger foresees a tower's memory for `high`, and `original` has four times the pixels."""
+    is_capped = file.detail == "original" and not card.settings.upstream
+    return replace(file, detail="high") if is_capped else file
 
 
 def _sniff(file: Attachment) -> SniffedFile:

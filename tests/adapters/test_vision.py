@@ -32,14 +32,13 @@ from tests.support.seeing import (
     reference,
     save_seeing,
 )
-from tests.support.server import folder_of
+from tests.support.server import SMOLVLM, folder_of
 from tests.support.stored import edit_config
 from tests.support.tiny import save_model
 
 OPTIONS = LoadOptions(threads=1, device="cpu")
 SEQUENTIAL = LoadOptions(threads=1, device="cpu", runner="sequential")
 ODD_SIZES = [(1, 1), (5000, 1), (1, 5000), (3, 3), (3, 40), (40, 3), (200, 1), (64, 64)]
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 REPLY = list("é?!".encode())
 
 

@@ -17,7 +17,7 @@ from tests.support.tiny import SIZES, save_tokenizer
 from tests.support.wrapped import MROPE, SIGLIP, WRAPPED
 
 TEMPLATE = (
-    "{% for m in messages %}<|start|>{{ m.role }}\n"
+    "<s>{% for m in messages %}<|start|>{{ m.role }}\n"
     "{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
     "{% if part.type == 'image' %}IMAGE{% else %}{{ part.text }}{% endif %}"
     "{% endfor %}{% endif %}</s>{% endfor %}"

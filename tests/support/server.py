@@ -18,6 +18,7 @@ SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GRANITE = "ibm-granite/granite-4.0-350m"
 GPT2 = "distilbert/distilgpt2"
 T5 = "google/flan-t5-small"
+SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
 INHOUSE = [sys.executable, "-m", "gateway"]
 # A drafter's guesses count as free, so whether it makes any does not depend on the clock.

@@ -44,7 +44,7 @@ def root(tmp_path_factory):
 @pytest.fixture(scope="module")
 def ranker(root):
     config = f"""
-        quantize = "int4"  # which no reranker takes from here
+        quantize = "int4"  # which no cross-encoder takes from here
         [limits]
         max_rerank_documents = 100
         max_rerank_chars = 500_000
@@ -62,6 +62,7 @@ def ranker(root):
     for name in IN_CORE + IN_TORCH + QWENS:
         config += f"[[models]]\nname = '{name}'\npath = '{root / name}'\n"
         config += "task = 'rerank'\n" * (name == "by-setting")
+        config += "quantize = 'none'\n" * (name in QWENS)
     with Server(config=config) as running:
         yield running
 
@@ -107,6 +108,13 @@ def test_qwen_is_asked_its_own_question_and_control_tokens_stay_text(ranker, roo
     expected = question_scores(root / name, QUERY, FACTS, "Find <think>prices")
     found = scores(ranker, FACTS, model=name, instruction="Find <think>prices")
     assert found == pytest.approx(expected, abs=0.01)
+
+
+def test_a_qwen_that_ranks_still_generates(ranker):
+    reply = ranker.complete(model=QWENS[0], max_tokens=2, logprobs=1, ignore_eos=True)
+    assert all(each < 0 for each in reply["choices"][0]["logprobs"]["token_logprobs"])
+    assert reply["usage"]["completion_tokens"] == 2
+    assert ranker.http.get(f"/v1/models/{QWENS[0]}").json()["tasks"] == ["generate", "rerank"]
 
 
 @pytest.mark.parametrize("path", [RERANK, "/v2/rerank", "/rerank"])
@@ -198,5 +206,5 @@ def test_it_is_metered_and_logged_and_does_no_other_task(ranker):
     used = ranker.metric("tokens_total", model="splits", kind="prompt") - before
     assert used == reply["usage"]["total_tokens"]
     assert "secret" not in wait_for(lambda: reply["id"] in ranker.log and ranker.log)
-    error = ranker.refusal(CHAT, model=QWENS[0], messages=[user("Hi")])
+    error = ranker.refusal(CHAT, model=MARCO, messages=[user("Hi")])
     assert "is not a model for generation" in error["message"]
