@@ -7,8 +7,10 @@ TEST_MODELS := HuggingFaceTB/SmolLM2-135M-Instruct distilbert/distilgpt2 google/
 	intfloat/e5-small-v2 HuggingFaceTB/SmolVLM-256M-Instruct openai/whisper-tiny \
 	cross-encoder/ms-marco-MiniLM-L6-v2
 LOADING_TESTS := $(addprefix tests/adapters/runners/test_,memory.py large_models.py)
+MEDIA_TESTS := tests/adapters/test_vision.py tests/generation/test_seeing.py \
+	tests/api/openai/test_audio.py tests/api/native/test_rerank.py
 
-.PHONY: serve install models check test test-bulk test-families test-loading test-core stress
+.PHONY: serve install models check test test-bulk test-families test-loading test-media test-core stress
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -38,11 +40,15 @@ check: install
 test: models
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS) \
 		--ignore tests/stress/test_bulk.py --ignore tests/generation/test_families.py \
-		$(addprefix --ignore ,$(LOADING_TESTS))
+		$(addprefix --ignore ,$(LOADING_TESTS) $(MEDIA_TESTS))
 
 # Apart from the others, since these few are slow, and would end up running alone.
 test-loading: models
 	OMP_WAIT_POLICY=passive $(BIN)/pytest $(LOADING_TESTS)
+
+# Apart from the others, since each of these loads many models.
+test-media: models
+	OMP_WAIT_POLICY=passive $(BIN)/pytest $(MEDIA_TESTS)
 
 # Apart from the others, since it serves more than twenty models.
 test-families: install

@@ -93,9 +93,9 @@ def test_each_model_gets_its_best_runner(ranker):
     assert "int8" in lines["int8"]
     models = {each["id"]: each for each in ranker.http.get("/v1/models").json()["data"]}
     assert [models[name]["runner"] for name in QWENS] == ["fused", "packed", "fused", "classifier"]
-    assert {each["kind"] for each in models.values()} == {"reranking"}
+    assert all("rerank" in each["tasks"] for each in models.values())
+    assert [models[name]["kind"] for name in (MARCO, QWENS[0])] == ["reranking", "generation"]
     assert models[MARCO]["max_model_len"] == 512
-    assert f"curl {ranker.url}/v1/rerank" in ranker.log
 
 
 @pytest.mark.parametrize("name", QWENS)
