@@ -16,6 +16,7 @@ from adapters.options import CALIBRATED
 from adapters.speech.files import read_preprocessor
 from adapters.system.machine import format_size
 from adapters.text.encodings import FILES
+from adapters.vision.loading import has_tower, missing_files
 from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import NAMES, Encodings
 from gateway.assets.find.models import locate
@@ -149,6 +150,7 @@ def check_models(settings: Settings) -> Iterator[Finding]:
         yield finding
         if finding.status == "ok" and not model.upstream:
             yield from _dialect_of(model, found[model.name])
+            yield from _vision_of(model, found[model.name])
             if model.drafter:
                 yield attempt(f"drafter of {model.name}", partial(suit, model))
     yield attempt("devices and memory", partial(describe_memory, settings, found, drafters))
@@ -165,6 +167,16 @@ def _verify(settings: Settings, model: ModelSettings, located: Found) -> None:
         listed = hub_cache.snapshot_files(located.folder)
         for name, path in checked_files(model, listed, weights=not model.upstream).items():
             hub_cache.verify_blob(located.folder, name, path)
+
+
+def _vision_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:
+    if model.vision is not False and has_tower(checkpoint) and (missing := missing_files(checkpoint)):
+        yield Finding(
+            f"vision of {model.name}",
+            "failed" if model.vision else "warning",
+            f"It is stored without {' and '.join(missing)}, so it takes no images. Run `inhouse "
+            "pull` for it again, or bundle and import it again.",
+        )
 
 
 def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:

@@ -11,6 +11,8 @@ import pytest
 import torch
 
 from adapters.system import machine
+from gateway.commands.doctor import check_models
+from gateway.settings import load_settings
 from tests.support.files import pdf, scan, url_of, words
 from tests.support.marks import needs_core
 from tests.support.seeing import noise, png, reference, save_seeing
@@ -169,6 +171,14 @@ def test_a_vision_model_without_its_eyes_serves_text_and_says_why(seeing, root, 
     assert "qwen3_vl" in message
     assert str(root) not in message
     assert seeing.http.get(f"/v1/models/{name}").json()["tasks"] == ["generate"]
+
+
+def test_doctor_tells_of_missing_processor_files(root):
+    def subjects(name):
+        findings = check_models(load_settings(models=[str(root / name)]))
+        return [each.subject for each in findings if "inhouse pull" in each.message]
+
+    assert (subjects("old"), subjects("gemma3")) == (["vision of old"], [])
 
 
 def test_the_tower_is_in_the_ledger(seeing):

@@ -5,10 +5,12 @@ arm_apt = apt-get -qq -oAPT::Architecture=arm64 -oAPT::Architectures=arm64 -oDeb
 	-oDir::State::Lists=$(ARM_ROOT)/apt -oDir::Cache=$(ARM_ROOT)/apt -oDir::State::status=/dev/null
 arm_python = qemu-aarch64 -L $(ARM_ROOT) $(ARM_ROOT)/usr/bin/python3
 
-.PHONY: test-portable
+.PHONY: test-portable install-arm
 
-test-portable: install $(ARM_ROOT)/installed
+test-portable: install install-arm
 	TEST_ARM_ROOT=$(ARM_ROOT) $(BIN)/pytest tests/adapters/runners/test_portable.py $(ARGS)
+
+install-arm: $(ARM_ROOT)/installed
 
 # An ARM Python with numpy, unpacked into a folder. Nothing is installed on the system.
 $(ARM_ROOT)/installed: constraints.txt | install
