@@ -258,6 +258,12 @@ def test_plain_text_gives_its_text(server, sent, encoding):
     assert sent() == [user("<document>\nTitle: 记录.txt\n血压\n😀\n</document>")]
 
 
+def test_a_texts_unknown_fields_are_ignored(server, sent):
+    own = {"detail": "short", "file": "a.py", "filename": 3}
+    server.post(CHAT, model="sees", messages=[user([text("Hi") | own, {"text": "you"} | own])])
+    assert sent() == [user("Hi\nyou")]
+
+
 def test_a_blind_model_names_only_those_that_the_key_may_use(server):
     error = refused(server, text("?"), image(), model="blind")
     assert error["param"] == "messages[0].content[1]" and "Use sees, unknown," in error["message"]
@@ -312,6 +318,8 @@ BAD_PARTS = [
     ({"image_url": "data:image/png;base64,a*b="}, "not base64"),
     ({"image_url": "data:image/png,abc"}, "must be in base64"),
     ({"type": "file", "file": {"file_id": "file-1"}}, "stores no files"),
+    ({"text": "Hi", "image_url": url_of(PNG)}, "both a text and a file"),
+    (image(detail="tiny"), "detail"),
     ({"type": "input_audio", "input_audio": {}}, "/v1/audio/transcriptions"),
     (file(LETTER[:-40]), "cut off"),
     (file(LETTER + b"9 0 obj\n<<"), "cut off"),

@@ -1,11 +1,12 @@
 """A message's content as OpenAI writes it, in chat's spelling or that of Responses."""
 
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from adapters.media.image import Detail
 from gateway.api.http import files
+from gateway.api.http.decoding import convert
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Attachment, TextPart
 
@@ -29,17 +30,27 @@ class WireFile(Struct, kw_only=True):
     file_url: str | None = None
 
 
-class ContentPart(WireFile, kw_only=True):
-    """Not a tagged union: clients often leave the tag out.
+class FilePart(WireFile, kw_only=True):
+    """Chat has a file's fields under `file`, and Responses has them in the part itself."""
 
-    Chat has a file's fields under `file`, and Responses has them in the part itself.
-    """
+    image_url: str | ImageUrl | None = None
+    file: WireFile | None = None
+
+
+class ContentPart(Struct):
+    """Not a tagged union: clients often leave the tag out."""
 
     type: str | None = None
     text: str | None = None
     refusal: str | None = None
-    image_url: str | ImageUrl | None = None
-    file: WireFile | None = None
+    # Those of a `FilePart`. On a text they are a client's own, and may hold anything.
+    image_url: Any = None
+    file: Any = None
+    file_data: Any = None
+    filename: Any = None
+    detail: Any = None
+    file_id: Any = None
+    file_url: Any = None
 
 
 WireContent: TypeAlias = str | list[str | ContentPart] | None
@@ -64,7 +75,7 @@ def to_detail(detail: WireDetail | None) -> Detail:
 def _part(part: str | ContentPart, param: str, takes_files: bool) -> TextPart | Attachment:
     if isinstance(part, str):
         return TextPart(part)
-    kind = part.type or ("image_url" if part.image_url else "file" if part.file else None)
+    kind = part.type or _implied_type(part, param)
     if kind in TEXT_TYPES:
         text = part.refusal if kind == "refusal" else part.text
         return TextPart(_required(text, f"{param}.text"))
@@ -74,10 +85,22 @@ def _part(part: str | ContentPart, param: str, takes_files: bool) -> TextPart | 
         raise unsupported(param, f"send text, images and files, and not '{str(kind)[:40]}' parts")
     if not takes_files:
         raise unsupported(param, "only a user's message or a tool's result holds images and files")
-    return _image(part, param) if kind in IMAGE_TYPES else _file(part, param)
+    sent: FilePart = convert(structs.asdict(part), FilePart, param)
+    return _image(sent, param) if kind in IMAGE_TYPES else _file(sent, param)
 
 
-def _image(part: ContentPart, param: str) -> Attachment:
+def _implied_type(part: ContentPart, param: str) -> str | None:
+    has_file = part.file_data or isinstance(part.file, dict)
+    kind = "image_url" if part.image_url else "file" if has_file else None
+    if kind and part.text:
+        raise InvalidRequest(
+            f"'{param}' has both a text and a file. Send them as two parts, each with its 'type'.",
+            param=f"{param}.type",
+        )
+    return kind
+
+
+def _image(part: FilePart, param: str) -> Attachment:
     if part.file_id and not part.image_url:
         raise files.not_stored(f"{param}.file_id")
     if isinstance(part.image_url, ImageUrl):
@@ -89,7 +112,7 @@ def _image(part: ContentPart, param: str) -> Attachment:
     return Attachment(kind="image", data=data, param=param, detail=to_detail(detail))
 
 
-def _file(part: ContentPart, param: str) -> Attachment:
+def _file(part: FilePart, param: str) -> Attachment:
     file, place = (part.file, f"{param}.file") if part.file else (part, param)
     if file.file_data is None and file.file_id:
         raise files.not_stored(f"{place}.file_id")
