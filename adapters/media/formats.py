@@ -32,7 +32,10 @@ ENCODING_OF_MARK = {
 
 def format_of(data: bytes) -> str | None:
     head = data[:1024]
-    return next((name for name, mark in SIGNATURES.items() if re.match(mark, head, re.S)), None)
+    found = next((name for name, mark in SIGNATURES.items() if re.match(mark, head, re.S)), None)
+    # Viewers pass over junk before a PDF. A text that only quotes one does not end as it does.
+    is_late_pdf = b"%PDF-" in head and data[-1024:].rstrip(b"\0\t\r\n ").endswith(b"%%EOF")
+    return found or ("PDF" if is_late_pdf else None)
 
 
 def data_url(data: bytes) -> str:

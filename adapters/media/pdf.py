@@ -11,19 +11,20 @@ from pypdfium2 import raw
 
 from adapters.errors import MediaError
 from adapters.media.child import memory_held_to
-from adapters.media.pdf_annotations import written_on
+from adapters.media.pdf_annotations import is_drawn_on, written_on
+from adapters.media.pdf_text import printed_on
 from adapters.media.verdicts import Bounds, Pdf, PdfPage
 
 MAX_READING_MEMORY = 1024**3  # no header says what a page unpacks to, so this is what stops a bomb
 FEW_CHARS = 200  # a scanner's stamp or a fax's header has fewer
-MANY_SHAPES = 20  # a blank page's background and rules are fewer; letters in outline are more
-BROKEN_WORD = "\x02"  # PDFium's mark for a hyphen at the end of a line
+MANY_SEGMENTS = 100  # a blank page's background and rules have fewer; a word in outline has more
+PAGE_OF_SEGMENTS = 10_000  # a logo or a table has fewer; a page of words in outline has more
 
 
 @dataclass
 class PageContents:
     pictured_area: float = 0
-    num_shapes: int = 0
+    num_segments: int = 0  # of paths
     has_ocr: bool = False  # text that lies unseen over its scan
 
 
@@ -54,6 +55,7 @@ def draw(data: bytes, index: int, width: int, height: int) -> PIL.Image.Image:
     """In RGB, at exactly this size. `PdfPage.render` takes only a scale, and rounds."""
     with _opened(data) as document:
         page = document[index]
+        _check_scans(page)
         bitmap = pdfium.PdfBitmap.new_native(width, height, raw.FPDFBitmap_BGR)
         bitmap.fill_rect((255, 255, 255, 255), 0, 0, width, height)
         arguments = bitmap, page, 0, 0, width, height, 0, raw.FPDF_ANNOT
@@ -71,6 +73,14 @@ def _check_end(data: bytes) -> None:
         raise MediaError("is a PDF that is cut off. Send the whole file")
 
 
+def _check_scans(page: pdfium.PdfPage) -> None:
+    """PDFium leaves out an image that it cannot decode, and says nothing."""
+    width, height = page.get_size()
+    for image in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
+        if _area_of(image) > width * height / 2 and not image.get_metadata().bits_per_pixel:
+            raise MediaError("holds a scan that is damaged. Save it again")
+
+
 @contextmanager
 def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
     try:
@@ -86,13 +96,16 @@ def _opened(data: bytes) -> Iterator[pdfium.PdfDocument]:
 def _read_page(page: pdfium.PdfPage, bounds: Bounds) -> PdfPage:
     width, height = page.get_size()
     contents = _survey(page, bounds)
-    printed = page.get_textpage().get_text_bounded(errors="replace").strip()
-    text = "\n".join([printed.replace(BROKEN_WORD, "-\n"), *written_on(page)])
+    printed = printed_on(page)
+    text = "\n".join([printed.text, *written_on(page)])
     text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
-    if not printed and (contents.pictured_area or contents.num_shapes >= MANY_SHAPES):
+    has_drawing = contents.num_segments >= MANY_SEGMENTS or is_drawn_on(page)
+    if not printed.text and (contents.pictured_area or has_drawing or printed.is_garbled):
         return PdfPage(width, height, text, "picture" if text else "scan")
-    has_few_words = len(printed) < FEW_CHARS and not contents.has_ocr
-    is_picture = has_few_words and contents.pictured_area > width * height / 2
+    has_few_words = len(printed.text) < FEW_CHARS and not contents.has_ocr
+    is_picture = has_few_words and (
+        contents.pictured_area > width * height / 2 or contents.num_segments >= PAGE_OF_SEGMENTS
+    )
     return PdfPage(width, height, text, "picture" if is_picture else "text")
 
 
@@ -103,10 +116,16 @@ def _survey(page: pdfium.PdfPage, bounds: Bounds) -> PageContents:
         if isinstance(each, pdfium.PdfImage):
             columns, rows = each.get_px_size()
             bounds.check_pixels(columns, rows, "holds an image of")
-            left, bottom, right, top = each.get_bounds()
-            contents.pictured_area += (right - left) * (top - bottom)
+            contents.pictured_area += _area_of(each)
         elif each.type == raw.FPDF_PAGEOBJ_PATH:
-            contents.num_shapes += 1
+            contents.num_segments += raw.FPDFPath_CountSegments(each)
         elif raw.FPDFTextObj_GetTextRenderMode(each) == raw.FPDF_TEXTRENDERMODE_INVISIBLE:
             contents.has_ocr = True
     return contents
+
+
+def _area_of(each: pdfium.PdfObject) -> float:
+    """On the page. Within a group, PDFium gives sizes in the group's own units."""
+    matrix = each.get_matrix()
+    area: float = abs(matrix.a * matrix.d - matrix.b * matrix.c)
+    return area if each.container is None else area * _area_of(each.container)

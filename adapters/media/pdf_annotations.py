@@ -10,20 +10,29 @@ from pypdfium2 import raw
 TICKED_FIELDS = (raw.FPDF_FORMFIELD_CHECKBOX, raw.FPDF_FORMFIELD_RADIOBUTTON)
 # A pop-up repeats the note that it belongs to.
 NOT_NOTES = (raw.FPDF_ANNOT_WIDGET, raw.FPDF_ANNOT_POPUP, raw.FPDF_ANNOT_LINK)
+DRAWINGS = (raw.FPDF_ANNOT_INK, raw.FPDF_ANNOT_STAMP)
 
 
 def written_on(page: pdfium.PdfPage) -> Iterator[str]:
     """A line for each, such as "[Form field] Allergies: penicillin"."""
+    return filter(None, (_describe(page.formenv, each) for each in _shown_on(page)))
+
+
+def is_drawn_on(page: pdfium.PdfPage) -> bool:
+    """With a pen, or by pasting in a picture."""
+    kinds = {raw.FPDFAnnot_GetSubtype(each) for each in _shown_on(page)}
+    return not kinds.isdisjoint(DRAWINGS)
+
+
+def _shown_on(page: pdfium.PdfPage) -> Iterator[Any]:
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         annotation = raw.FPDFPage_GetAnnot(page, index)
-        if line := _describe(page.formenv, annotation):
-            yield line
+        if not raw.FPDFAnnot_GetFlags(annotation) & raw.FPDF_ANNOT_FLAG_HIDDEN:
+            yield annotation
         raw.FPDFPage_CloseAnnot(annotation)
 
 
 def _describe(form: Any, annotation: Any) -> str | None:
-    if raw.FPDFAnnot_GetFlags(annotation) & raw.FPDF_ANNOT_FLAG_HIDDEN:
-        return None
     if raw.FPDFAnnot_GetSubtype(annotation) not in NOT_NOTES:
         note = _string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
         return note and f"[Note] {note}"

@@ -46,4 +46,4 @@ def why_sight_is_needed(pdf: Pdf) -> str | None:
     if not scans:
         return None
     named = ", ".join(scans[:MAX_NAMED_PAGES]) + (" and more" if scans[MAX_NAMED_PAGES:] else "")
-    return f"is a PDF that has only a scan or a picture, and no text, on page {named}"
+    return f"is a PDF that has no text that can be read, as in a scan, on page {named}"

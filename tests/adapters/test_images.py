@@ -11,10 +11,11 @@ import pytest
 
 from adapters.errors import MediaError
 from adapters.media import images
+from adapters.media.formats import format_of
 from adapters.media.recent import ENTRY_BYTES, Recent
 from adapters.media.sizing import fit, image_of, image_of_page
 from adapters.media.verdicts import Bounds
-from tests.support.files import noise, oriented, pdf, saved, scan, words
+from tests.support.files import noise, oriented, pdf, saved, scan, stream, words
 
 BOUNDS = Bounds(max_pixels=10**8, max_pages=10, max_chars=1000)
 
@@ -124,6 +125,67 @@ def test_a_scan_is_told_from_a_blank_page_and_from_one_with_ocr():
     pages = [scan(), rule * 30, scan() + words("Fax 1/2"), scan() + b"3 Tr " + words("Hi"), rule]
     [found] = examined(pdf(*pages))
     assert [page.kind for page in found.pages] == ["scan", "scan", "picture", "text", "text"]
+
+
+def test_a_page_that_shows_more_than_its_text_is_known():
+    unnamed_glyphs = (
+        "<</Type /Font /Subtype /Type0 /BaseFont /X /Encoding /Identity-H /DescendantFonts "
+        "[<</Type /Font /Subtype /CIDFontType2 /BaseFont /X>>]>>"
+    )
+    group = "/Subtype /Form /BBox [0 0 288 144]"
+    small = [stream(group, b".01 0 0 .01 0 0 cm " + scan())]
+    found = examined(
+        pdf(b"q 100 0 0 100 0 0 cm /X Do Q " + words("Fax 1/2"), objects=small),
+        pdf(b"q .1 0 0 .1 0 0 cm /X Do Q " + words("Logo"), objects=[stream(group, scan())]),
+        pdf(b"0 0 9 1 re " * 3000 + b"f " + words("Page 1")),
+        pdf(b"0 0 9 1 re " * 30 + b"f"),
+        pdf(b"", annotations=["/Subtype /Ink /InkList [[20 20 200 50]]"]),
+        pdf(
+            b"BT /X 12 Tf 20 100 Td <0033004400570003005100440050> Tj ET", objects=[unnamed_glyphs]
+        ),
+    )
+    kinds = [each.pages[0].kind for each in found]
+    assert kinds == ["picture", "text", "picture", "scan", "scan", "scan"]
+
+
+def test_text_is_read_in_order_whichever_way_it_lies():
+    lines = b"BT /F 12 Tf 10 100 Td (Dose) Tj 50 0 Td (250) Tj -50 -30 Td (Days 7) Tj "
+    lines += b"0 -30 Td (3 a day) Tj ET"
+    ways = [b"", b"0 1 -1 0 144 0 cm ", b"-1 0 0 -1 144 144 cm ", b"0 -1 1 0 0 144 cm "]
+    files = [pdf(*(way + lines for way in ways), page=f"/Rotate {90 * turn}") for turn in range(4)]
+    *found, cropped = examined(*files, pdf(lines, page="/CropBox [0 60 55 144]"))
+    assert {page.text for each in found for page in each.pages} == {"Dose 250\nDays 7\n3 a day"}
+    assert cropped.pages[0].text.split() == ["Dose", "Days", "7"]
+
+
+def test_each_script_is_read_in_its_own_direction():
+    def spelt(letters):
+        """From the left, each with its meaning beside it, as Chrome prints Arabic."""
+        glyph = b"/Span <</ActualText <FEFF%s>>> BDC (n) Tj EMC "
+        glyphs = b"".join(glyph % each.encode("utf-16-be").hex().encode() for each in letters)
+        return b"BT /F 12 Tf 20 100 Td " + glyphs + b"ET"
+
+    [found] = examined(pdf(spelt("المريض"[::-1]), spelt("患者")))
+    assert [page.text for page in found.pages] == ["المريض", "患者"]
+
+
+def test_a_pdf_is_known_after_junk_and_a_text_about_one_is_not():
+    data = b"Content-Type: application/pdf\r\n\r\n" + pdf(words("Hi"))
+    assert examined(data)[0].pages[0].text == "Hi"
+    assert format_of(b"It starts with %PDF-1.7 and ends with %%EOF.") is None
+
+
+def test_a_damaged_scan_is_not_drawn_as_a_blank_page():
+    entries = "/Subtype /Image /Width 24 /Height 16 /ColorSpace /DeviceRGB /Filter /DCTDecode"
+    files = [
+        pdf(b"288 0 0 144 0 0 cm /X Do", objects=[stream(f"{entries} /BitsPerComponent 8", jpeg)])
+        for jpeg in (saved(noise(), "JPEG"), b"garbled")
+    ]
+    [page] = examined(files[0])[0].pages
+    drawn = images.redraw([image_of_page(data, b"", 0, page, "low") for data in files], 60)
+    assert next(drawn)
+    with pytest.raises(MediaError, match="damaged"):
+        next(drawn)
 
 
 def test_a_pdfs_text_is_bounded():

@@ -63,25 +63,29 @@ def scan(width=1, height=1):
     )
 
 
-def pdf(*pages, annotations=(), trailer="", is_packed=False, catalog=""):
-    """Its pages are 4 by 2 inches, and the first has the annotations."""
+def pdf(*pages, annotations=(), trailer="", is_packed=False, catalog="", page="", objects=()):
+    """Its pages are 4 by 2 inches, and the first has the annotations.
+
+    `page` goes in each page's dictionary. `objects` are numbered from 4, and the first is /X.
+    """
 
     def references(numbers):
         return "[" + " ".join(f"{number} 0 R" for number in numbers) + "]"
 
-    first_page = 4 + len(annotations)
-    fields = references(range(4, first_page))
+    first_page = 4 + len(objects) + len(annotations)
+    fields = references(range(4 + len(objects), first_page))
     kids = references(range(first_page, first_page + 2 * len(pages), 2))
-    fonts = "<</Font <</F 3 0 R>>>>"
+    fonts = "<</Font <</F 3 0 R /X 4 0 R>> /XObject <</X 4 0 R>>>>"
     form = f"/AcroForm <</Fields {fields} /DR {fonts} /DA (/F 12 Tf 0 g)>>" if annotations else ""
     objects = [
         f"<</Type /Catalog /Pages 2 0 R {catalog or form}>>",
         f"<</Type /Pages /Kids {kids} /Count {len(pages)}>>",
         "<</Type /Font /Subtype /Type1 /BaseFont /Helvetica /Encoding /WinAnsiEncoding>>",
+        *objects,
         *(f"<</Type /Annot /F 4 /Rect [20 20 200 50] {each}>>" for each in annotations),
     ]
     for index, content in enumerate(pages):
-        own = f"/Contents {len(objects) + 2} 0 R /Annots {'[]' if index else fields}"
+        own = f"/Contents {len(objects) + 2} 0 R /Annots {'[]' if index else fields} {page}"
         packing = "/Filter /FlateDecode" if is_packed else ""
         objects += [
             f"<</Type /Page /Parent 2 0 R /MediaBox [0 0 288 144] /Resources {fonts} {own}>>",
@@ -93,6 +97,10 @@ def pdf(*pages, annotations=(), trailer="", is_packed=False, catalog=""):
         text += f"{number} 0 obj\n{each}\nendobj\n"
     end = f"trailer\n<</Size {len(objects) + 1} /Root 1 0 R {trailer}>>\nstartxref\n{len(text)}"
     return f"{text}{table}{end}\n%%EOF\n".encode("latin-1")
+
+
+def stream(entries, content):
+    return f"<<{entries} /Length {len(content)}>>\nstream\n{content.decode('latin-1')}\nendstream"
 
 
 def locked_pdf():
