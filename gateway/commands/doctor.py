@@ -170,7 +170,11 @@ def _verify(settings: Settings, model: ModelSettings, located: Found) -> None:
 
 
 def _vision_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Finding]:
-    if model.vision is not False and has_tower(checkpoint) and (missing := missing_files(checkpoint)):
+    if (
+        model.vision is not False
+        and has_tower(checkpoint)
+        and (missing := missing_files(checkpoint))
+    ):
         yield Finding(
             f"vision of {model.name}",
             "failed" if model.vision else "warning",
