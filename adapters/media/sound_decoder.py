@@ -2,19 +2,22 @@
 
 import io
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 import av
+import numpy as np
 from av.container import InputContainer
 
 from adapters.errors import MediaError
-from adapters.media.sound import SAMPLE_BYTES, SAMPLE_RATE, SECOND_BYTES
+from adapters.media.sound import SAMPLE_RATE, SECOND_BYTES
 from adapters.media.sound_damage import Inspection, damaged
 
 FORMATS = "flac, mp3, mp4, mpeg, mpga, m4a, ogg, wav or webm"
 # FFmpeg's names for those. With no protocol, whatever a file may name, nothing can be opened.
 SEALED = {"format_whitelist": "flac,mp3,mov,mpeg,ogg,wav,matroska", "protocol_whitelist": "none"}
 STRETCH_BYTES = 10 * SECOND_BYTES
+MIXED_SAMPLES = 2 * SAMPLE_RATE
+MIRRORING = -0.5  # the correlation of two channels, below which one is the other's opposite
 MIN_RATE = 4000  # at a rate of 1, a few kilobytes would be hours
 MIN_GAP_S = 0.2  # a smaller step in a track's timestamps is their rounding
 
@@ -31,7 +34,7 @@ def decode(data: bytes, max_seconds: float) -> Iterator[bytes]:
         _check_length(inspection.stated_s or 0, max_seconds)
         frames = _within(max_seconds, _frames(container, track, inspection))
         try:
-            yield from _in_stretches(_resampled(frames))
+            yield from _in_stretches(frames)
         except av.FFmpegError as error:
             raise damaged() from error
 
@@ -100,20 +103,35 @@ def _check_length(seconds: float, max_seconds: float) -> None:
         )
 
 
-def _resampled(frames: Iterable[av.AudioFrame]) -> Iterator[av.AudioFrame]:
-    """A resampler takes one kind of frame, and files that were joined may have several."""
-    for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
-        resampler = av.AudioResampler("s16", "mono", SAMPLE_RATE)
-        for frame in run:
-            yield from resampler.resample(frame)
-        yield from resampler.resample(None)
-
-
 def _in_stretches(frames: Iterable[av.AudioFrame]) -> Iterator[bytes]:
+    """A resampler takes one kind of frame, and files that were joined may have several."""
     stretch = bytearray()
-    for frame in frames:
-        stretch += memoryview(frame.planes[0])[: frame.samples * SAMPLE_BYTES]  # less its padding
-        if len(stretch) >= STRETCH_BYTES:
-            yield bytes(stretch)
-            stretch.clear()
+    for _, run in groupby(frames, lambda f: (f.format.name, f.layout.name, f.sample_rate)):
+        for frame in _resampled(run):
+            stretch += _mix(frame)
+            if len(stretch) >= STRETCH_BYTES:
+                yield bytes(stretch)
+                stretch.clear()
     yield bytes(stretch)
+
+
+def _resampled(frames: Iterable[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """With all their channels, in frames that are long enough to compare those."""
+    resampler = av.AudioResampler("s16", rate=SAMPLE_RATE, frame_size=MIXED_SAMPLES)
+    for frame in chain(frames, [None]):
+        yield from resampler.resample(frame)
+
+
+def _mix(frame: av.AudioFrame) -> bytes:
+    """FFmpeg's own mix is for loudspeakers: it drops the channel that it takes for the bass.
+
+    A channel that mirrors the others, as from a miswired microphone, would cancel them. So it is
+    turned over.
+    """
+    num_channels = frame.layout.nb_channels
+    samples = np.frombuffer(memoryview(frame.planes[0]), np.int16, frame.samples * num_channels)
+    total, *others = samples.reshape(-1, num_channels).T.astype(np.float32)
+    for channel in others:
+        mirrors = total @ channel < MIRRORING * np.linalg.norm(total) * np.linalg.norm(channel)
+        total += -channel if mirrors else channel
+    return bytes((total / num_channels).round().clip(max=2**15 - 1).astype(np.int16))

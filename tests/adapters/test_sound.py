@@ -53,6 +53,15 @@ def test_whole_files_that_look_odd_are_heard(speech):
         assert len(samples_of(data)) == pytest.approx(num_copies * len(speech), abs=0.15 * RATE)
 
 
+@pytest.mark.parametrize(
+    ("gains", "heard"),
+    [([0, 1], 1 / 2), ([1, -1], 1), ([0, 0, 1], 1 / 3), ([0, 0, 0, 1, 0, 0], 1 / 6), ([1] * 9, 1)],
+)
+def test_no_channel_is_left_out_or_cancelled(speech, gains, heard):
+    channels = np.outer(speech, gains).astype(np.int16)
+    assert np.abs(samples_of(wav(channels)) - heard * speech).max() <= 1
+
+
 def test_length_is_checked_by_the_header_and_again_by_the_sound(speech):
     with pytest.raises(MediaError, match="max_sound_seconds"):
         next(decode(wav(hiss(40)), 30))

@@ -40,9 +40,11 @@ def hiss(seconds, level=0):
 
 
 def wav(*parts, rate=RATE):
+    """Each part is [samples], or [samples, channels]."""
+    samples = np.concatenate(parts)
     with wave.open(out := io.BytesIO(), "wb") as file:
-        file.setparams((1, 2, rate, 0, "NONE", ""))
-        file.writeframes(np.concatenate(parts).tobytes())
+        file.setparams((samples.shape[1] if samples.ndim > 1 else 1, 2, rate, 0, "NONE", ""))
+        file.writeframes(samples.tobytes())
     return out.getvalue()
 
 
