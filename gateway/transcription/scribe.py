@@ -4,6 +4,7 @@ import codecs
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from itertools import zip_longest
 
 from adapters.speech.files import TICKS_A_SECOND
@@ -20,6 +21,7 @@ MAX_NO_SPEECH = 0.6
 MAX_TRUSTED_TEMPERATURE = 0.5  # text from a hotter attempt would mislead the next window
 
 MIN_HALVED_TICKS = 4 * TICKS_A_SECOND
+EDGE_TICKS = TICKS_A_SECOND  # a phrase that ends this near a window's end may have been cut by it
 
 
 @dataclass(frozen=True)
@@ -51,21 +53,15 @@ class Scribe:
         hearing = self._listener.hear(clip.samples, pause)
         language = self.language or self._detect_language(hearing)
         attempt = self._best_attempt(hearing, self._prefix(language))
-        text = self._spell(attempt.tokens).decode(errors="ignore")
-        if _is_silent(attempt) or not any(map(str.isalnum, text)):  # a knock may come out as "."
+        if attempt is None or not self._has_words(attempt):  # a knock may come out as "."
             return Written((), clip.num_ticks)
         self.language = language
 
         phrases = _split(attempt.tokens, self._controls.first_timestamp)
-        whole = [phrase for phrase in phrases if phrase.end is not None]
-        if not (attempt.is_finished or whole) and clip.num_ticks > MIN_HALVED_TICKS:
+        is_overfull = not attempt.is_finished and phrases[0].end is None
+        if is_overfull and clip.num_ticks > MIN_HALVED_TICKS:
             return self.write_down(clip.first_half(), pause)  # its words did not fit
-        num_ticks = clip.num_ticks
-        if whole and (whole != phrases or not attempt.is_finished):
-            # It stopped within a phrase, so the next window starts where the last whole one ended.
-            resume_at = whole[-1].end or num_ticks
-            if clip.is_open or resume_at < clip.last_sound - MARGIN_TICKS:
-                phrases, num_ticks = whole, min(resume_at, num_ticks)
+        phrases, num_ticks = _settle(phrases, attempt, clip)
 
         self._remember(phrases, attempt)
         segments = [self._segment(phrase, clip, attempt) for phrase in phrases]
@@ -84,13 +80,20 @@ class Scribe:
         task = [controls.languages[language], self._brief.task] if controls.languages else []
         return [*heading, controls.start, *task]
 
-    def _best_attempt(self, hearing: Hearing, prefix: list[int]) -> Attempt:
-        """The first that is good. Failing that, the likeliest that does not loop."""
+    def _best_attempt(self, hearing: Hearing, prefix: list[int]) -> Attempt | None:
+        """The first that is good. Failing that, the likeliest that does not loop.
+
+        None where there is no speech. Only an attempt at temperature 0 can tell: text that is
+        drawn is unlikely for that reason alone, and clear speech can pass MAX_NO_SPEECH.
+        """
+        write = cache(partial(hearing.write, prefix))
         failed: list[tuple[bool, Attempt]] = []
         for temperature in self._brief.temperatures:
-            attempt = hearing.write(prefix, temperature)
+            attempt = write(temperature)
+            if _seems_silent(attempt) and _seems_silent(write(0.0)):
+                return None
             loops = self._compression_of(attempt) > MAX_COMPRESSION
-            if _is_silent(attempt) or (attempt.avg_logprob >= MIN_LOGPROB and not loops):
+            if attempt.avg_logprob >= MIN_LOGPROB and not loops:
                 return attempt
             failed.append((loops, attempt))
         return min(failed, key=lambda each: (each[0], -each[1].avg_logprob))[1]
@@ -120,6 +123,9 @@ class Scribe:
             no_speech_prob=attempt.no_speech_prob,
         )
 
+    def _has_words(self, attempt: Attempt) -> bool:
+        return any(map(str.isalnum, self._spell(attempt.tokens).decode(errors="ignore")))
+
     def _compression_of(self, attempt: Attempt) -> float:
         text = self._spell(attempt.tokens)
         return len(text) / len(zlib.compress(text))
@@ -129,8 +135,23 @@ class Scribe:
         return b"".join(map(self._tokenizer.token_bytes, words))
 
 
-def _is_silent(attempt: Attempt) -> bool:
+def _seems_silent(attempt: Attempt) -> bool:
     return attempt.no_speech_prob > MAX_NO_SPEECH and attempt.avg_logprob < MIN_LOGPROB
+
+
+def _settle(phrases: list[Phrase], attempt: Attempt, clip: Clip) -> tuple[list[Phrase], int]:
+    """The phrases to keep, and the tick at which the next window starts."""
+    ends = [phrase.end for phrase in phrases if phrase.end is not None]  # only the last has none
+    if clip.is_open:
+        # The model may end a phrase on half a word, or leave that half out. So the edge is heard
+        # again. But not most of a window: music would crawl by, and get words at every step.
+        clear = [end for end in ends if end <= clip.num_ticks - EDGE_TICKS]
+        if clear and clear[-1] >= clip.num_ticks // 2:
+            return phrases[: len(clear)], clear[-1]
+    broke_off = len(ends) < len(phrases) or not attempt.is_finished
+    if ends and broke_off and (clip.is_open or ends[-1] < clip.last_sound - MARGIN_TICKS):
+        return phrases[: len(ends)], min(ends[-1], clip.num_ticks)
+    return phrases, clip.num_ticks
 
 
 def _split(tokens: list[int], first_timestamp: int) -> list[Phrase]:

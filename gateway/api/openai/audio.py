@@ -33,9 +33,8 @@ class TranslationForm(Form, kw_only=True):
 
 class TranscriptionForm(TranslationForm, kw_only=True):
     languages: list[str] = field(default_factory=list)
-    chunking_strategy: list[str] = field(
-        default_factory=list
-    )  # an object comes as a part for each key
+    # An object comes as a part for each key.
+    chunking_strategy: list[str] = field(default_factory=list)
     include: list[str] = field(default_factory=list)
     keywords: list[str] = field(default_factory=list)
     known_speaker_names: list[str] = field(default_factory=list)
