@@ -9,6 +9,7 @@ from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.ranking import RerankRequest
 
 NO_CUTS = "a query is never cut. Send max_tokens_per_doc to cut documents"
+ONLY_SIGMOID = "a score is always the sigmoid of the logit"
 # Other servers' fields, each of which would change the reply.
 REFUSED_FIELDS = {
     "truncate_prompt_tokens": NO_CUTS,
@@ -18,6 +19,7 @@ REFUSED_FIELDS = {
     "top_k": "send top_n in its place",
     "chat_template_kwargs": "send instruction in its place",
     "relevant_spans": "a document is scored as a whole",
+    "raw_scores": ONLY_SIGMOID,
     "return_embeddings": "a reranker makes no vectors. Use /v1/embeddings",
 }
 
@@ -34,6 +36,7 @@ class RerankBody(Struct, kw_only=True):
     instruction: str | None = None
     # Known, and refused.
     use_activation: bool | None = None
+    activation: bool | None = None  # its name in older releases of vLLM
     truncate_prompt_tokens: Any = None
     max_tokens_per_query: Any = None
     truncation: Any = None
@@ -41,6 +44,7 @@ class RerankBody(Struct, kw_only=True):
     top_k: Any = None
     chat_template_kwargs: Any = None
     relevant_spans: Any = None
+    raw_scores: Any = None
     return_embeddings: Any = None
 
 
@@ -48,8 +52,9 @@ def to_request(body: RerankBody) -> RerankRequest:
     for name, reason in REFUSED_FIELDS.items():
         if getattr(body, name):
             raise unsupported(name, reason)
-    if body.use_activation is False:
-        raise unsupported("use_activation", "a score is always the sigmoid of the logit")
+    for name in ("use_activation", "activation"):
+        if getattr(body, name) is False:
+            raise unsupported(name, ONLY_SIGMOID)
     if not body.query or body.query.isspace():
         raise InvalidRequest("'query' is empty. Say what to rank by.", param="query")
     fields = list(dict.fromkeys(body.rank_fields or ["text"]))

@@ -191,6 +191,8 @@ def test_a_long_query_is_never_cut(ranker):
         ({"instruction": "Find prices"}, "instruction", "not trained on one"),
         ({"truncate_prompt_tokens": -1}, "truncate_prompt_tokens", "max_tokens_per_doc"),
         ({"use_activation": False}, "use_activation", "sigmoid"),
+        ({"activation": False}, "activation", "sigmoid"),
+        ({"raw_scores": True}, "raw_scores", "sigmoid"),
         ({"documents": ["a"] * 101}, "documents", "limits.max_rerank_documents"),
         ({"query": "a" * 5001, "documents": ["a"] * 100}, "query", "limits.max_rerank_chars"),
     ],
