@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
-from adapters.media.images import read_pixels
-
 from adapters.errors import MediaError
 from adapters.media.image import Image
+from adapters.media.images import read_pixels
 from adapters.pictures import CACHE_BYTES, Features
 from adapters.system.helpers import in_helper
 from adapters.vision.interface import Sight, Tower

@@ -13,7 +13,7 @@ from adapters.errors import LoadError, MediaError
 from adapters.media.image import Image
 from adapters.pictures import Layout, Picture
 from adapters.system.helpers import stop_if_abandoned
-from adapters.text.marks import Marks
+from adapters.text.marks import Marks, any_of
 from adapters.vision.interface import Sight
 from gateway.contract.errors import InvalidRequest
 from gateway.generation.prompt.probe import CALLS, ENTRIES, QUESTION, Probe, exchange
@@ -29,12 +29,11 @@ class ImageWriter:
         probe.fields = replace(probe.fields, image_roles=frozenset({"user", "tool"}))
         self._markup = self._find_markup()
         *call, result = exchange(CALLS[:1])
-        roles = {
-            last["role"]
-            for turns, last in (([], QUESTION), (call, result))
-            if self._takes_parts(turns, last)
-        }
-        probe.fields = replace(probe.fields, image_roles=frozenset(roles))
+        sent = [BEFORE, sight.placeholder, AFTER, sight.placeholder]
+        shown = {"user": self._shown([], QUESTION), "tool": self._shown(call, result)}
+        roles = frozenset(role for role in shown if sorted(shown[role]) == sorted(sent))
+        moved = frozenset(role for role in roles if shown[role] != sent)
+        probe.fields = replace(probe.fields, image_roles=roles, moves_images=moved)
 
     def expand(self, rendered: str, images: Sequence[Image], marks: Marks) -> str:
         first, *others = marks.split(rendered.replace(IMAGE, self._markup), self.sight.placeholder)
@@ -74,11 +73,12 @@ class ImageWriter:
             raise LoadError("Its chat template has no place for an image. Give it another.")
         return markup
 
-    def _takes_parts(self, earlier: list[Turn], last: Turn) -> bool:
+    def _shown(self, earlier: list[Turn], last: Turn) -> list[str]:
+        """What the template writes of two words and two images, in its order."""
         turns = [*earlier, last | {"content": BEFORE + IMAGE + AFTER + IMAGE}]
         options = {"tools": ENTRIES} if earlier else {}
         text = self._probe.render(turns, is_prompt=True, **options)
-        return BEFORE in text and AFTER in text and text.count(self.sight.placeholder) == 2
+        return any_of([BEFORE, AFTER, self.sight.placeholder]).findall(text)
 
 
 def _miscounted() -> InvalidRequest:

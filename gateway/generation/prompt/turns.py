@@ -31,11 +31,12 @@ class Fields:
     empty_as_none: bool = False  # the content of a turn that has only calls
     thought_key: str = "reasoning_content"  # or AS_PART, if a thought is a part of the content
     image_roles: frozenset[str] = frozenset()  # whose images it takes as parts
+    moves_images: frozenset[str] = frozenset()  # of those roles, whose it puts at one end of a turn
 
     def dress(self, turn: Turn) -> Turn:
         turn = dict(turn)
         text, thought = turn["content"], turn.pop("thought", "")
-        has_images = turn["role"] in self.image_roles and IMAGE in text
+        has_images = self._takes_as_parts(turn["role"], text)
         parts = list(_parts_around_images(text)) if has_images else [{"type": "text", "text": text}]
         if thought and self.thought_key == AS_PART:
             turn["content"] = [{"type": "thinking", "thinking": thought}, *parts]
@@ -50,6 +51,13 @@ class Fields:
             texts = [json.dumps(call.arguments, ensure_ascii=False) for call in calls]
             turn["tool_calls"] = list(map(_entry, calls, texts))
         return turn
+
+    def _takes_as_parts(self, role: str, text: str) -> bool:
+        """Images among texts stay in the text, if the template would part them from their words."""
+        if role not in self.image_roles or IMAGE not in text:
+            return False
+        first, *between, last = text.split(IMAGE)
+        return role not in self.moves_images or not (any(between) or (first and last))
 
 
 def _parts_around_images(text: str) -> Iterator[dict[str, str]]:
