@@ -9,7 +9,17 @@ from adapters.vision.files import missing_files
 from adapters.vision.interface import Sight, Tower
 from adapters.vision.memory import tower_bytes
 
-__all__ = ["has_tower", "load_tower", "missing_files", "read_sight", "tower_bytes"]
+__all__ = ["has_tower", "load_tower", "missing_files", "read_sight", "rules_out", "tower_bytes"]
+
+
+def rules_out(checkpoint: Checkpoint, options: LoadOptions) -> bool:
+    """Whether the options rule out `sequential`, and no other runner computes these images."""
+    if options.runner in ("auto", "sequential") and not (options.is_calibrated or options.compile):
+        return False
+    from adapters.runners.slots import read_slot_rules  # and numpy
+
+    has_own_code = options.trust_remote_code and checkpoint.config.get("auto_map")
+    return bool(has_own_code) or read_slot_rules(checkpoint.config) is None
 
 
 def read_sight(checkpoint: Checkpoint, options: LoadOptions) -> Sight:
@@ -38,6 +48,9 @@ def load_tower(checkpoint: Checkpoint, options: LoadOptions, device: str) -> Tow
     from adapters.vision.tower import TorchTower
     from adapters.vision.whole import AbsentTower
 
-    if wrappers.is_wrapper(checkpoint.config):
+    if not wrappers.is_wrapper(checkpoint.config):
+        return AbsentTower()
+    try:
         return TorchTower(checkpoint, options, device)
-    return AbsentTower()
+    except LoadError as error:
+        raise LoadError(f"{error}\nSet `vision = false` to serve it for text only.") from error

@@ -70,7 +70,7 @@ def load_options(settings: Settings, model: ModelSettings, checkpoint: Checkpoin
         **{name: getattr(model, name) for name in names},
     )
     if purpose_of(checkpoint) == "generate":
-        return replace(options, must_see=may_see(model, checkpoint))
+        return replace(options, must_see=may_see(model, checkpoint, options))
     # Its vectors are stored, so only its own entry quantises it, and nothing else undoes that.
     own = model.own
     if own.quantize not in CALIBRATED:

@@ -9,7 +9,7 @@ from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.pictures import CACHE_BYTES
 from adapters.text.tokenizers import Tokenizer
-from adapters.vision.loading import has_tower, missing_files, read_sight, tower_bytes
+from adapters.vision.loading import has_tower, missing_files, read_sight, rules_out, tower_bytes
 from gateway.generation.prompt.prompter import Prompter
 from gateway.settings import ModelSettings
 from gateway.settings.errors import SettingsError
@@ -20,9 +20,11 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def may_see(model: ModelSettings, checkpoint: Checkpoint) -> bool:
+def may_see(model: ModelSettings, checkpoint: Checkpoint, options: LoadOptions) -> bool:
     """As far as its settings and files tell. Its card has the last word."""
-    return model.vision is not False and has_tower(checkpoint) and not missing_files(checkpoint)
+    if model.vision is False or not has_tower(checkpoint):
+        return False
+    return not (missing_files(checkpoint) or rules_out(checkpoint, options))
 
 
 def with_tower(footprint: "Footprint", checkpoint: Checkpoint, options: LoadOptions) -> "Footprint":
@@ -70,6 +72,11 @@ def _seeing_prompter(
         raise LoadError(
             f"It is stored without {' and '.join(missing)}. Run `inhouse pull` for it again, or "
             "bundle and import it again, and restart the server."
+        )
+    if rules_out(checkpoint, options):
+        raise LoadError(
+            "Only the sequential runner can show it images. Leave out `runner`, `compile` and a "
+            "`quantize` of int8 or int4."
         )
     if not tokenizer.has_template:
         raise LoadError("It has no chat template. Give it a `chat_template`.")

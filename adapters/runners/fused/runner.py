@@ -113,7 +113,8 @@ def decoder_library(checkpoint: Checkpoint, options: LoadOptions) -> Path:
         raise UnsuitedRunner(f"it needs --dtype auto or bfloat16, and not {options.dtype}")
     if checkpoint.config.get("auto_map") and options.trust_remote_code:
         raise UnsuitedRunner("it has its own code")
-    read_design(checkpoint.config)
+    if read_design(checkpoint.config).geometry.slot_rules is None and options.must_see:
+        raise UnsuitedRunner("the core lacks this family's images, and `vision` is not false")
     is_asked_for = (options.runner, options.dtype, options.quantize) != ("auto", "auto", "none")
     if checkpoint.dtype == "float32" and not is_asked_for:
         raise UnsuitedRunner("its weights are float32, which only --dtype bfloat16 would round")
