@@ -11,7 +11,8 @@ from typing import Literal
 from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.purpose import purpose_of
 from adapters.checkpoint.reranker import Scoring, is_reranker
-from adapters.errors import InhouseError, UnsuitedRunner
+from adapters.checkpoint.towers import has_tower
+from adapters.errors import InhouseError, LoadError, UnsuitedRunner
 from adapters.options import CALIBRATED
 from adapters.speech.files import read_preprocessor
 from adapters.system.machine import format_size
@@ -28,8 +29,9 @@ from gateway.commands.hardware import describe_cache, describe_cpu, describe_mem
 from gateway.contract.errors import AssetError
 from gateway.models.card import read_template, read_tokenizer
 from gateway.models.drafter import Drafter
-from gateway.models.needs import drafter_of, load_options
+from gateway.models.needs import drafter_of, full_window, load_options
 from gateway.models.quantising import read_site_text
+from gateway.models.vision import best_prompter
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
 
@@ -149,6 +151,7 @@ def check_models(settings: Settings) -> Iterator[Finding]:
         yield finding
         if finding.status == "ok" and not model.upstream:
             yield from _dialect_of(model, found[model.name])
+            yield from _vision_of(settings, model, found[model.name])
             if model.drafter:
                 yield attempt(f"drafter of {model.name}", partial(suit, model))
     yield attempt("devices and memory", partial(describe_memory, settings, found, drafters))
@@ -188,6 +191,22 @@ def _dialect_of(model: ModelSettings, checkpoint: Checkpoint) -> Iterator[Findin
     else:
         thoughts = f"; thoughts start with {dialect.thought.opening.strip()!r}"
         yield Finding(subject, "ok", dialect.name + (thoughts if template.knows_thoughts else ""))
+
+
+def _vision_of(
+    settings: Settings, model: ModelSettings, checkpoint: Checkpoint
+) -> Iterator[Finding]:
+    def see() -> str:
+        tokenizer, window = read_tokenizer(model, checkpoint), full_window(model, checkpoint)
+        options = load_options(settings, model, checkpoint)
+        _, why_blind = best_prompter(model, tokenizer, checkpoint, window, options)
+        if why_blind:
+            raise LoadError(f"It is served for text only. {why_blind}")
+        return "it takes images"
+
+    wants_eyes = has_tower(checkpoint) if model.vision is None else model.vision
+    if wants_eyes and purpose_of(checkpoint) == "generate":
+        yield attempt(f"vision of {model.name}", see, "failed" if model.vision else "warning")
 
 
 def check_templates(settings: Settings) -> Iterator[Finding]:

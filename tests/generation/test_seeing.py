@@ -9,12 +9,18 @@ import PIL.ImageDraw
 import PIL.ImageFont
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
+from adapters.checkpoint.config import Checkpoint
+from adapters.options import LoadOptions
+from adapters.runners.footprint import foresee
 from adapters.system import machine
+from gateway.commands.doctor import check_models
+from gateway.settings import load_settings
 from tests.support.files import pdf, scan, url_of, words
 from tests.support.marks import needs_core
 from tests.support.seeing import noise, png, reference, save_seeing
-from tests.support.server import CHAT, SMOLVLM, Server, text_of, user
+from tests.support.server import CHAT, SMOLVLM, Server, text_of, user, wait_for
 
 pytestmark = needs_core
 
@@ -31,6 +37,11 @@ SERVED = {  # kind and runner, by name
 # With bfloat16 instructions, the towers and the core round what they compute.
 TOLERANCE = 0.25 if machine.cpu_flags() & machine.BFLOAT16_FLAGS else 0.005
 CAT, DOG = noise(64, 48, seed=1), noise(64, 48, seed=2)
+IMAGES_FIRST = (  # as LLaVA's
+    "{% for m in messages %}{% for _ in m.content | selectattr('type', 'eq', 'image') %}<image>\n"
+    "{% endfor %}{% for part in m.content | selectattr('type', 'eq', 'text') %}{{ part.text }}"
+    "{% endfor %}{% endfor %}"
+)
 CALL = {"id": "c", "type": "function", "function": {"name": "look", "arguments": "{}"}}
 
 
@@ -40,6 +51,13 @@ def root(tmp_path_factory):
     for kind in {kind for kind, _ in SERVED.values()}:
         save_seeing(root / kind, kind, torch.bfloat16)
     shutil.copytree(root / "gemma3", root / "old", ignore=shutil.ignore_patterns("*processor*"))
+    shutil.copytree(root / "llava", root / "moving")
+    (root / "moving" / "chat_template.jinja").write_text(IMAGES_FIRST)
+    save_seeing(root / "granite", "idefics3", torch.bfloat16, model_type="granite")
+    shutil.copytree(root / "gemma3", root / "cut")
+    tensors = load_file(root / "gemma3" / "model.safetensors")
+    kept = {name: each for name, each in tensors.items() if "patch_embedding" not in name}
+    save_file(kept, root / "cut" / "model.safetensors")
     return root
 
 
@@ -53,6 +71,10 @@ def seeing(root):
     entries += [
         f"name = '{SMOLVLM}'\n",
         f"name = 'old'\npath = '{root / 'old'}'\n",
+        f"name = 'moving'\npath = '{root / 'moving'}'\nload = 'on_demand'\n",
+        f"name = 'granite'\npath = '{root / 'granite'}'\n",
+        f"name = 'forced'\npath = '{root / 'granite'}'\nrunner = 'fused'\n",
+        f"name = 'cut'\npath = '{root / 'cut'}'\nload = 'on_demand'\n",
         f"name = 'off'\npath = '{root / 'gemma3'}'\nvision = false\n",
         f"name = 'plain'\npath = '{root / 'gemma3'}'\nchat_template = '{{{{ messages }}}}'\n",
     ]
@@ -143,6 +165,28 @@ def test_a_tools_image_reaches_the_model(seeing):
     assert answer(CAT) == answer(CAT) != answer(DOG)
 
 
+def test_a_template_may_not_part_images_from_their_words(seeing):
+    def prompt(*parts):
+        ids = seeing.post("/tokenize", model="moving", messages=[user(sent(*parts))])["tokens"]
+        return bytes(token for token in ids if token < 256).decode()  # a line ends each image
+
+    assert prompt("До:", CAT, "После:", DOG) == "До:\nПосле:\n"
+    assert prompt("Left", CAT, "right") == "Left\nright"
+    assert prompt("Which?", CAT, DOG) == "\n\nWhich?"
+
+
+def test_the_core_is_passed_over_for_images_that_it_lacks(seeing, root):
+    assert ask(seeing, "granite", CAT)["usage"]["completion_tokens"]
+    assert seeing.http.get("/v1/models/granite").json()["runner"] == "sequential"
+    options = LoadOptions(threads=1, device="cpu", must_see=True)
+    assert not foresee(Checkpoint.read(root / "granite"), options, generates=True).has_own_team
+
+
+def test_an_incomplete_tower_says_how_to_serve_the_text(seeing):
+    seeing.refusal(CHAT, 503, model="cut", messages=[user("Hello")])
+    wait_for(lambda: "Set `vision = false` to serve it" in seeing.log)
+
+
 def test_the_window_is_checked_with_images_before_any_is_encoded(seeing):
     before = seeing.metric("encoded_images_total")
     messages = [user(sent(*[noise(96, 96, seed=9)] * 60))]
@@ -160,7 +204,12 @@ def test_a_shape_that_the_model_cannot_take_is_named(seeing):
 
 @pytest.mark.parametrize(
     ("name", "why"),
-    [("old", "inhouse pull"), ("off", "vision = false"), ("plain", "no place for an image")],
+    [
+        ("old", "inhouse pull"),
+        ("off", "vision = false"),
+        ("plain", "no place for an image"),
+        ("forced", "Leave out `runner`"),
+    ],
 )
 def test_a_vision_model_without_its_eyes_serves_text_and_says_why(seeing, root, name, why):
     assert seeing.chat(model=name)["usage"]["completion_tokens"]
@@ -169,6 +218,17 @@ def test_a_vision_model_without_its_eyes_serves_text_and_says_why(seeing, root, 
     assert "qwen3_vl" in message
     assert str(root) not in message
     assert seeing.http.get(f"/v1/models/{name}").json()["tasks"] == ["generate"]
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "status"),
+    [("gemma3", "", "ok"), ("old", "", "warning"), ("old", "vision = true", "failed")],
+)
+def test_doctor_says_whether_a_model_will_see(root, tmp_path, name, setting, status):
+    config = tmp_path / "inhouse.toml"
+    config.write_text(f"[[models]]\npath = '{root / name}'\n{setting}")
+    findings = {each.subject: each for each in check_models(load_settings(str(config)))}
+    assert findings[f"vision of {name}"].status == status
 
 
 def test_the_tower_is_in_the_ledger(seeing):
