@@ -25,8 +25,8 @@ RUN /opt/inhouse/bin/pip install --no-cache-dir -c constraints.txt .
 FROM ${BASE} AS runtime
 COPY --from=build /opt/inhouse /opt/inhouse
 # Group 0 may write, for platforms that pick a UID of their own. The second folder keeps quantised
-# weights between starts: mount a volume there.
-RUN install -d -o 10001 -g 0 -m 775 /var/lib/inhouse /var/cache/inhouse
+# weights between starts, and the third is for INHOUSE_DATA_DIR: mount a volume at each.
+RUN install -d -o 10001 -g 0 -m 775 /var/lib/inhouse /var/cache/inhouse /var/lib/inhouse-data
 # It listens on every address, so run it with INHOUSE_API_KEY, keys in a config file, or
 # INHOUSE_ALLOW_ANONYMOUS=true. HOME and USER serve a UID that has no passwd entry.
 ENV PATH=/opt/inhouse/bin:$PATH \

@@ -25,5 +25,9 @@ class MediaError(AdapterError):
     """A user's file cannot be used. The message goes on from the file's name: "is cut off"."""
 
 
+class UnreadFormat(MediaError):
+    """The file may be sound, and is of a kind that is not read."""
+
+
 class GrammarError(AdapterError):
     """A schema or pattern cannot be enforced."""

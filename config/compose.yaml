@@ -16,10 +16,12 @@ services:
     volumes:
       - assets:/var/lib/inhouse:ro
       - cache:/var/cache/inhouse  # quantised weights; safe to delete
+      - data:/var/lib/inhouse-data  # files, batches, vector stores and conversations; back it up
       # - ./inhouse.toml:/etc/inhouse/inhouse.toml:ro
     environment:
       # In a container it listens beyond loopback, so it does not start without a key.
       INHOUSE_API_KEY: ${INHOUSE_API_KEY:-}
+      INHOUSE_DATA_DIR: /var/lib/inhouse-data/data
       # INHOUSE_CONFIG: /etc/inhouse/inhouse.toml
     # gpus: all                 # with an image built for CUDA
     restart: unless-stopped
@@ -41,3 +43,4 @@ services:
 volumes:
   assets:
   cache:
+  data:

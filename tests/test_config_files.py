@@ -9,6 +9,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from gateway.api.openai import batches, conversations, files, uploads
+from gateway.api.openai.vector_stores import stores
 from gateway.server.app import ROUTES
 from gateway.settings import schema
 
@@ -86,3 +88,16 @@ def test_links_in_the_docs_lead_somewhere():
 def test_the_kubernetes_example_runs_no_replicas_that_share_nothing():
     deployment = yaml.safe_load((ROOT / "config/kubernetes/deployment.yaml").read_text())
     assert deployment["spec"]["replicas"] == 1 or "INHOUSE_STATE_URL" in str(deployment)
+    replicas = yaml.safe_load((ROOT / "config/kubernetes/replicas.yaml").read_text())
+    assert replicas["spec"]["replicas"] == 0 and "INHOUSE_DATA_DIR" not in str(replicas)
+
+
+def test_each_example_has_a_data_dir_and_sends_its_routes_to_one_replica():
+    for name in ("compose.yaml", "inhouse.service", "kubernetes/deployment.yaml"):
+        assert "INHOUSE_DATA_DIR" in (ROOT / "config" / name).read_text()
+    kept = [*files.ROUTES, *uploads.ROUTES, *batches.ROUTES, *stores.ROUTES, *conversations.ROUTES]
+    roots = {path.split("/")[2] for handler in kept for path in handler.paths}
+    in_nginx = re.search(r"\^/v1/\((.*?)\)", (ROOT / "config/nginx.conf").read_text())[1]
+    [rule] = yaml.safe_load((ROOT / "config/kubernetes/ingress.yaml").read_text())["spec"]["rules"]
+    in_ingress = {each["path"][4:] for each in rule["http"]["paths"] if "inhouse-data" in str(each)}
+    assert set(in_nginx.split("|")) == in_ingress == roots

@@ -8,6 +8,7 @@ from adapters.errors import MediaError
 
 IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")  # as Pillow names them
 MEDIA_TYPES = {name: f"image/{name.lower()}" for name in IMAGE_FORMATS} | {"PDF": "application/pdf"}
+ZIP = "ZIP (as Word's and Excel's files are)"
 SIGNATURES = {
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "JPEG": rb"\xff\xd8\xff",
@@ -19,7 +20,8 @@ SIGNATURES = {
     "BMP": rb"BM....\0\0\0\0",
     "HEIC": rb"\0...ftyp(hei|hev|mif1)",
     "AVIF": rb"\0...ftypavi",
-    "ZIP (as Word's and Excel's files are)": rb"PK\x03\x04",
+    ZIP: rb"PK\x03\x04",
+    "OLE (as old or locked Office files are)": rb"\xd0\xcf\x11\xe0",
 }
 # UTF-32's first mark starts with UTF-16's, so it comes before it.
 ENCODING_OF_MARK = {

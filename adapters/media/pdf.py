@@ -45,7 +45,7 @@ def examine(data: bytes, bounds: Bounds) -> Pdf:
             num_chars += len(pages[-1].text)
             if num_chars > bounds.max_chars:
                 raise MediaError(
-                    f"has more text than limits.max_counted_chars, {bounds.max_chars}. Send the "
+                    f"has more text than limits.{bounds.chars_limit}, {bounds.max_chars}. Send the "
                     "pages that matter"
                 )
     return Pdf(pages)

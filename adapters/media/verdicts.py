@@ -11,6 +11,7 @@ class Bounds(Struct, frozen=True, kw_only=True):
     max_pixels: int  # of one image
     max_pages: int
     max_chars: int
+    chars_limit: str = "max_counted_chars"  # the setting that gave it
 
     def check_pixels(self, width: int, height: int, verb: str = "has") -> None:
         if width * height > self.max_pixels:

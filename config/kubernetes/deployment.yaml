@@ -3,12 +3,16 @@ kind: Deployment
 metadata:
   name: inhouse
 spec:
-  # Before you raise this, put INHOUSE_STATE_URL (a Redis) in the secret and open the network
-  # policy to it. Otherwise each replica keeps its own stored responses and rate counts.
+  # This pod has the data volume, so there is one. For more, see replicas.yaml.
   replicas: 1
   strategy:
-    rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+    type: Recreate
+    rollingUpdate: null
+  selector:
+    matchLabels: { app.kubernetes.io/name: inhouse }
   template:
+    metadata:
+      labels: { app.kubernetes.io/name: inhouse, app.kubernetes.io/part-of: inhouse }
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
@@ -37,6 +41,8 @@ spec:
           image: inhouse
           envFrom:
             - secretRef: { name: inhouse } # INHOUSE_API_KEY, and any other setting
+          env:
+            - { name: INHOUSE_DATA_DIR, value: /var/lib/inhouse-data/data }
           ports:
             - { name: http, containerPort: 8000 }
           securityContext:
@@ -64,6 +70,7 @@ spec:
           volumeMounts:
             - { name: store, mountPath: /var/lib/inhouse, readOnly: true }
             - { name: cache, mountPath: /var/cache/inhouse }
+            - { name: data, mountPath: /var/lib/inhouse-data }
       volumes:
         - name: kit
           persistentVolumeClaim: { claimName: inhouse-kit, readOnly: true }
@@ -71,3 +78,5 @@ spec:
           emptyDir: {}
         - name: cache # quantised weights. With a volume claim here, a new pod starts faster too
           emptyDir: {}
+        - name: data
+          persistentVolumeClaim: { claimName: inhouse-data }

@@ -23,6 +23,7 @@ COMMANDS = {
     "prepare": "prepare",
     "doctor": "doctor",
     "count": "count",
+    "batch": "batch",
     "env": "env",
     "key": "key",
     "bench": "bench",

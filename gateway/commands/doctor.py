@@ -34,6 +34,7 @@ from gateway.models.quantising import read_site_text
 from gateway.models.vision import best_prompter
 from gateway.settings import ModelSettings, Settings
 from gateway.settings.sources import read_text
+from gateway.storage.data.depot import data_path
 
 Verdict = Literal["ok", "warning", "failed"]
 SAMPLE = "Hello, how are you?"
@@ -67,7 +68,7 @@ def check_permissions(settings: Settings) -> Iterator[Finding]:
     if not os.path.exists(home):  # noqa: PTH110 (false, not an error, where it cannot be searched)
         yield Finding("store", "ok", f"nothing at {home} yet; `inhouse pull` or `import` makes it")
     elif not home.is_dir() or not os.access(home, os.R_OK | os.X_OK):
-        cure = f"Run `chmod -R a+rX {home}`, or set INHOUSE_HOME to another folder."
+        cure = f"Run `{Store(settings).opening_command}`, or set INHOUSE_HOME to another folder."
         yield Finding("store", "failed", f"This user cannot read {home} as a folder. {cure}")
     elif home.stat().st_mode & 0o002 and os.name == "posix":
         cure = f"Run `chmod -R o-w {home}`."
@@ -76,6 +77,19 @@ def check_permissions(settings: Settings) -> Iterator[Finding]:
         yield Finding("store", "ok", f"{home}, {format_size(shutil.disk_usage(home).free)} free")
     else:
         yield Finding("store", "ok", f"{home} is read-only, which is enough to serve")
+
+
+def check_data(settings: Settings) -> Iterator[Finding]:
+    things = "files, batches, vector stores and conversations"
+    if (path := data_path(settings)) is None:
+        yield Finding("data", "ok", f"a replica with no data_dir keeps no {things}")
+        return
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))  # noqa: PTH110
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        yield Finding("data", "ok", f"{path}, {format_size(shutil.disk_usage(nearest).free)} free")
+    else:
+        problem = f"This user cannot write to {path}, so the routes of {things} will not serve."
+        yield Finding("data", "warning", f"{problem} Set data_dir to another folder.")
 
 
 def check_hashes(settings: Settings) -> Iterator[Finding]:
@@ -264,6 +278,7 @@ def _is_quantised(model: ModelSettings) -> bool:
 
 CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [
     check_permissions,
+    check_data,
     check_hashes,
     check_encodings,
     check_models,

@@ -14,6 +14,7 @@ class RerankRequest(Struct, frozen=True, kw_only=True):
     max_tokens_per_doc: int | None = None  # the rest of a document is left out
     max_chunks_per_doc: int | None = None  # likewise, in windows. It allows a document to be split
     tenant: str = ""
+    can_wait: bool = False
 
 
 class Relevances(Struct, frozen=True):

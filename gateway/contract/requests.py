@@ -50,7 +50,8 @@ class Attachment(Struct, frozen=True, kw_only=True):
     """A file as it was sent. The service turns it into `TextPart`s and `Image`s."""
 
     kind: Literal["image", "document"]
-    data: bytes
+    data: bytes = b""
+    file_id: str | None = None  # of a stored file, in place of `data`
     param: str  # the field to name if it cannot be used
     detail: Detail = "high"
     name: str | None = None
@@ -182,6 +183,7 @@ class Request(Struct, frozen=True, kw_only=True):
     cache_salt: str = ""  # requests share a cached prefix only where this is equal
     prediction: str | None = None  # text that the output is expected to resemble
     tenant: str = ""  # the API key's name
+    can_wait: bool = False  # no client waits for it, so it yields to the requests that have one
 
     @property
     def reserved_tokens(self) -> int:
@@ -199,6 +201,7 @@ class EmbeddingRequest(Struct, frozen=True, kw_only=True):
     dimensions: int | None = None
     prompt_name: str | None = None  # one of the model's own prompts, such as "query"
     tenant: str = ""
+    can_wait: bool = False
 
 
 def _check_tools(chat: Chat) -> None:

@@ -39,7 +39,8 @@ class LocalEmbedder:
         windows = await in_helper(self.cutter.cut, request)
         while batch := next_round(windows):
             pieces = [window.piece for window in batch]
-            means.add(batch, await run_round(self.engine, self.worker, pieces, request.tenant))
+            owner = request.tenant, request.can_wait
+            means.add(batch, await run_round(self.engine, self.worker, pieces, *owner))
             num_tokens += sum(len(piece.ids) for piece in pieces)
         vectors = await in_helper(means.finish, self.recipe.normalizes)
         return Embeddings(self.name, vectors, num_tokens)

@@ -23,11 +23,11 @@ def next_round(windows: Iterator[Window]) -> list[Window]:
 
 
 async def run_round(
-    engine: EmbeddingEngine, worker: Worker, pieces: list[Piece], tenant: str
+    engine: EmbeddingEngine, worker: Worker, pieces: list[Piece], tenant: str, can_wait: bool
 ) -> list[bytes]:
     """A vector for each piece. Cancelling it cancels the work."""
     inbox: asyncio.Queue[Outcome] = asyncio.Queue(1)
-    job = Job(pieces, tenant, inbox.put_nowait)
+    job = Job(pieces, tenant, inbox.put_nowait, can_wait)
     worker.send(engine, partial(engine.add, job))
     try:
         outcome = await inbox.get()

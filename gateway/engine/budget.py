@@ -3,6 +3,8 @@
 TARGET_S = 0.5
 MIN_TOKENS = 16
 ALONE_FACTOR = 3  # with no one to stall, only a newcomer or a hang-up waits for the step
+# For work that can wait. A live newcomer waits for its step, which drafts may lengthen by a third.
+YIELDING_FACTOR = 0.6
 
 
 class StepBudget:
@@ -10,8 +12,9 @@ class StepBudget:
         self._max_tokens = max_tokens
         self._tokens = 64.0
 
-    def tokens(self, is_alone: bool) -> int:
-        return min(self._max_tokens, int(self._tokens * (ALONE_FACTOR if is_alone else 1)))
+    def tokens(self, is_alone: bool, can_wait: bool = False) -> int:
+        factor = YIELDING_FACTOR if can_wait else ALONE_FACTOR if is_alone else 1
+        return min(self._max_tokens, int(self._tokens * factor))
 
     def record(self, num_tokens: int, elapsed_s: float) -> None:
         fitting = num_tokens * TARGET_S / max(elapsed_s, 1e-6)

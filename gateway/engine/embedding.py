@@ -35,9 +35,13 @@ class Job:
     """One request's pieces. `report` gets a vector for each, in their order, or an error."""
 
     def __init__(
-        self, pieces: Sequence[Piece], tenant: str, report: Callable[[Outcome], None]
+        self,
+        pieces: Sequence[Piece],
+        tenant: str,
+        report: Callable[[Outcome], None],
+        can_wait: bool = False,
     ) -> None:
-        self.pieces, self.tenant, self.report = pieces, tenant, report
+        self.pieces, self.tenant, self.report, self.can_wait = pieces, tenant, report, can_wait
         self.pending = sorted(range(len(pieces)), key=self.length)
         self.vectors = [b""] * len(pieces)
 
@@ -54,7 +58,10 @@ class Job:
 
 
 class EmbeddingEngine:
-    """Tenants take turns, and so do the jobs of each. Only the worker's thread calls it."""
+    """Tenants take turns, and so do the jobs of each. Only the worker's thread calls it.
+
+    Jobs that can wait run only while there are no others.
+    """
 
     def __init__(self, embedder: Embedder, clock: Callable[[], float] = time.perf_counter) -> None:
         self._embedder, self._clock = embedder, clock
@@ -65,6 +72,10 @@ class EmbeddingEngine:
     @property
     def is_idle(self) -> bool:
         return not self._tenants
+
+    @property
+    def can_wait(self) -> bool:
+        return all(job.can_wait for job in self._jobs())
 
     def add(self, job: Job) -> None:
         self._tenants.setdefault(job.tenant, deque()).append(job)
@@ -77,8 +88,8 @@ class EmbeddingEngine:
                 del self._tenants[job.tenant]
 
     def step(self, is_alone: bool) -> list[Report]:
-        turn_s = ALONE_TURN_S if is_alone else SHARED_TURN_S
         leader = self._next_turn()
+        turn_s = ALONE_TURN_S if is_alone and not leader.can_wait else SHARED_TURN_S
         deadline = self._clock() + turn_s
         while leader.pending and self._clock() < deadline:
             self._run(self._plan(leader, turn_s))
@@ -96,10 +107,15 @@ class EmbeddingEngine:
         return list(chain.from_iterable(self._tenants.values()))
 
     def _next_turn(self) -> Job:
-        tenant = next(iter(self._tenants))
-        jobs = self._tenants[tenant] = self._tenants.pop(tenant)
-        jobs.rotate(-1)
-        return jobs[-1]
+        leader = min(self._jobs(), key=lambda job: job.can_wait)
+        jobs = self._tenants[leader.tenant] = self._tenants.pop(leader.tenant)
+        jobs.remove(leader)
+        jobs.append(leader)
+        return leader
+
+    def _company(self, leader: Job) -> list[Job]:
+        """The jobs whose pieces may share a batch with the leader's, which come first."""
+        return [leader, *(job for job in self._jobs() if job.can_wait == leader.can_wait)]
 
     def _plan(self, leader: Job, turn_s: float) -> list[tuple[Job, int]]:
         """The leader's longest piece comes first, and its others before those of other jobs."""
@@ -112,7 +128,7 @@ class EmbeddingEngine:
 
     def _packed(self, leader: Job, room: int) -> list[tuple[Job, int]]:
         batch = []
-        for job in (leader, *self._jobs()):
+        for job in self._company(leader):
             while taken := job.take(0, room, count=1):
                 batch.append((job, taken[0]))
                 room -= job.length(taken[0])
@@ -121,7 +137,7 @@ class EmbeddingEngine:
     def _of_like_length(self, leader: Job, width: int, num_rows: int) -> list[tuple[Job, int]]:
         shortest = width - max(FREE_PADDING, width * MAX_PADDING)
         batch: list[tuple[Job, int]] = []
-        for job in (leader, *self._jobs()):
+        for job in self._company(leader):
             batch += [(job, index) for index in job.take(shortest, width, num_rows - len(batch))]
             if len(batch) == num_rows:
                 break

@@ -76,6 +76,10 @@ class Engine:
     def is_idle(self) -> bool:
         return self.scheduler.is_idle
 
+    @property
+    def can_wait(self) -> bool:
+        return self.scheduler.can_wait
+
     def add(self, sequences: list[Sequence]) -> None:
         for sequence in sequences:
             self.scheduler.add(sequence)
@@ -112,7 +116,8 @@ class Engine:
 
     def _plan(self, is_alone: bool) -> tuple[list[Lane], list[Progress]]:
         """The lanes, and word of the sequences that lack features or whose grammar gave up."""
-        budget = self._budget.tokens(is_alone)
+        can_wait = self.can_wait
+        budget = self._budget.tokens(is_alone, can_wait)
         plan = self.scheduler.plan(budget)
         while self.scheduler.preempted:
             self._release(self.scheduler.preempted.pop())
@@ -121,7 +126,9 @@ class Engine:
         room = min(MAX_STEP_DRAFTS, max(budget - num_tokens, budget // 3))
         sampled = (sequence for sequence, count in plan.items() if count == sequence.num_pending)
         chains = {sequence: Chain(sequence, self.scheduler.grow) for sequence in sampled}
-        self._sources.fill(list(chains.values()), num_tokens, room)
+        # Those that only ride along with live sequences get no drafts.
+        drafting = [chain for each, chain in chains.items() if can_wait or not each.can_wait]
+        self._sources.fill(drafting, num_tokens, room)
         lanes, leaving = [], [Progress(each, unseen=why) for each, why in self.scheduler.unseen]
         self.scheduler.unseen.clear()
         for sequence, count in plan.items():

@@ -24,6 +24,7 @@ TURN_S = 0.1  # a pause that comes sooner than this after the last one does noth
 class Errand:
     function: Callable[[Pause], Any]
     tenant: str
+    can_wait: bool
     outcome: "asyncio.Future[Any]"
     is_ended: bool = False  # its client left, or it was aborted
 
@@ -51,12 +52,12 @@ class Errands:
         self._current: Errand | None = None
         self._resumed_at = 0.0
 
-    async def run(self, tenant: str, function: Callable[[Pause], T]) -> T:
+    async def run(self, tenant: str, function: Callable[[Pause], T], can_wait: bool = False) -> T:
         """Calls `function(pause)` on the device's thread. Cancelling this cancels it.
 
         It must call `pause` every so often. Other models then run for as long as it just has.
         """
-        errand = Errand(function, tenant, asyncio.get_running_loop().create_future())
+        errand = Errand(function, tenant, can_wait, asyncio.get_running_loop().create_future())
         self._worker.send(self, partial(self._add, errand))
         try:
             result: T = await errand.outcome
@@ -72,8 +73,12 @@ class Errands:
     def is_idle(self) -> bool:
         return not (self._tenants or self._current)
 
+    @property
+    def can_wait(self) -> bool:
+        return all(errand.can_wait for errand in self._all())
+
     def step(self, is_alone: bool) -> list[Report]:
-        errand = next(iter(self._tenants.values()))[0]
+        errand = min(self._all(), key=lambda each: each.can_wait)
         self._forget(errand)
         self._current, self._resumed_at = errand, time.monotonic()
         try:
@@ -91,11 +96,14 @@ class Errands:
                 self._tenants[errand.tenant] = self._tenants.pop(errand.tenant)
 
     def abort(self, error: GatewayError) -> list[Report]:
-        errands = [errand for queue in self._tenants.values() for errand in queue]
-        errands += [self._current] if self._current else []
+        errands = self._all()
         for errand in errands:
             self._remove(errand)
         return [(errand.report, error) for errand in errands]
+
+    def _all(self) -> list[Errand]:
+        errands = [errand for queue in self._tenants.values() for errand in queue]
+        return [*errands, self._current] if self._current else errands
 
     def _add(self, errand: Errand) -> None:
         self._tenants.setdefault(errand.tenant, deque()).append(errand)

@@ -12,6 +12,9 @@ from gateway.engine.windows import WindowKeeper
 
 MIN_PROMPT_TOKENS = 16  # a step's least share for prompts, however many sequences are decoding
 MAX_SCORED_TOKENS = 64  # a step's; each scored token holds a row as wide as the vocabulary
+# What sequences that can wait get of a step in which live ones decode. That step's time goes on
+# reading weights, so these cost little, and a server that is never idle still ends a batch.
+TRICKLE_TOKENS = 4
 
 
 def _keeper_for(traits: Traits, num_blocks: int) -> Keeper:
@@ -30,6 +33,16 @@ def _keep_pictures_whole(plan: dict[Sequence, int], oldest_first: list[Sequence]
                 plan[sequence], may_overrun = picture.end - sequence.num_computed, False
 
 
+def _trickle(sequences: list[Sequence]) -> dict[Sequence, int]:
+    """The oldest go first. A picture may be too large a piece."""
+    plan, num_left = {}, TRICKLE_TOKENS
+    for sequence in sequences:
+        if num_left and not (sequence.pictures and sequence.num_pending > 1):
+            plan[sequence] = min(sequence.num_pending, num_left)
+            num_left -= plan[sequence]
+    return plan
+
+
 class Scheduler:
     def __init__(self, pool: BlockPool, traits: Traits, max_running: int) -> None:
         self.pool, self._traits, self._max_running = pool, traits, max_running
@@ -46,6 +59,10 @@ class Scheduler:
     @property
     def is_idle(self) -> bool:
         return not (self.running or self.waiting)
+
+    @property
+    def can_wait(self) -> bool:
+        return all(each.can_wait for each in self.running) and not self.waiting.has_live
 
     def add(self, sequence: Sequence) -> None:
         if self._crosses_into_long(sequence, len(sequence.tokens)):
@@ -69,10 +86,15 @@ class Scheduler:
             if sequence in self.running and self._crosses_into_long(sequence, len(sequence.tokens)):
                 self._preempt(sequence)
             while sequence in self.running and not self.grow(sequence, end):
-                self._preempt(self.running[-1])
+                self._preempt(max(reversed(self.running), key=lambda each: each.can_wait))
         self._admit()
-        plan = {sequence: 1 for sequence in self.running if sequence.num_pending == 1}
-        return plan | self._share_among_prompts(max(budget - len(plan), MIN_PROMPT_TOKENS))
+        if not (live := [each for each in self.running if not each.can_wait]):
+            # The budget binds their decoding too, since a live newcomer waits for this step.
+            return self._share(self.running[: budget if self._traits.chunks else 1], budget)
+        plan = self._share(live, budget)
+        if self._traits.chunks and all(each.num_pending == 1 for each in live):
+            plan |= _trickle([each for each in self.running if each.can_wait])
+        return plan
 
     def grow(self, sequence: Sequence, num_tokens: int) -> bool:
         """Give a running sequence room for that many tokens, if there are free blocks."""
@@ -87,6 +109,8 @@ class Scheduler:
             first = sequence.num_computed // BLOCK_SIZE
             for index, key in enumerate(sequence.keys(sequence.num_computed, num_computed), first):
                 self.pool.publish(sequence.blocks[index], key)
+                if sequence.can_wait:  # or a batch would push live conversations out of the pool
+                    self.pool.rank(sequence.blocks[index], is_spare=True)
         self.keeper.advance(sequence, num_computed)
         sequence.num_computed = num_computed
 
@@ -94,9 +118,13 @@ class Scheduler:
         bound = self._traits.long_after
         return bound is not None and num_tokens > bound and not sequence.is_long
 
-    def _share_among_prompts(self, budget: int) -> dict[Sequence, int]:
+    def _share(self, sequences: list[Sequence], budget: int) -> dict[Sequence, int]:
+        plan = {sequence: 1 for sequence in sequences if sequence.num_pending == 1}
+        prompts = [sequence for sequence in sequences if sequence.num_pending > 1]
+        return plan | self._share_among_prompts(prompts, max(budget - len(plan), MIN_PROMPT_TOKENS))
+
+    def _share_among_prompts(self, prompts: list[Sequence], budget: int) -> dict[Sequence, int]:
         """Short prompts go first, and the oldest is sure of half the budget."""
-        prompts = [sequence for sequence in self.running if sequence.num_pending > 1]
         if not prompts:
             return {}
         wanted: dict[Sequence, int] = {}
@@ -141,7 +169,8 @@ class Scheduler:
             keys = sequence.keys(0, sequence.first_wanted) if self._traits.shares_prefixes else []
             found = self.pool.find(keys)
             num_reused = self.keeper.reusable(keys[: len(found)])
-            if not coming.keys().isdisjoint(keys[num_reused : len(found) + 1]):
+            makers = [coming[key] for key in keys[num_reused : len(found) + 1] if key in coming]
+            if any(sequence.can_wait or not maker.can_wait for maker in makers):
                 passed.add(sequence)  # it waits, and then shares that prefix
                 count = next(n for n in range(len(keys), 0, -1) if keys[n - 1] in coming)
                 self._expect(coming[keys[count - 1]], count)
@@ -175,12 +204,17 @@ class Scheduler:
         # Leave each running sequence a block to grow into, or this one would be preempted soon.
         if num_new + len(self.running) > self.pool.num_free:
             return False
+        is_over_half = 2 * (self.pool.num_held + num_new) > self.pool.num_blocks
+        if sequence.can_wait and self.running and is_over_half:
+            return False  # the other half keeps the prefixes of live conversations
         keys = sequence.keys(0, len(found) * BLOCK_SIZE)
         if not self.keeper.start(sequence, keys, len(self.running)):
             return False
         if (blocks := self.pool.take(num_new, found)) is None:
             self.keeper.release(sequence)
             return False
+        for block in () if sequence.can_wait else found:
+            self.pool.rank(block, is_spare=False)
         self.remove(sequence)
         self.running.append(sequence)
         sequence.blocks, sequence.num_computed = blocks, len(found) * BLOCK_SIZE

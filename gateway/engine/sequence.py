@@ -50,6 +50,7 @@ class Sequence:
     prediction: abc.Sequence[int] = ()  # tokens that the output may resemble
     turn_ends: abc.Sequence[int] = ()  # where in the prompt later requests are likely to differ
     tenant: str = ""  # tenants take fair turns, and share no blocks
+    can_wait: bool = False  # it yields to live sequences, whose clients are waiting
     request_id: int = field(default_factory=new_id)  # a tenant's requests take fair turns too
     cache_salt: str = ""  # divides a tenant's blocks further
     # By position, a digest of what a token stands for where its id does not say, as for an image.

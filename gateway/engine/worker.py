@@ -18,12 +18,18 @@ log = logging.getLogger(__name__)
 
 Report = tuple[Callable[[Any], None], Any]  # a function to call on the event loop, and with what
 
+PATIENCE_S = 5  # beside another model's live work, work that can wait gets a turn this often
+
 
 class Work(Protocol):
     has_own_team: bool  # it computes on threads of its own, and not on torch's
 
     @property
     def is_idle(self) -> bool: ...
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether no client waits for any of it."""
 
     def step(self, is_alone: bool) -> list[Report]:
         """Do about half a second's work at the most, or call `Worker.give_way` as often."""
@@ -43,6 +49,7 @@ class Worker:
         self._stepping: list[Work] = []  # all but the last are giving way
         self._is_stopping = False
         self._step_started: float | None = None
+        self._yielding_since = time.monotonic()
         self._thread = threading.Thread(target=self._run, name="engine", daemon=True)
         self._thread.start()
 
@@ -55,9 +62,11 @@ class Worker:
 
     def give_way(self, duration_s: float) -> None:
         """For work that cannot return in the middle of its step: others run within this call."""
-        deadline = time.monotonic() + duration_s
-        while self._take_messages() and self._take_turns() and time.monotonic() < deadline:
-            pass
+        started = time.monotonic()
+        while self._take_messages() and self._take_turns():
+            is_yielding = self._stepping[-1].can_wait and any(not w.can_wait for w in self._busy)
+            if time.monotonic() - started >= (PATIENCE_S if is_yielding else duration_s):
+                break
         if self._is_stopping:
             self._deliver(self._stepping[-1].abort(Unavailable.shut_down()))
         self._step_started = time.monotonic()
@@ -97,19 +106,27 @@ class Worker:
 
     def _take_turns(self) -> bool:
         """Returns whether anyone wanted one."""
-        wanting = [work for work in self._busy if work not in self._stepping]
+        wanting = [work for work in self._due() if work not in self._stepping]
+        is_alone = len(wanting) == 1 and not self._stepping
         for work in wanting:
             if work in self._busy:  # it may have finished while another gave way
                 self._step_started = time.monotonic()
-                self._guard(work, partial(self._step, work))
+                self._guard(work, partial(self._step, work, is_alone))
                 self._step_started = None
         return bool(wanting)
 
-    def _step(self, work: Work) -> None:
+    def _due(self) -> list[Work]:
+        live, now = [work for work in self._busy if not work.can_wait], time.monotonic()
+        if 0 < len(live) < len(self._busy) and now < self._yielding_since + PATIENCE_S:
+            return live
+        self._yielding_since = now
+        return list(self._busy)
+
+    def _step(self, work: Work, is_alone: bool) -> None:
         self._lend_threads(work.has_own_team)
         self._stepping.append(work)
         try:
-            self._deliver(work.step(is_alone=len(self._busy) == 1))
+            self._deliver(work.step(is_alone))
         finally:
             self._stepping.pop()
 

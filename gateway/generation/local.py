@@ -170,6 +170,7 @@ class LocalGenerator:
             prediction=prediction,
             turn_ends=self._turn_ends(prompt.ids),
             tenant=request.tenant,
+            can_wait=request.can_wait,
             request_id=request_id,
             cache_salt=request.cache_salt,
             stands_for={

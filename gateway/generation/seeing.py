@@ -32,7 +32,9 @@ class Seer:
         self._cache: OrderedDict[FeatureKey, Features] = OrderedDict()  # the latest used is last
         self._cached_bytes = 0
         self._locks: WeakValueDictionary[FeatureKey, asyncio.Lock] = WeakValueDictionary()
-        self._gates = defaultdict[str, asyncio.Semaphore](lambda: asyncio.Semaphore(IMAGES_AT_ONCE))
+        self._gates: dict[tuple[str, bool], asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(IMAGES_AT_ONCE)
+        )
 
     async def features(self, image: Image, request: Request) -> Features:
         key = request.tenant, request.cache_salt, image.digest
@@ -40,10 +42,10 @@ class Seer:
             if key in self._cache:
                 self._cache.move_to_end(key)
                 return self._cache[key]
-            async with self._gates[request.tenant]:
+            async with self._gates[request.tenant, request.can_wait]:
                 prepared = await in_helper(self._prepare, image)
                 encode = partial(self._tower.encode, prepared)
-                features = await self.errands.run(request.tenant, encode)
+                features = await self.errands.run(request.tenant, encode, request.can_wait)
             self.num_encoded += 1
             self._remember(key, features)
             return features

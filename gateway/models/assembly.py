@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from adapters.checkpoint.config import Checkpoint
-from adapters.checkpoint.recipe import Recipe, recipe_folder
+from adapters.checkpoint.recipe import recipe_folder
 from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import CALIBRATED, LoadOptions
 from adapters.runner import BLOCK_SIZE, DRAW_VERSION, Runner, Sampling
@@ -170,6 +170,8 @@ def assemble_embedder(
     card: Card, checkpoint: Checkpoint, options: LoadOptions, worker: Worker
 ) -> LocalEmbedder:
     assert isinstance(card.tokenizer, Tokenizer) and card.window is not None
+    recipe = card.recipe
+    assert recipe is not None
     if not (recipe_folder(checkpoint) / "modules.json").is_file():
         log.warning("%s has no modules.json, so its vectors are its tokens' mean.", card.name)
     if card.settings.quantize != options.quantize:
@@ -178,7 +180,6 @@ def assemble_embedder(
             "embedding model takes int8 or int4, and only in its own [[models]] entry.",
             *(card.name, card.settings.quantize),
         )
-    recipe = Recipe.read(checkpoint)
     cutter = Cutter(card.settings, recipe, card.tokenizer, card.window)
     embedder, size = load_embedder(card.name, checkpoint, recipe, with_passages(card, options))
     return LocalEmbedder(

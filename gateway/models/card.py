@@ -35,6 +35,7 @@ class Card:
     window: int | None = None  # the one in force; only an upstream model's may be unknown
     tokenizer: Vocabulary | None = None  # only an upstream model may have none
     counter: Counts | None = None  # of a model that generates. It knows the template and dialect
+    recipe: Recipe | None = None  # of a local model that embeds
     need: Need | None = None  # of a model that has weights to load
     why_blind: str = ""  # of a vision model that is served for text only
 
@@ -72,7 +73,15 @@ def local_card(
         if purpose == "transcribe" and need:  # now, and not at a load on demand
             read_preprocessor(model.name, checkpoint)
         tasks, window = frozenset[Task]({purpose}), _input_window(model, checkpoint, purpose)
-        return Card(settings=model, tasks=tasks, window=window, tokenizer=tokenizer, need=need)
+        recipe = Recipe.read(checkpoint) if purpose == "embed" else None
+        return Card(
+            settings=model,
+            tasks=tasks,
+            window=window,
+            tokenizer=tokenizer,
+            recipe=recipe,
+            need=need,
+        )
 
     warn_of_window(model, checkpoint)
     window = full_window(model, checkpoint)

@@ -28,7 +28,7 @@ class LocalReranker:
         scores, num_tokens = [0.0] * len(request.documents), 0
         windows = await in_helper(self.pairer.pair, request)
         while batch := next_round(windows):
-            logits = await self.scorer.logits([window.piece for window in batch], request.tenant)
+            logits = await self.scorer.logits([window.piece for window in batch], request)
             for window, logit in zip(batch, logits, strict=True):
                 scores[window.input_index] = max(scores[window.input_index], _sigmoid(logit))
                 num_tokens += len(window.piece.ids)

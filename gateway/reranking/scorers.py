@@ -8,6 +8,7 @@ from typing import Protocol
 
 from adapters.sampling.yes_or_no import ASKING
 from gateway.contract.errors import GatewayError
+from gateway.contract.ranking import RerankRequest
 from gateway.embedding.rounds import run_round
 from gateway.engine.embedding import EmbeddingEngine, Piece
 from gateway.engine.engine import Engine
@@ -16,7 +17,7 @@ from gateway.engine.worker import Worker
 
 
 class Scorer(Protocol):
-    async def logits(self, pieces: list[Piece], tenant: str) -> list[float]:
+    async def logits(self, pieces: list[Piece], request: RerankRequest) -> list[float]:
         """One for each piece. Cancelling it cancels the work."""
 
     def abort(self, error: GatewayError) -> None: ...
@@ -29,8 +30,10 @@ class ClassifierScorer:
     engine: EmbeddingEngine
     worker: Worker
 
-    async def logits(self, pieces: list[Piece], tenant: str) -> list[float]:
-        vectors = await run_round(self.engine, self.worker, pieces, tenant)
+    async def logits(self, pieces: list[Piece], request: RerankRequest) -> list[float]:
+        vectors = await run_round(
+            self.engine, self.worker, pieces, request.tenant, request.can_wait
+        )
         return [struct.unpack("<f", vector)[0] for vector in vectors]
 
     def abort(self, error: GatewayError) -> None:
@@ -47,11 +50,19 @@ class DecoderScorer:
     engine: Engine
     worker: Worker
 
-    async def logits(self, pieces: list[Piece], tenant: str) -> list[float]:
+    async def logits(self, pieces: list[Piece], request: RerankRequest) -> list[float]:
         inbox: asyncio.Queue[Progress] = asyncio.Queue()
         request_id = new_id()
         sequences = [
-            Sequence(each.ids, 1, ASKING, inbox.put_nowait, tenant=tenant, request_id=request_id)
+            Sequence(
+                each.ids,
+                1,
+                ASKING,
+                inbox.put_nowait,
+                tenant=request.tenant,
+                can_wait=request.can_wait,
+                request_id=request_id,
+            )
             for each in pieces
         ]
         found: dict[Sequence, float] = {}

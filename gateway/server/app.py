@@ -17,6 +17,8 @@ from gateway.api.openai import routes as openai
 from gateway.api.page import routes as page
 from gateway.service.service import Service
 from gateway.work.background import Background
+from gateway.work.foreman import Foreman
+from gateway.work.stores.searching import Searcher
 
 ROUTES = [*openai.ROUTES, *anthropic.ROUTES, *native.ROUTES, *page.ROUTES, openapi]
 ERROR_SHAPES = [ANTHROPIC_SHAPE, RERANK_SHAPE]  # any other path has OpenAI's
@@ -29,10 +31,19 @@ class App(Litestar):
         return plugins
 
 
-def create_app(service: Service, background: Background, listens_on_loopback: bool) -> Litestar:
+def create_app(
+    service: Service, background: Background, foreman: Foreman, listens_on_loopback: bool
+) -> Litestar:
+    state = {
+        "service": service,
+        "background": background,
+        "foreman": foreman,
+        "searcher": Searcher(service),
+        "error_shapes": ERROR_SHAPES,
+    }
     app = App(
         ROUTES,
-        state=State({"service": service, "background": background, "error_shapes": ERROR_SHAPES}),
+        state=State(state),
         request_class=Exchange,
         exception_handlers={Exception: errors.handle},
         openapi_config=None,  # its pages load from a CDN

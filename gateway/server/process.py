@@ -8,10 +8,12 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import uvicorn
 from litestar import Litestar
 
+from gateway.api.http import inner
 from gateway.api.http.access import is_loopback
 from gateway.api.http.connection import protocol
 from gateway.server import collector
@@ -25,6 +27,7 @@ from gateway.settings.errors import SettingsError
 from gateway.storage.interface import Storage
 from gateway.storage.memory import MemoryStorage
 from gateway.work.background import Background
+from gateway.work.foreman import Foreman
 
 log = logging.getLogger(__name__)
 
@@ -71,23 +74,28 @@ async def _run(
             f"Other machines can reach {settings.host}, and no API key is set. Set INHOUSE_API_KEY "
             "or --api-key-file, add keys with `inhouse key NAME`, or pass --allow-anonymous."
         )
-    server = _Server(_configure(settings, create_app(service, background, is_loopback(host))))
+    foreman = Foreman(service)
+    app = create_app(service, background, foreman, is_loopback(host))
+    server = _Server(_configure(settings, app))
     stop = watch_signals(service, read_again)
     serving = asyncio.create_task(server.serve([listener]))  # /health says "starting" meanwhile
     try:
         await service.start()
         collector.settle()
+        foreman.start(partial(inner.post, app))
         if settings.log_format == "json":
             log.info(banner(service, host, port))
         else:
             outlet.write(banner(service, host, port) + "\n", STDOUT)
         await stop.wait()
         log.info("Stopping once the running requests are done. Ctrl-C again stops now.")
+        await foreman.stop()  # its jobs go on at the next start
         await service.drain()
         await background.finish(LAST_WORDS_S)
     finally:
         server.should_exit = True
         await serving
+        await foreman.stop()
         await service.close()
 
 

@@ -42,7 +42,7 @@ class Attachments:
         """`others` are the models that the caller may use instead."""
         files = await caller.compute(self._sniff_all, chat, card, others)
         coded = {each.digest: each.file for each in files if each.format}
-        verdicts = await self._examiner.verdicts(caller.key.name, coded)
+        verdicts = await self._examiner.verdicts(caller.lane, coded)
         pdfs = [pdf for each in files if isinstance(pdf := verdicts.get(each.digest), Pdf)]
         num_chars = sum(pdf.num_chars for pdf in pdfs)
         num_pages = sum(len(pdf.pages) for pdf in pdfs) + sum(not each.format for each in files)

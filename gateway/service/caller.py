@@ -26,6 +26,7 @@ class Allowance:
 class Caller:
     key: KeySettings = field(default_factory=lambda: ANONYMOUS)
     started: float = field(default_factory=time.monotonic)
+    job: str = ""  # the id of the batch or vector store that it is made for, if no client sent it
     allowances: dict[str, Allowance] = field(default_factory=dict)  # "requests", "tokens"
     share: Share | None = None  # of the room for large requests, if this is one
     model: str = ""  # a served model's own name, never the caller's text
@@ -36,6 +37,19 @@ class Caller:
     queue_s: float | None = None
     first_token_s: float | None = None
     error: str | None = None  # a code of ours, also where the status was sent before it
+
+    @property
+    def can_wait(self) -> bool:
+        return bool(self.job)
+
+    @property
+    def lane(self) -> str:
+        """For queues and rates, in which a key's jobs must not hold up its live requests."""
+        return f"{self.key.name}:jobs" if self.job else self.key.name
+
+    def aside(self) -> "Caller":
+        """For a request of the server's own on this one's behalf, which is booked by itself."""
+        return Caller(key=self.key, job=self.job)
 
     async def compute(self, function: Callable[..., T], *arguments: object) -> T:
         """For work that grows with the request: a large one must not hold up the event loop."""

@@ -34,6 +34,10 @@ class Keyring:
         matches = [key for key in self._keys if hmac.compare_digest(key.sha256, digest)]
         return matches[0] if matches else None
 
+    def named(self, name: str) -> KeySettings | None:
+        """For a job that goes on with no secret at hand. None if the key is no longer in force."""
+        return next((key for key in self._keys or [ANONYMOUS] if key.name == name), None)
+
     def replace(self, settings: Settings) -> None:
         """All or nothing."""
         keys = _read_keys(settings)

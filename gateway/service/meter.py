@@ -64,6 +64,14 @@ class Meter:
             caller.completion_tokens = event.completion_tokens
 
     def _note_tokens(self, event: Generated) -> None:
+        caller = self._caller
+        if not caller.can_wait:  # its waits say nothing of how live requests fare
+            self._note_times(event)
+        caller.completion_tokens += event.num_tokens
+        if caller.prompt_tokens + caller.completion_tokens - self._num_charged >= CHARGE_EVERY:
+            self._charge()
+
+    def _note_times(self, event: Generated) -> None:
         caller, metrics, now = self._caller, self._metrics, time.monotonic()
         if caller.first_token_s is None:
             caller.first_token_s, caller.queue_s = now - caller.started, event.queue_s
@@ -73,9 +81,6 @@ class Meter:
         if event.choice in self._last_token_at:
             self._token_gap.observe(now - self._last_token_at[event.choice])
         self._last_token_at[event.choice] = now
-        caller.completion_tokens += event.num_tokens
-        if caller.prompt_tokens + caller.completion_tokens - self._num_charged >= CHARGE_EVERY:
-            self._charge()
 
     @cached_property
     def _token_gap(self) -> Histogram:

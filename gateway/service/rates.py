@@ -50,6 +50,6 @@ class Rates:
         limit: int | None = getattr(caller.key, f"{unit}_per_minute")
         if limit is None:
             return None, 0, 0
-        total, left_s = await self._storage.add(f"rate:{unit}:{caller.key.name}", amount, WINDOW_S)
+        total, left_s = await self._storage.add(f"rate:{unit}:{caller.lane}", amount, WINDOW_S)
         caller.allowances[unit] = Allowance(limit, max(0, limit - total), math.ceil(left_s))
         return limit, total, math.ceil(left_s)

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import aclosing
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
@@ -29,11 +29,15 @@ from gateway.service.places import Places
 from gateway.service.rates import Rates
 from gateway.service.room import UPLOAD_FACTOR, Room
 from gateway.service.size import SizeGuard
+from gateway.service.stored_files import with_stored_files
 from gateway.service.tool_texts import with_plain_texts
 from gateway.service.whole_replies import WholeReplies
 from gateway.settings import Settings
+from gateway.storage.data.depot import Depot
 from gateway.storage.interface import Storage
 from gateway.upstream.estimate import guess_image_tokens, without_images
+
+R = TypeVar("R", Request, EmbeddingRequest, RerankRequest)
 
 LAST_WORDS_S = 3  # for aborted requests to send or store their error
 UPKEEP_EVERY_S = 0.5
@@ -51,6 +55,7 @@ class Service:
 
     def __init__(self, settings: Settings, storage: Storage) -> None:
         self.settings, self.storage = settings, storage
+        self.depot = Depot(settings)
         self.keys = Keyring(settings)
         self.rates = Rates(storage)
         self.guard = SizeGuard(settings.limits)
@@ -98,6 +103,7 @@ class Service:
             self._upkeep.cancel()
         for worker in self._loader.workers:
             worker.stop()
+        self.depot.close()
 
     @property
     def status(self) -> str:
@@ -127,6 +133,9 @@ class Service:
                 }
         return figures
 
+    def has_live_requests(self, card: Card) -> bool:
+        return not self._places[card.name].is_empty
+
     def visible(self, caller: Caller) -> list[Entry]:
         """The models that the names on the caller's key resolve to."""
         allowed = {entry for name in caller.key.models for entry in self.registry.find_all(name)}
@@ -154,7 +163,7 @@ class Service:
 
     async def generate(self, caller: Caller, request: Request) -> Events:
         entry = self.find(caller, request.model, "generate")
-        card, tenant = entry.card, caller.key.name
+        card = entry.card
         if isinstance(request.input, Chat):
             request = replace(request, input=await self._open(caller, card, request.input))
         await caller.compute(self.guard.check_generation, request, card)
@@ -162,11 +171,11 @@ class Service:
         meter = Meter(caller, self.rates, self.metrics)
         num_places = 1 if card.settings.upstream else request.num_choices
         # Held inside the generator, because a streamed reply outlives its handler.
-        with self._places[card.name].holding(tenant, num_places):
+        with self._places[card.name].holding(caller, num_places):
             async with self.registry.lease(entry) as backend:
                 if not isinstance(backend, Generates):
                     raise _only_counts("generate")
-                events = backend.generate(replace(request, tenant=tenant))
+                events = backend.generate(_owned(request, caller))
                 tools = request.input.tools if isinstance(request.input, Chat) else ()
                 if any(tool.takes_text for tool in tools):
                     events = with_plain_texts(events, tools)
@@ -176,7 +185,7 @@ class Service:
 
     async def embed(self, caller: Caller, request: EmbeddingRequest) -> Embeddings:
         entry = self.find(caller, request.model, "embed")
-        card, tenant = entry.card, caller.key.name
+        card = entry.card
         self.guard.check_embedding(request)
         await self.rates.admit_tokens(caller, 0)
         if any(isinstance(each, list) for each in request.inputs):
@@ -185,11 +194,11 @@ class Service:
         places = self._places[card.name]
         # No request takes more than half, so that one bulk upload cannot lock queries out.
         num_places = 1 if card.settings.upstream else min(len(request.inputs), places.limit // 2)
-        with places.holding(tenant, max(1, num_places)):
+        with places.holding(caller, max(1, num_places)):
             async with self.registry.lease(entry) as backend:
                 if not isinstance(backend, Embeds):
                     raise _only_counts("embed")
-                result = await backend.embed(replace(request, tenant=tenant))
+                result = await backend.embed(_owned(request, caller))
         caller.prompt_tokens = result.prompt_tokens
         Meter(caller, self.rates, self.metrics).close()
         return result
@@ -198,25 +207,25 @@ class Service:
         entry = self.find(caller, request.model, "rerank")
         self.guard.check_reranking(request)
         await self.rates.admit_tokens(caller, 0)
-        places, tenant = self._places[entry.card.name], caller.key.name
-        with places.holding(tenant, max(1, min(len(request.documents), places.limit // 2))):
+        places = self._places[entry.card.name]
+        with places.holding(caller, max(1, min(len(request.documents), places.limit // 2))):
             async with self.registry.lease(entry) as backend:
                 if not isinstance(backend, Reranks):
                     raise _only_counts("rerank")
-                result = await backend.rerank(replace(request, tenant=tenant))
+                result = await backend.rerank(_owned(request, caller))
         caller.prompt_tokens = result.prompt_tokens
         Meter(caller, self.rates, self.metrics).close()
         return result
 
     async def transcribe(self, caller: Caller, request: SpeechRequest) -> SpeechEvents:
-        entry, tenant = self.find(caller, request.model, "transcribe"), caller.key.name
+        entry = self.find(caller, request.model, "transcribe")
         await self.rates.admit_tokens(caller, 0)
         meter = Meter(caller, self.rates, self.metrics)
-        with self._places[entry.card.name].holding(tenant, 1):
+        with self._places[entry.card.name].holding(caller, 1):
             async with self.registry.lease(entry) as backend:
                 if not isinstance(backend, Transcribes):
                     raise _only_counts("transcribe")
-                events = backend.transcribe(replace(request, tenant=tenant))
+                events = backend.transcribe(replace(request, tenant=caller.key.name))
                 async with aclosing(meter.watch(events)) as metered:
                     async for event in metered:
                         yield event
@@ -259,6 +268,7 @@ class Service:
         if not await caller.compute(lambda: chat.attachments):
             return chat
         await self.rates.admit_tokens(caller, 0)  # before it can start a decoder
+        chat = await with_stored_files(caller, chat, self.depot, self.room, self.settings.limits)
         others = [entry.card for entry in self.visible(caller)]
         return await self._attachments.open(caller, chat, card, others)
 
@@ -266,6 +276,10 @@ class Service:
         while True:
             await asyncio.sleep(UPKEEP_EVERY_S)
             await self.registry.unload_expired()
+
+
+def _owned(request: R, caller: Caller) -> R:
+    return replace(request, tenant=caller.key.name, can_wait=caller.can_wait)
 
 
 def _names(entries: list[Entry]) -> str:

@@ -79,6 +79,7 @@ class ModelSettings(ModelOptions, kw_only=True):
     device_map: str | dict[str, str | int] | None = None
     max_memory: dict[str, Size] | None = None  # by "cpu", or a GPU's number
     offload_folder: str | None = None
+    batch_lines: Count | None = None  # of one batch at a time
     upstream: list[Url] = []
     upstream_model: str | None = None
     upstream_key: str | None = None
@@ -116,6 +117,7 @@ class KeySettings(Struct, kw_only=True):
     models: list[str] = field(default_factory=lambda: ["*"])  # names, aliases, or globs of names
     requests_per_minute: Count | None = None
     tokens_per_minute: Count | None = None
+    max_data: Size | None = None  # in place of the limit of that name
 
 
 class Limits(Struct, kw_only=True):
@@ -144,6 +146,14 @@ class Limits(Struct, kw_only=True):
     max_queue: Count = 2048  # sequences of one model, running or waiting
     max_stored_responses: Size = Size(256_000_000)  # in all; the oldest go first
     max_response_age: Seconds = 86_400
+    max_data: Size = Size(20_000_000_000)  # of one key, in data_dir
+    max_data_age: Seconds | None = None  # since a thing there last changed
+    max_file: Size = Size(512 * 1024**2)
+    max_attached: Size = Size(50_000_000)  # of the stored files that one request names
+    max_batch_lines: Count = 50_000
+    max_batch_age: Seconds = 86_400  # after which a batch's remaining lines expire
+    max_indexed_chars: Count = 20_000_000  # of one file in a vector store
+    search_memory: Size = Size(1_000_000_000)  # for the vector stores that were searched last
 
 
 class Settings(Struct, kw_only=True):
@@ -164,6 +174,9 @@ class Settings(Struct, kw_only=True):
     allowed_hosts: list[str] = []
     cors_origins: list[str] = []
     state_url: str | None = None  # Redis, for what replicas share
+    data_dir: str | None = None  # for files, batches and the like; by default under `home`
+    responses_on_disk: bool = False  # keep stored responses there too
+    search_embedder: str | None = None  # of new vector stores; by default the first local one
     tls_cert: str | None = None
     tls_key: str | None = None
     home: str | None = None  # the asset store; by default the platform's data folder

@@ -31,7 +31,16 @@ Table = dict[str, Any]
 S = TypeVar("S", bound=Struct)
 
 PREFIX = "INHOUSE_"
-PATH_KEYS = "home cache_dir tiktoken_dir api_key_file tls_cert tls_key calibration_text".split()
+PATH_KEYS = [
+    "home",
+    "cache_dir",
+    "data_dir",
+    "tiktoken_dir",
+    "api_key_file",
+    "tls_cert",
+    "tls_key",
+    "calibration_text",
+]
 MODEL_PATH_KEYS = ("chat_template", "offload_folder", "calibration_text")
 DRAFTER_KEYS = ("name", "path", "base", "trust_remote_code", "allow_pickle")
 SIMPLE_KEY = {"api_key", "api_key_file"}

@@ -1,1 +1,1 @@
-"""What is kept for a key, behind one interface: in this process, or in Redis."""
+"""What is kept for a key: values in this process or in Redis, and things in the data folder."""

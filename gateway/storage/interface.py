@@ -3,7 +3,7 @@
 from typing import Protocol
 
 
-class Storage(Protocol):
+class ValueStorage(Protocol):
     """Any method raises `Unavailable` while the storage is away. A key starts with its kind."""
 
     async def set(self, key: str, value: bytes, max_age_s: int) -> None:
@@ -16,6 +16,8 @@ class Storage(Protocol):
 
     async def delete(self, key: str) -> None: ...
 
+
+class Storage(ValueStorage, Protocol):
     async def add(self, key: str, amount: int, period_s: int) -> tuple[int, float]:
         """Add to a counter in one step. Returns the total, and the seconds until it is zero again.
 

@@ -97,7 +97,7 @@ class UpstreamModel:
             )
         inputs = request.inputs
         count = await in_helper(sum, (self._length(each, 0, "input") for each in inputs))
-        prefix = str(inputs[0][: outgoing.PREFIX_CHARS])
+        prefix = None if request.can_wait else str(inputs[0][: outgoing.PREFIX_CHARS])
         data = await self._replicas.first_served(prefix, partial(self._vectors, request, prefix))
         vectors, reported = await in_helper(_read_vectors, data, len(inputs))
         if request.dimensions and len(vectors[0]) != 4 * request.dimensions:
@@ -115,7 +115,9 @@ class UpstreamModel:
     async def close(self) -> None:
         await self._replicas.close()
 
-    async def _vectors(self, request: EmbeddingRequest, prefix: str, engine: EngineName) -> bytes:
+    async def _vectors(
+        self, request: EmbeddingRequest, prefix: str | None, engine: EngineName
+    ) -> bytes:
         refusals.check_embedding(request, ENGINES[engine])
         path = "/embeddings"
         body: outgoing.Body = {"model": self._upstream_model, "input": request.inputs}

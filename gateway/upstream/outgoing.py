@@ -58,8 +58,13 @@ def write(request: Request, model: str, engine: Abilities) -> tuple[str, Body]:
     return path, given(body)
 
 
-def prefix_of(request: Request) -> str:
-    """What requests that can share a cache have in common; it stays as a conversation grows."""
+def prefix_of(request: Request) -> str | None:
+    """What requests that can share a cache have in common; it stays as a conversation grows.
+
+    A batch's lines have none, since they would all go to one replica.
+    """
+    if request.can_wait:
+        return None
     source = request.input
     first = source.messages[0].text if isinstance(source, Chat) else source.prompts[0]
     return str(first[:PREFIX_CHARS])

@@ -47,7 +47,7 @@ class Relay:
     engine: EngineName
     upstream_model: str
     accepted: Accepted
-    prefix: str
+    prefix: str | None
 
     def serve(self, request: Request, counts: list[int]) -> Events:
         """`counts` has one for each prompt."""

@@ -34,6 +34,7 @@ KEEP_ALIVE_S = 4  # the engines close an idle connection after 5
 class Replica:
     url: str
     num_active: int = 0
+    last_asked: float = 0
     rests_until: float = 0
     engine: EngineName | None = None
     known_until: float = 0
@@ -47,7 +48,9 @@ class Replicas:
         self._authorization = {"Authorization": f"Bearer {key}"} if key else {}
         self._open: set[aiohttp.ClientResponse] = set()
 
-    async def first_served(self, prefix: str, attempt: Callable[[EngineName], Awaitable[T]]) -> T:
+    async def first_served(
+        self, prefix: str | None, attempt: Callable[[EngineName], Awaitable[T]]
+    ) -> T:
         """Tries each engine among the replicas in turn. As a rule they are all of one."""
         failures: dict[EngineName, GatewayError] = {}
         async for engine in self._engines(prefix):
@@ -63,7 +66,7 @@ class Replicas:
 
     @asynccontextmanager
     async def post(
-        self, engine: EngineName, path: str, body: object, prefix: str
+        self, engine: EngineName, path: str, body: object, prefix: str | None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A reply with status 200. Leaving early closes its connection, which stops the engine.
 
@@ -74,6 +77,7 @@ class Replicas:
             if replica.engine != engine and await self._engine_of(replica) != engine:
                 continue
             replica.num_active += 1
+            replica.last_asked = time.monotonic()
             try:
                 outcome = await self._send(replica, _address(replica, engine, path), data)
                 if isinstance(outcome, GatewayError):
@@ -108,9 +112,16 @@ class Replicas:
     async def close(self) -> None:
         await self._session.close()
 
-    def _rank(self, prefix: str) -> list[Replica]:
-        """Each prefix has its own order of the replicas, so it finds its cache again."""
+    def _rank(self, prefix: str | None) -> list[Replica]:
+        """Each prefix has its own order of the replicas, so it finds its cache again.
+
+        With no prefix, the least busy comes first.
+        """
         now = time.monotonic()
+        if prefix is None:
+            return sorted(
+                self._replicas, key=lambda r: (r.rests_until > now, r.num_active, r.last_asked)
+            )
         least = min((r.num_active for r in self._replicas if r.rests_until <= now), default=0)
 
         def order(replica: Replica) -> tuple[bool, bool, bytes]:
@@ -120,7 +131,7 @@ class Replicas:
 
         return sorted(self._replicas, key=order)
 
-    async def _engines(self, prefix: str) -> AsyncIterator[EngineName]:
+    async def _engines(self, prefix: str | None) -> AsyncIterator[EngineName]:
         """Of each replica in turn. One that fails as it is asked comes after the others."""
         last_resorts = []
         for replica in self._rank(prefix):

@@ -11,7 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from gateway.contract.errors import Unavailable
-from gateway.storage.interface import Storage
+from gateway.storage.interface import ValueStorage
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ WORKING, STOP = b"working", b"stop"
 
 
 class Claim:
-    def __init__(self, storage: Storage, key: str) -> None:
+    def __init__(self, storage: ValueStorage, key: str) -> None:
         self._storage, self._key = storage, key
 
     async def take(self) -> None:

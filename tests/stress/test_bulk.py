@@ -124,9 +124,11 @@ SAMPLES = [
     ("/v1/responses", RESPONSE | {"metadata": {"k": "v"}, "include": ["x"], "stream": True}, None),
     ("/v1/responses", RESPONSE | {"truncation": "auto"}, {"input": ITEMS, "text": TEXT_FORMAT}),
     ("/v1/responses", RESPONSE, {"previous_response_id": "r", "input": [{"id": "msg_1"}]}),
+    ("/v1/responses", RESPONSE, {"conversation": "c"}),
     ("/v1/responses", RESPONSE, {"input": AGENT_ITEMS}),
     ("/v1/responses/compact", {"model": SMOL, "max_output_tokens": 1}, {"instructions": "i"}),
     ("/v1/responses/input_tokens", {"model": SMOL}, {"input": ITEMS, "instructions": "i"}),
+    ("/v1/conversations", {}, {"items": [user("Hi")]}),
     ("/v1/messages", SHORT, MESSAGE_FIELDS),
     ("/v1/messages/count_tokens", SHORT | {"model": GRANITE}, {"messages": [user([LETTER])]}),
     ("/v1/embeddings", {"model": "averages", "input": ["a"]}, None),
@@ -144,6 +146,14 @@ SAMPLES = [
     ("/detokenize", {"encoding": "cl100k_base"}, {"token_ids": [58040]}),
 ]
 FORM_ROUTES = ("/v1/audio/transcriptions", "/v1/audio/translations")
+# Their fields have bounds of their own, which tests/work/test_data_dir.py holds them to.
+STORING_ROUTES = (
+    "/v1/files",
+    "/v1/uploads",
+    "/v1/batches",
+    "/v1/vector_stores",
+    "/v1/conversations",
+)
 FILLERS = {
     "prose": "The clerk in Zürich filed it. ",
     "wide prose": "The clerk filed it, and went home. " * 3000 + "😀",  # four bytes a character
@@ -264,6 +274,8 @@ def test_the_samples_cover_every_route_and_field_that_can_be_large(bulky):
     described = bulky[0].http.get("/openapi.json").json()
     covered = {name for _, body, more in SAMPLES for name in body | (more or {})}
     for path, methods in described["paths"].items():
+        if path.startswith(STORING_ROUTES):
+            continue
         if content := methods.get("post", {}).get("requestBody", {}).get("content"):
             if "multipart/form-data" in content:  # all its fields have one bound, tested below
                 assert path in FORM_ROUTES
@@ -277,7 +289,7 @@ def test_the_samples_cover_every_route_and_field_that_can_be_large(bulky):
 
 
 def test_the_samples_are_served_while_they_are_small(bulky):
-    """Else they would exercise little. Six are unsupported, lack something or are cut."""
+    """Else they would exercise little. Seven are unsupported, lack something or are cut."""
     bodies = {(route, msgspec.json.encode(body)): name for route, body, name in fields()}
     replies = [(name, *send(bulky[0], *sent, patience_s=60)) for sent, name in bodies.items()]
     refused = {name: start for name, status, start in replies if status != 200}
@@ -285,6 +297,7 @@ def test_the_samples_are_served_while_they_are_small(bulky):
         "audio",
         "suffix",
         "previous_response_id",
+        "conversation",
         "input",
         "prompt_name",
         "instructions",

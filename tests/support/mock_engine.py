@@ -1,7 +1,9 @@
 """An upstream server that says what a test tells it to."""
 
 import json
+import sys
 import threading
+import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -25,6 +27,11 @@ PAGES = {
     "tgi": listing("org/model") | {"/info": {"router": "text-generation-router"}},
     "other": {},
 }
+
+
+def _unless_hung_up(*_):
+    if not isinstance(sys.exception(), ConnectionError):
+        traceback.print_exc()
 
 
 class MockEngine:
@@ -68,6 +75,7 @@ class MockEngine:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.handle_error = _unless_hung_up
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 

@@ -63,10 +63,14 @@ class Server:
             self.config_file = Path(self._scratch.name) / "inhouse.toml"
             self.config_file.write_text(config)
             args += ["--config", str(self.config_file)]
-        self._key = key
+        self._key, env = key, os.environ | (env or {})
+        self.data_dir = Path(env.get("INHOUSE_DATA_DIR") or Path(self._scratch.name) / "data")
+        # Else every server would share the one under the home, and take up the others' jobs.
+        if not re.search("state_url|data_dir", f"{config} {list(env)}", re.IGNORECASE):
+            env["INHOUSE_DATA_DIR"] = str(self.data_dir)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*command, *args], stdout=log, stderr=log, env=os.environ | (env or {}), cwd=cwd
+                [*command, *args], stdout=log, stderr=log, env=env, cwd=cwd
             )
 
     def __enter__(self):

@@ -20,6 +20,16 @@ SCHEMAS = {
     "model": "Model",
     "response": "Response",
     "response.input_tokens": "TokenCountsResource",
+    "file": "OpenAIFile",
+    "upload": "Upload",
+    "upload.part": "UploadPart",
+    "batch": "Batch",
+    "vector_store": "VectorStoreObject",
+    "vector_store.file": "VectorStoreFileObject",
+    "vector_store.files_batch": "VectorStoreFileBatchObject",
+    "vector_store.file_content.page": "VectorStoreFileContentResponse",
+    "vector_store.search_results.page": "VectorStoreSearchResultsPage",
+    "conversation": "ConversationResource",
 }
 ANTHROPIC_PATHS = ("/v1/messages", "/v1/v1/messages")
 
@@ -59,7 +69,7 @@ def validate_object(body, is_streamed):
         validate(body, "ResponseStreamEvent", kind=body["type"])
     elif body.get("deleted"):
         assert set(body) == {"id", "object", "deleted"}  # OpenAI's description has only an example
-    elif body.get("object") == "list" and "has_more" in body:
+    elif "first_id" in body and not any("object" in item for item in body["data"]):
         validate(body, "ResponseItemList")
     elif body.get("object") == "list" and "usage" in body:
         validate(with_floats(body), "CreateEmbeddingResponse")

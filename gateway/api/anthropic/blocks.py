@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.api.http import files, opaque
 from gateway.contract.errors import InvalidRequest, unsupported
@@ -28,6 +29,7 @@ class SourceParam(Struct):
     type: str
     data: str | None = None
     url: str | None = None
+    file_id: files.FileId | None = None
     content: "str | list[BlockParam] | None" = None
 
 
@@ -134,15 +136,23 @@ def _document(block: BlockParam, param: str) -> list[Part]:
         blocks = blocks_of(required(source.content, place), place)
         parts = [_text_or_image(each, own_place) for each, own_place in blocks]
     else:
-        data = _bytes_in(source, f"{param}.source")
-        return [Attachment(kind="document", data=data, param=param, name=title, context=context)]
+        return [replace(_attachment("document", source, param), name=title, context=context)]
     return framed("document", parts, Title=title, Context=context)
 
 
 def _text_or_image(block: BlockParam, param: str) -> Part:
     if block.type != "image":
         return TextPart(plain_text(block, param))
-    return Attachment(kind="image", data=_bytes_in(block.source, f"{param}.source"), param=param)
+    return _attachment("image", block.source, param)
+
+
+def _attachment(
+    kind: Literal["image", "document"], source: str | SourceParam | None, param: str
+) -> Attachment:
+    if isinstance(source, SourceParam) and source.type == "file":
+        file_id = required(source.file_id, f"{param}.source.file_id")
+        return Attachment(kind=kind, file_id=file_id, param=param)
+    return Attachment(kind=kind, data=_bytes_in(source, f"{param}.source"), param=param)
 
 
 def _bytes_in(source: str | SourceParam | None, param: str) -> bytes:
@@ -151,8 +161,6 @@ def _bytes_in(source: str | SourceParam | None, param: str) -> bytes:
             return files.from_data_url_or_base64(required(data, f"{param}.data"), f"{param}.data")
         case SourceParam(type="url", url=url):
             return files.from_data_url(url or "", param)
-        case SourceParam(type="file"):
-            raise files.not_stored(param)
     raise unsupported(param, "send the file's bytes, in a source of type 'base64'")
 
 

@@ -49,11 +49,14 @@ class Access:
                 "request-id",
                 "retry-after",
                 "x-inhouse-ignored-tools",
+                "x-inhouse-reranker",
                 *RATE_HEADERS,
             ],
         )
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["state"]["caller"].job:  # the server's own request, for a key that it knows
+            return await self._app(scope, receive, send)
         headers = Headers(scope=scope)
         if not self._service.keys:
             self._check_host(headers.get("host", "localhost"))

@@ -7,9 +7,9 @@ import msgspec
 from litestar import Litestar
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from gateway.api.http.envelope import new_request_id
 from gateway.api.http.errors import ErrorShape, shape_for
 from gateway.contract.errors import InvalidRequest
+from gateway.contract.ids import new_id
 
 MAX_HEAD_BYTES = 65_536
 
@@ -44,7 +44,7 @@ def protocol(head_timeout_s: float) -> type[asyncio.Protocol]:
             super().connection_lost(exc)
 
         def send_400_response(self, msg: str) -> None:
-            request_id = new_request_id()
+            request_id = new_id("req_")
             error = InvalidRequest(f"{msg} Send a plain, short HTTP/1.1 head.")
             body = msgspec.json.encode(self._error_shape().write(400, error, request_id))
             head = (

@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from adapters.media.image import Detail
 from gateway.api.http import files
 from gateway.api.http.decoding import convert
+from gateway.api.http.files import FileId
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Attachment, TextPart
 
@@ -25,9 +26,8 @@ class WireFile(Struct, kw_only=True):
     file_data: str | None = None
     filename: str | None = None
     detail: WireDetail | None = None
-    # Known, and refused.
-    file_id: str | None = None
-    file_url: str | None = None
+    file_id: FileId | None = None
+    file_url: str | None = None  # only a data URL
 
 
 class FilePart(WireFile, kw_only=True):
@@ -90,7 +90,7 @@ def _part(part: str | ContentPart, param: str, takes_files: bool) -> TextPart | 
 
 
 def _implied_type(part: ContentPart, param: str) -> str | None:
-    has_file = part.file_data or isinstance(part.file, dict)
+    has_file = part.file_data or part.file_id or isinstance(part.file, dict)
     kind = "image_url" if part.image_url else "file" if has_file else None
     if kind and part.text:
         raise InvalidRequest(
@@ -102,7 +102,9 @@ def _implied_type(part: ContentPart, param: str) -> str | None:
 
 def _image(part: FilePart, param: str) -> Attachment:
     if part.file_id and not part.image_url:
-        raise files.not_stored(f"{param}.file_id")
+        return Attachment(
+            kind="image", file_id=part.file_id, param=param, detail=to_detail(part.detail)
+        )
     if isinstance(part.image_url, ImageUrl):
         url, place = part.image_url.url, f"{param}.image_url.url"
         detail = part.image_url.detail or part.detail
@@ -114,15 +116,17 @@ def _image(part: FilePart, param: str) -> Attachment:
 
 def _file(part: FilePart, param: str) -> Attachment:
     file, place = (part.file, f"{param}.file") if part.file else (part, param)
+    detail, name = to_detail(file.detail or part.detail), file.filename
     if file.file_data is None and file.file_id:
-        raise files.not_stored(f"{place}.file_id")
+        return Attachment(
+            kind="document", file_id=file.file_id, param=param, detail=detail, name=name
+        )
     if file.file_data is None and file.file_url:
         data = files.from_data_url(file.file_url, f"{place}.file_url")
     else:
         place += ".file_data"
         data = files.from_data_url_or_base64(_required(file.file_data, place), place)
-    detail = to_detail(file.detail or part.detail)
-    return Attachment(kind="document", data=data, param=param, detail=detail, name=file.filename)
+    return Attachment(kind="document", data=data, param=param, detail=detail, name=name)
 
 
 def _required(value: str | None, param: str) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from collections.abc import Sequence
 from http import HTTPMethod
@@ -14,6 +13,7 @@ from sse_starlette.sse import SendTimeoutError
 from adapters.system.helpers import limit_helpers
 from gateway.api.http import errors
 from gateway.contract.errors import Unavailable
+from gateway.contract.ids import new_id
 from gateway.service.caller import Caller
 from gateway.service.metrics import Metrics
 
@@ -22,21 +22,17 @@ log = logging.getLogger(__name__)
 HUNG_UP = 499  # nginx's number for it; only logs and metrics see it
 
 
-def new_request_id() -> str:
-    return f"req_{secrets.token_hex(12)}"
-
-
 class Envelope:
     def __init__(self, app: ASGIApp, metrics: Metrics, shapes: Sequence[errors.ErrorShape]) -> None:
         self._app, self._metrics, self._shapes = app, metrics, shapes
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        request_id, caller = new_request_id(), Caller()
+        request_id = new_id("req_")
+        caller: Caller = scope.setdefault("state", {}).get("job_caller") or Caller()
         shape = errors.shape_for(scope["path"], self._shapes)
-        scope.setdefault("state", {}).update(
-            caller=caller, request_id=request_id, error_shape=shape
-        )
-        limit_helpers(None)  # a task can inherit the limit from its connection's last request
+        scope["state"].update(caller=caller, request_id=request_id, error_shape=shape)
+        if not caller.job:  # a task can inherit the limit from its connection's last request
+            limit_helpers(None)
         status: int | None = None
         is_complete = False
 
@@ -51,7 +47,9 @@ class Envelope:
 
         try:
             await self._app(scope, receive, send_and_note)
-        except asyncio.CancelledError:  # only the end of a drain does that
+        except asyncio.CancelledError:  # by the request's job, or the end of a drain
+            if caller.job:
+                raise
             if status is None:
                 await errors.reply_for(Unavailable.shut_down(), scope)(
                     scope, receive, send_and_note
@@ -73,7 +71,8 @@ class Envelope:
         """Nothing here is the caller's own text: not the path, and not the model as it was sent."""
         route, total_s = scope.get("path_template", "other"), time.monotonic() - caller.started
         self._metrics.requests.labels(route, caller.model, status, caller.key.name).inc()
-        self._metrics.duration.labels(route).observe(total_s)
+        if not caller.can_wait:
+            self._metrics.duration.labels(route).observe(total_s)
         fields = {
             "id": request_id,
             "method": scope["method"] if scope["method"] in HTTPMethod.__members__ else "other",
@@ -81,6 +80,7 @@ class Envelope:
             "status": status,
             "error": caller.error,
             "key": caller.key.name,
+            "job": caller.job,
             "model": caller.model,
             "prompt_tokens": caller.prompt_tokens,
             "cached_tokens": caller.cached_tokens,

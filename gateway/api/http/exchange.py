@@ -1,7 +1,7 @@
 """One HTTP request, as the handlers see it."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias, TypeVar
 
 from litestar import Request
@@ -14,7 +14,10 @@ from gateway.service import json_size
 from gateway.service.caller import Caller
 from gateway.service.room import LARGE_BYTES, Room
 from gateway.service.service import Service
+from gateway.storage.data.shelf import Shelf
 from gateway.work.background import Background
+from gateway.work.foreman import Foreman
+from gateway.work.stores.searching import Searcher
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Form)
@@ -31,6 +34,16 @@ class Exchange(Request[Any, Any, Any]):
     def background(self) -> Background:
         background: Background = self.app.state.background
         return background
+
+    @property
+    def foreman(self) -> Foreman:
+        foreman: Foreman = self.app.state.foreman
+        return foreman
+
+    @property
+    def searcher(self) -> Searcher:
+        searcher: Searcher = self.app.state.searcher
+        return searcher
 
     @property
     def caller(self) -> Caller:
@@ -53,6 +66,10 @@ class Exchange(Request[Any, Any, Any]):
         if self.caller.share:
             self.caller.share.settle_upload(len(form))
         return form.finish()
+
+    async def transact(self, work: Callable[[Shelf], T]) -> T:
+        """On the caller's things in the data folder, as in `Depot.run`."""
+        return await self.service.depot.run(self.caller.key, work)
 
     async def make_room(self, num_bytes: int) -> None:
         """Call it before parsing that much stored JSON."""
@@ -78,18 +95,18 @@ class Exchange(Request[Any, Any, Any]):
         declared = int(self.headers.get("content-length") or 0)  # a chunked body has none
         is_whole = False
         if declared <= limit:
-            is_whole = await self._receive_into(data, min(limit, LARGE_BYTES))
+            is_whole = await self.receive_into(data, min(limit, LARGE_BYTES))
         if LARGE_BYTES < len(data) <= limit:
             self.caller.share = await room.enter(declared or limit)
             if not is_whole:
-                await self._receive_into(data, limit)
+                await self.receive_into(data, limit)
         if max(declared, len(data)) > limit:
             raise TooLarge(
                 f"The body is larger than limits.{limit_name}, {limit} bytes. Send less at a time.",
                 code="request_too_large",
             )
 
-    async def _receive_into(self, data: Sink, stop_after: int) -> bool:
+    async def receive_into(self, data: Sink, stop_after: int) -> bool:
         """Returns whether the body has ended."""
         timeout_s = self.service.settings.limits.body_timeout
         try:

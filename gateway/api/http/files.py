@@ -2,8 +2,13 @@
 
 import re
 from base64 import b64decode
+from typing import Annotated, TypeAlias
+
+from msgspec import Meta
 
 from gateway.contract.errors import InvalidRequest, unsupported
+
+FileId: TypeAlias = Annotated[str, Meta(min_length=1, max_length=200)]
 
 DATA_URL = re.compile(r"\s{0,64}data:([^,]{0,1024}),", re.IGNORECASE)
 OTHER_URL = re.compile(r"\s{0,64}[a-z][a-z0-9+.-]{0,32}:", re.IGNORECASE)
@@ -40,10 +45,6 @@ def not_fetched(param: str) -> InvalidRequest:
         "this server fetches no URL and opens no path. Send the file's bytes in base64, as in "
         "'data:image/png;base64,iVBORw0...' or a source of type 'base64'",
     )
-
-
-def not_stored(param: str) -> InvalidRequest:
-    return unsupported(param, "this server stores no files. Send the file's bytes in base64")
 
 
 def _invalid(param: str, problem: str) -> InvalidRequest:

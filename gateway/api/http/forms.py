@@ -1,15 +1,16 @@
-"""A multipart body to a struct, as it arrives. Its files are held once, and never reach a disk."""
+"""A multipart body to a struct, as it arrives. Only a `Spooled` file ever reaches a disk."""
 
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_args
 
 import msgspec
 from multipart import MultipartError, MultipartSegment, PushMultipartParser, parse_options_header
 
 from gateway.api.http.decoding import invalid_value
 from gateway.contract.errors import InvalidRequest
+from gateway.storage.data.incoming import Incoming
 
 T = TypeVar("T", bound="Form")
 
@@ -19,7 +20,10 @@ MAX_TEXT_BYTES = 250_000  # of all the fields that are not files
 
 
 class Form(msgspec.Struct):
-    """The base of a body that is sent as multipart. A list is sent as `name[]`, repeated."""
+    """The base of a body that is sent as multipart.
+
+    A list is sent as `name[]`, repeated, and an optional struct as `name[field]`.
+    """
 
 
 class Upload:
@@ -29,10 +33,22 @@ class Upload:
         self.filename, self.data = filename, data
 
 
+class SpooledForm(Form):
+    """One that has a `Spooled` field."""
+
+
+class Spooled:
+    """The type of a form's one field that is a file to be stored."""
+
+    def __init__(self, filename: str, blob: Incoming) -> None:
+        self.filename, self.blob = filename, blob
+
+
 class FormReader(Generic[T]):
     """`extend` it with the body's bytes, as one would a bytearray, and then `finish`."""
 
-    def __init__(self, kind: type[T], content_type: str) -> None:
+    def __init__(self, kind: type[T], content_type: str, blob: Incoming | None = None) -> None:
+        """`blob` is for a `SpooledForm`. The caller writes to it what `take_spooled` gives."""
         media_type, options = parse_options_header(content_type)
         if media_type != MULTIPART or not options.get("boundary"):
             raise InvalidRequest(
@@ -42,7 +58,7 @@ class FormReader(Generic[T]):
             )
         with _as_invalid_form():
             self._parser = PushMultipartParser(options["boundary"], max_segment_count=MAX_PARTS)
-        self._kind = kind
+        self._kind, self._blob, self._spooled = kind, blob, bytearray()
         self._types = {field.name: field.type for field in msgspec.structs.fields(kind)}
         self._values: dict[str, Any] = {}
         self._num_bytes = self._num_text_bytes = 0
@@ -65,6 +81,10 @@ class FormReader(Generic[T]):
                 else:
                     self._end_part()
 
+    def take_spooled(self) -> bytearray:
+        piece, self._spooled = self._spooled, bytearray()
+        return piece
+
     def finish(self) -> T:
         with _as_invalid_form():
             self._parser.close()
@@ -75,35 +95,48 @@ class FormReader(Generic[T]):
 
     @property
     def _is_file(self) -> bool:
-        return self._types.get(self._name) is Upload
+        return self._types.get(self._name) in (Upload, Spooled)
 
     def _add(self, data: bytes | bytearray) -> None:
         self._num_text_bytes += 0 if self._is_file else len(data)
         if self._num_text_bytes > MAX_TEXT_BYTES:
-            files = ", ".join(f"'{name}'" for name, kind in self._types.items() if kind is Upload)
+            files = ", ".join(
+                f"'{name}'" for name, kind in self._types.items() if kind in (Upload, Spooled)
+            )
             raise self._refusal(f"only {files} may take the form past {MAX_TEXT_BYTES} bytes")
-        self._content.write(data)
+        if self._blob and self._is_file:
+            self._spooled += data
+        else:
+            self._content.write(data)
 
     def _end_part(self) -> None:
         content, self._content = self._content.getvalue(), io.BytesIO()
-        name, bracket, _ = self._name.partition("[")
+        name, bracket, key = self._name.partition("[")
         if name not in self._types or not (content or self._is_file):  # empty means absent
             return
         value = self._as_upload(content) if self._is_file else self._as_text(content)
         if getattr(self._types[name], "__origin__", None) is list:
             self._values.setdefault(name, []).append(value)
+        elif bracket and any(
+            hasattr(each, "__struct_fields__") for each in get_args(self._types[name])
+        ):
+            members = self._values.setdefault(name, {})
+            if isinstance(members, dict):  # or else its plain value is refused in the end
+                members[key.removesuffix("]")] = value
         elif bracket:
             raise self._refusal("it takes one plain value")
         elif self._values.setdefault(name, value) != value:
             raise self._refusal("it is given twice")
 
-    def _as_upload(self, content: bytes) -> Upload:
+    def _as_upload(self, content: bytes) -> Upload | Spooled:
         if self._filename is None:
             raise self._refusal(
                 f"it must be a file's bytes with a filename, as `curl -F {self._name}=@NAME` "
                 "sends them. A URL or a path is never opened"
             )
-        return Upload(self._filename, content)
+        return (
+            Spooled(self._filename, self._blob) if self._blob else Upload(self._filename, content)
+        )
 
     def _as_text(self, content: bytes) -> str:
         try:

@@ -1,4 +1,4 @@
-"""Tools that a vendor's own servers run, such as a web search. This server runs none."""
+"""Tools that a vendor's own servers run, such as a web search. This one runs only file_search."""
 
 import re
 
@@ -17,12 +17,14 @@ class HostedTools:
         self._listed = {each.lower() for each in exchange.service.settings.ignored_tools}
         self._left_out = exchange.caller.ignored_tools
 
-    def leave_out_or_refuse(self, kind: str, param: str) -> None:
+    def is_ignored(self, kind: str) -> bool:
         family = VERSION.sub("", kind[:64])
-        if not (
-            PLAIN_TYPE.fullmatch(kind)
-            and self._listed & {kind, family, family.removesuffix("_preview")}
-        ):
+        spellings = {kind, family, family.removesuffix("_preview")}
+        return bool(PLAIN_TYPE.fullmatch(kind) and self._listed & spellings)
+
+    def leave_out_or_refuse(self, kind: str, param: str) -> None:
+        if not self.is_ignored(kind):
+            family = VERSION.sub("", kind[:64])
             raise unsupported(
                 param,
                 f"this server hosts no '{kind[:64]}' tool. Offer one that the client runs, or have "

@@ -11,11 +11,13 @@ from gateway import __version__
 from gateway.api.http.access import is_public
 from gateway.api.http.errors import ErrorBody, shape_for
 from gateway.api.http.exchange import Exchange
-from gateway.api.http.forms import MULTIPART, Form, Upload
+from gateway.api.http.forms import MULTIPART, Form, Spooled, Upload
 from gateway.api.http.routing import Operation, route
 
 JSON = "application/json"
-OWN_TYPES: dict[type, dict[str, Any]] = {Upload: {"type": "string", "format": "binary"}}
+OWN_TYPES: dict[type, dict[str, Any]] = {
+    kind: {"type": "string", "format": "binary"} for kind in (Upload, Spooled)
+}
 
 
 @route("GET", "/openapi.json", "Describe every route", reply=dict[str, Any])

@@ -87,8 +87,10 @@ def stream_reply(
     return send_stream
 
 
-def json_reply(body: object) -> ASGIApp:
-    return ASGIResponse(body=msgspec.json.encode(body), media_type="application/json")
+def json_reply(body: object, headers: dict[str, str] | None = None) -> ASGIApp:
+    return ASGIResponse(
+        body=msgspec.json.encode(body), headers=headers, media_type="application/json"
+    )
 
 
 async def long_json_reply(exchange: Exchange, text: Iterator[bytes]) -> ASGIApp:

@@ -8,8 +8,9 @@ from litestar.handlers import HTTPRouteHandler
 from litestar.types import ASGIApp
 
 from gateway.api.http.exchange import Exchange
-from gateway.api.http.forms import Form
+from gateway.api.http.forms import Form, SpooledForm
 from gateway.api.http.reply import json_reply
+from gateway.api.http.spooling import spooled_form
 
 SSE = "text/event-stream"
 
@@ -42,6 +43,9 @@ def route(
         async def handle(request: Exchange) -> ASGIApp:
             if body is None:
                 result = await handler(request, **request.path_params)
+            elif issubclass(body, SpooledForm):
+                async with spooled_form(request, body) as form:
+                    result = await handler(request, form, **request.path_params)
             else:
                 read = request.read_form if issubclass(body, Form) else request.read
                 work = handler(request, await read(body), **request.path_params)

@@ -1,6 +1,5 @@
 """The parts of the wire that chat and completions share."""
 
-import secrets
 import time
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ from gateway.api.http.fields import CommonFields
 from gateway.api.http.reply import Writer
 from gateway.contract.errors import InvalidRequest
 from gateway.contract.events import Accepted, Event, Usage, by_choice, only
+from gateway.contract.ids import new_id
 from gateway.contract.requests import Chat, Format, Prompts, Request
 
 C = TypeVar("C")
@@ -70,10 +70,6 @@ class GenerationBody(CommonFields, kw_only=True):
             top_logprobs=top_logprobs,
             format=self.response_format.to_format() if self.response_format else None,
         )
-
-
-def new_id(prefix: str) -> str:
-    return prefix + secrets.token_hex(12)
 
 
 class PromptDetails(Struct):

@@ -1,7 +1,20 @@
 """The routes of this dialect."""
 
-from gateway.api.openai import audio, chat, codex, completions, embeddings, models
+from gateway.api.openai import (
+    audio,
+    batches,
+    chat,
+    codex,
+    completions,
+    conversations,
+    embeddings,
+    files,
+    models,
+    uploads,
+)
 from gateway.api.openai.responses import routes as responses
+from gateway.api.openai.vector_stores import files as store_files
+from gateway.api.openai.vector_stores import search, stores
 
 ROUTES = [
     chat.create_chat_completion,
@@ -15,4 +28,11 @@ ROUTES = [
     models.get_model,
     codex.list_codex_models,
     *responses.ROUTES,
+    *conversations.ROUTES,
+    *files.ROUTES,
+    *uploads.ROUTES,
+    *batches.ROUTES,
+    *stores.ROUTES,
+    *store_files.ROUTES,
+    search.search_vector_store,
 ]

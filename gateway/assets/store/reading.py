@@ -33,6 +33,11 @@ class Store:
         self.versions_folder = self.home / "versions"
         self.tiktoken_folder = self.home / "tiktoken"
 
+    @property
+    def opening_command(self) -> str:
+        """Lets any user read the assets, and leaves the data folder beside them private."""
+        return f"cd {self.home} && chmod a+rX . && chmod -R a+rX index.json versions tiktoken"
+
     def index(self) -> Index:
         try:
             data = self.index_path.read_bytes()
@@ -41,9 +46,11 @@ class Store:
         except OSError as error:
             raise AssetError(
                 f"Cannot read {self.index_path}: {error.strerror}. Let this user read the store "
-                f"(`chmod -R a+rX {self.home}`), or set INHOUSE_HOME to another folder."
+                f"(`{self.opening_command}`), or set INHOUSE_HOME to another folder."
             ) from error
-        cure = f"Restore it from a backup, or move {self.home} away and import the assets again."
+        cure = (
+            f"Restore it from a backup, or move {self.index_path} away and import the assets again."
+        )
         return decode(data, Index, self.index_path, cure)
 
     def manifest(self, name: str, version_id: str) -> Manifest:

@@ -18,12 +18,19 @@ class ProgressBar(Protocol):
 
 
 @contextmanager
-def progress(label: str, total: int, unit: str = "B") -> Iterator[ProgressBar]:
+def progress(label: str, total: int, unit: str = "B", done: int = 0) -> Iterator[ProgressBar]:
     """A bar on standard error. In a log, it is drawn seldom."""
     from tqdm import tqdm
 
     interval_s = 0.1 if sys.stderr.isatty() else 10
-    with tqdm(desc=label, total=total, unit=unit, unit_scale=True, mininterval=interval_s) as bar:
+    with tqdm(
+        desc=label,
+        total=total,
+        initial=done,
+        unit=unit,
+        unit_scale=unit != "lines",
+        mininterval=interval_s,
+    ) as bar:
         yield bar
 
 

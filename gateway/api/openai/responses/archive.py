@@ -6,7 +6,7 @@ holds a claim, through which others can ask it to stop.
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from copy import copy
 from itertools import chain
@@ -16,18 +16,25 @@ import msgspec
 from msgspec import Struct
 
 from gateway.api.openai.responses import compaction
-from gateway.api.openai.responses.calls import CallItem, CallOutputItem
+from gateway.api.openai.responses.calls import CallItem, CallOutputItem, SearchOutputItem
 from gateway.api.openai.responses.content import InputFile, InputImage
 from gateway.api.openai.responses.event_log import EventLog
-from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ReasoningItem
+from gateway.api.openai.responses.items import (
+    CompactionItem,
+    FileSearchItem,
+    Item,
+    MessageItem,
+    ReasoningItem,
+    ToolsItem,
+)
 from gateway.api.openai.responses.response import Response, response_id_of
-from gateway.api.openai.responses.tools import FunctionTool
+from gateway.api.openai.responses.tools import FileSearchTool, FunctionTool, OfferedTool
 from gateway.contract.errors import InvalidRequest, NotFound
-from gateway.storage.interface import Storage
+from gateway.storage.interface import ValueStorage
 from gateway.work.claims import POLL_S, Claim
 
 # A record is written in the first version that can hold it, for replicas that are not yet upgraded.
-FORMAT_VERSIONS = (1, 2, 3)
+FORMAT_VERSIONS = (1, 2, 3, 4)
 ITEMS_OF_VERSION_1 = (MessageItem, ReasoningItem, CallItem, CallOutputItem)
 MAX_ID_CHARS = 200  # far more than any id that is given out
 
@@ -49,7 +56,7 @@ class Archive:
 
     def __init__(
         self,
-        storage: Storage,
+        storage: ValueStorage,
         tenant: str,
         max_age_s: float,
         make_room: Callable[[int], Awaitable[None]],
@@ -152,7 +159,14 @@ class Archive:
 
 
 def _version_for(items: list[Item], response: Response) -> int:
-    if any(map(_has_files, items)):
+    files = [part for item in items for part in _files_of(item)]
+    searches = (
+        isinstance(each, FileSearchItem | FileSearchTool)
+        for each in chain(items, response.output, response.tools, *map(_tools_of, items))
+    )
+    if any(part.file_id for part in files) or any(searches):
+        return 4
+    if files:
         return 3
     has_later_items = any(
         type(item) not in ITEMS_OF_VERSION_1 or (isinstance(item, CallItem) and item.namespace)
@@ -162,7 +176,12 @@ def _version_for(items: list[Item], response: Response) -> int:
     return 2 if has_later_items or has_later_tools else 1
 
 
-def _has_files(item: Item) -> bool:
-    if isinstance(item, MessageItem):
-        return any(isinstance(part, InputImage | InputFile) for part in item.content)
-    return isinstance(item, CallOutputItem) and not isinstance(item.output, str)
+def _files_of(item: Item) -> list[InputImage | InputFile]:
+    parts: Sequence[object] = item.content if isinstance(item, MessageItem) else ()
+    if isinstance(item, CallOutputItem) and not isinstance(item.output, str):
+        parts = item.output
+    return [part for part in parts if isinstance(part, InputImage | InputFile)]
+
+
+def _tools_of(item: Item) -> list[OfferedTool]:
+    return item.tools if isinstance(item, ToolsItem | SearchOutputItem) else []

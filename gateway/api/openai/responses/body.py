@@ -9,17 +9,16 @@ from gateway.api.http.fields import CommonFields
 from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.openai.chat import Effort
 from gateway.api.openai.responses import compaction
-from gateway.api.openai.responses.conversation import to_messages
 from gateway.api.openai.responses.items import Item, Reference
 from gateway.api.openai.responses.reading import read_item, read_tools
 from gateway.api.openai.responses.toolbox import Selection, Toolbox
 from gateway.api.openai.responses.tools import OfferedTool
+from gateway.api.openai.responses.transcript import to_messages
 from gateway.api.openai.tools import Mode
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import Chat, Format, Message, Request, TextPart
 
 REFUSED = {
-    "conversation": "chain responses with 'previous_response_id'",
     "prompt": "this server keeps no prompt templates; send 'instructions' and 'input'",
     "context_management": "call /v1/responses/compact, or set 'truncation' to \"auto\"",
     "moderation": "it needs a service of OpenAI's own; leave it out",
@@ -49,13 +48,19 @@ class ReasoningOptions(Struct):
     effort: Effort | None = None
 
 
+class ConversationId(Struct):
+    id: str
+
+
 class ResponseBody(CommonFields, kw_only=True):
     input: str | list[dict[str, Any]] | None = None
     instructions: str | None = None
     previous_response_id: str | None = None
+    conversation: str | ConversationId | None = None
     tools: list[dict[str, Any]] | None = None
     tool_choice: Mode | Selection | None = None
     parallel_tool_calls: bool | None = None
+    max_tool_calls: int | None = None  # of those that the server runs
     text: TextOptions | None = None
     reasoning: ReasoningOptions | None = None
     max_output_tokens: Annotated[int, Meta(ge=1)] | None = None
@@ -67,7 +72,6 @@ class ResponseBody(CommonFields, kw_only=True):
     background: bool | None = None
     metadata: dict[str, str] | None = None
     # Known, and refused.
-    conversation: Any = None
     prompt: Any = None
     context_management: Any = None
     moderation: Any = None
@@ -84,10 +88,26 @@ class ResponseBody(CommonFields, kw_only=True):
         for name, value in narrowing.items():
             if value and self.compacts:
                 raise unsupported(name, "a summary must be free to tell of it all; leave it out")
+        if self.conversation and self.previous_response_id:
+            raise InvalidRequest(
+                "Give 'conversation' or 'previous_response_id', and not both.", param="conversation"
+            )
+        if self.conversation and self.compacts:
+            raise unsupported(
+                "conversation", "a conversation keeps its items. Set 'truncation' to \"auto\""
+            )
         if self.background and self.store is False:
             raise InvalidRequest(
                 "A background response is polled from the store. Leave 'store' out.", param="store"
             )
+
+    @property
+    def conversation_id(self) -> str | None:
+        return (
+            self.conversation.id
+            if isinstance(self.conversation, ConversationId)
+            else self.conversation or None
+        )
 
     @property
     def sent_items(self) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """What a user's message or a call's output holds, as it is stored and listed."""
 
 from functools import cached_property
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import UNSET, Struct, UnsetType
 
@@ -23,24 +23,24 @@ class InputText(Struct, tag="input_text"):
 
 
 class InputImage(Struct, tag="input_image", dict=True):
-    image_url: str
     detail: Detail
+    image_url: str | UnsetType = UNSET
+    file_id: str | UnsetType = UNSET  # in its place, so that deleting the file leaves no copy
 
     @cached_property
     def part(self) -> Attachment:
-        data = files.from_data_url(self.image_url, STORED)
-        return Attachment(kind="image", data=data, param=STORED, detail=self.detail)
+        return _attachment("image", self.image_url, self.file_id, self.detail, UNSET)
 
 
 class InputFile(Struct, tag="input_file", dict=True):
-    file_data: str
     detail: Detail
+    file_data: str | UnsetType = UNSET
+    file_id: str | UnsetType = UNSET
     filename: str | UnsetType = UNSET
 
     @cached_property
     def part(self) -> Attachment:
-        data, name = files.from_data_url(self.file_data, STORED), self.filename or None
-        return Attachment(kind="document", data=data, param=STORED, detail=self.detail, name=name)
+        return _attachment("document", self.file_data, self.file_id, self.detail, self.filename)
 
 
 InputContent: TypeAlias = InputText | InputImage | InputFile
@@ -57,9 +57,28 @@ def _stored(part: TextPart | Attachment) -> InputContent:
     if isinstance(part, TextPart):
         return InputText(part.text)
     stored: InputImage | InputFile
+    url, file_id = UNSET if part.file_id else data_url(part.data), part.file_id or UNSET
     if part.kind == "image":
-        stored = InputImage(data_url(part.data), part.detail)
+        stored = InputImage(part.detail, url, file_id)
     else:
-        stored = InputFile(data_url(part.data), part.detail, part.name or UNSET)
+        stored = InputFile(part.detail, url, file_id, part.name or UNSET)
     stored.part = part  # which knows its place in the body, and need not be decoded again
     return stored
+
+
+def _attachment(
+    kind: Literal["image", "document"],
+    url: str | UnsetType,
+    file_id: str | UnsetType,
+    detail: Detail,
+    name: str | UnsetType,
+) -> Attachment:
+    data = files.from_data_url(url, STORED) if url else b""
+    return Attachment(
+        kind=kind,
+        data=data,
+        file_id=file_id or None,
+        param=STORED,
+        detail=detail,
+        name=name or None,
+    )

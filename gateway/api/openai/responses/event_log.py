@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from adapters.system.helpers import in_helper
 from gateway.contract.errors import TooLarge
-from gateway.storage.interface import Storage
+from gateway.storage.interface import ValueStorage
 
 FORMAT_VERSION = 1
 PAGE_BYTES = 250_000  # of frames; they pack to about a twentieth
@@ -24,7 +24,7 @@ class EventPage(Struct):
 
 
 class EventLog:
-    def __init__(self, storage: Storage, key: str, max_age_s: int) -> None:
+    def __init__(self, storage: ValueStorage, key: str, max_age_s: int) -> None:
         self._storage, self._key, self._max_age_s = storage, key, max_age_s
         self._num_full = 0  # of the pages that are written
         self._page = bytearray()

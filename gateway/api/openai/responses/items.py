@@ -8,8 +8,16 @@ from gateway.api.openai.chat_reply import TokenLogprob
 from gateway.api.openai.responses.calls import AnyCall, AnyResult, Status
 from gateway.api.openai.responses.content import InputContent
 from gateway.api.openai.responses.tools import OfferedTool
+from gateway.api.openai.vector_stores.options import Queries
+from gateway.storage.data.things import Attributes
 
 ItemRole: TypeAlias = Literal["system", "developer", "user", "assistant"]
+
+
+class FileCitation(Struct, tag="file_citation"):
+    file_id: str
+    filename: str
+    index: int  # in the text, in characters
 
 
 class OutputText(Struct, tag="output_text"):
@@ -48,7 +56,24 @@ class ToolsItem(Struct, tag="additional_tools"):
     role: ItemRole = "developer"
 
 
-Item: TypeAlias = MessageItem | ReasoningItem | CompactionItem | ToolsItem | AnyCall | AnyResult
+class FoundPassage(Struct):
+    file_id: str = ""
+    filename: str = ""
+    score: float = 0
+    text: str = ""
+    attributes: Attributes | None = None
+
+
+class FileSearchItem(Struct, tag="file_search_call"):
+    id: str
+    queries: Queries
+    status: Status = "completed"
+    results: list[FoundPassage] | None = None  # only if the request's `include` asked for them
+
+
+Item: TypeAlias = (
+    MessageItem | ReasoningItem | CompactionItem | ToolsItem | FileSearchItem | AnyCall | AnyResult
+)
 
 
 class Reference(Struct):

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from gateway.api.openai.responses import streams
-from gateway.api.openai.responses.calls import Status
+from gateway.api.openai.responses.calls import AnyCall, Status
 from gateway.api.openai.responses.compaction import check_summary
 from gateway.api.openai.responses.response import Incomplete, Response, ResponseUsage
 from gateway.api.openai.responses.teller import Teller
@@ -18,20 +18,28 @@ from gateway.contract.events import (
     Text,
     Usage,
 )
+from gateway.work.stores.file_search import Searched
 
 
 class Output:
     """One item is open at a time. Its methods change the response as their frames are taken."""
 
     def __init__(
-        self, response: Response, toolbox: Toolbox, *, wraps_thoughts: bool, compacts: bool
+        self,
+        response: Response,
+        toolbox: Toolbox,
+        *,
+        wraps_thoughts: bool,
+        compacts: bool,
+        shows_results: bool,
     ) -> None:
         self.teller = Teller(response)
         self._response, self._toolbox = response, toolbox
         self._wraps_thoughts, self._compacts = wraps_thoughts, compacts
+        self._shows_results, self._searches = shows_results, list[Searched]()
         self._item: streams.ItemStream | None = None
 
-    def read(self, event: Event) -> Iterator[bytes]:
+    def read(self, event: Event | Searched) -> Iterator[bytes]:
         response = self._response
         match event:
             case Text():
@@ -49,6 +57,11 @@ class Output:
             case CallArguments():
                 assert isinstance(self._item, streams.CallStream)
                 yield from self._add(event)
+            case Searched():
+                yield from self.close_item("completed")
+                self._searches.append(event)
+                if not event.is_repeated:
+                    yield from streams.tell_search(self.teller, event, self._shows_results)
             case Finished(reason=reason):
                 yield from self._finish(is_cut_off=reason == "length")
             case Usage():
@@ -70,13 +83,15 @@ class Output:
             yield from self.close_item("incomplete")
             self._response.incomplete_details = Incomplete("max_output_tokens")
             return
-        if self._item is None or isinstance(self._item, streams.ThoughtStream):
+        is_open = self._item is not None and not isinstance(self._item, streams.ThoughtStream)
+        if not (is_open or any(isinstance(item, AnyCall) for item in self._response.output)):
             yield from self._open_answer()  # clients look for an answer, even an empty one
         yield from self.close_item("completed")
 
     def _open_answer(self) -> Iterator[bytes]:
-        kind = streams.SummaryStream if self._compacts else streams.MessageStream
-        return self._open(kind(self.teller))
+        if self._compacts:
+            return self._open(streams.SummaryStream(self.teller))
+        return self._open(streams.MessageStream(self.teller, self._searches))
 
     def _open(self, item: streams.ItemStream) -> Iterator[bytes]:
         yield from self.close_item("completed")

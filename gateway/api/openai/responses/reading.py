@@ -9,7 +9,6 @@ from gateway.api.http import opaque
 from gateway.api.http.content import ContentPart, WireContent
 from gateway.api.http.decoding import convert
 from gateway.api.http.hosted_tools import HostedTools
-from gateway.api.openai.choices import new_id
 from gateway.api.openai.responses.calls import (
     AnyCall,
     AnyResult,
@@ -20,6 +19,7 @@ from gateway.api.openai.responses.calls import (
 from gateway.api.openai.responses.content import InputText, read_content
 from gateway.api.openai.responses.items import (
     CompactionItem,
+    FileSearchItem,
     Item,
     ItemRole,
     MessageItem,
@@ -32,11 +32,14 @@ from gateway.api.openai.responses.items import (
 from gateway.api.openai.responses.tools import TOOL_KINDS, OfferedTool, type_of
 from gateway.api.openai.tools import leave_out_hosted
 from gateway.contract.errors import InvalidRequest, unsupported
+from gateway.contract.ids import new_id
 
 Sent: TypeAlias = dict[str, Any]
 ItemId: TypeAlias = Annotated[str, Meta(max_length=4096)]  # stored, and unseen by the size guard
 
-ITEM_KINDS = {type_of(kind): kind for kind in get_args(AnyCall | AnyResult | ToolsItem)}
+ITEM_KINDS = {
+    type_of(kind): kind for kind in get_args(AnyCall | AnyResult | ToolsItem | FileSearchItem)
+}
 ID_PREFIXES = {"function_call": "fc_", "function_call_output": "fco_"}
 
 
@@ -96,15 +99,18 @@ def read_tools(sent: Sequence[Sent], param: str, hosted: HostedTools) -> list[Of
     for index, tool in enumerate(map(_without_nulls, sent)):
         place = f"{param}[{index}]"
         kind = convert(tool.setdefault("type", "function"), str, f"{place}.type")
-        if kind in TOOL_KINDS and _is_run_by_client(tool):
+        if kind in TOOL_KINDS and _can_be_run(tool, hosted):
             tools.append(convert(tool, TOOL_KINDS[kind], place))
         else:
             leave_out_hosted(kind, tool.get("external_web_access"), hosted, f"{place}.type")
     return tools
 
 
-def _is_run_by_client(tool: Sent) -> bool:
+def _can_be_run(tool: Sent, hosted: HostedTools) -> bool:
+    """By the client, or for file_search, by the server."""
     match tool:
+        case {"type": "file_search"}:
+            return not hosted.is_ignored("file_search")
         case {"type": "shell", "environment": {"type": place}}:
             return bool(place == "local")
         case {"type": "tool_search"}:

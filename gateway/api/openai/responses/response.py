@@ -6,11 +6,11 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from gateway.api.openai.choices import new_id
-from gateway.api.openai.responses.body import PlainText, ResponseBody
+from gateway.api.openai.responses.body import ConversationId, PlainText, ResponseBody
 from gateway.api.openai.responses.items import Item
 from gateway.api.openai.responses.tools import OfferedTool
 from gateway.contract.events import Usage
+from gateway.contract.ids import new_id
 
 ID_PREFIX = "resp_"
 INDEX_DIGITS = 6
@@ -79,6 +79,7 @@ class Response(Struct, kw_only=True):
     store: bool
     background: bool
     metadata: dict[str, str]
+    conversation: ConversationId | UnsetType = UNSET
 
     @classmethod
     def begin(cls, body: ResponseBody, tools: list[OfferedTool], model: str) -> "Response":
@@ -102,6 +103,7 @@ class Response(Struct, kw_only=True):
             store=body.store is not False,
             background=bool(body.background),
             metadata=body.metadata or {},
+            conversation=ConversationId(body.conversation_id) if body.conversation_id else UNSET,
         )
 
     @property

@@ -4,32 +4,44 @@ import asyncio
 import time
 from contextlib import aclosing, suppress
 from functools import partial
+from typing import NamedTuple
 
 from gateway.api.http import errors
 from gateway.api.http.sse import Frames
 from gateway.api.openai.responses.archive import Archive
+from gateway.api.openai.responses.conversation import ConversationTurn
 from gateway.api.openai.responses.items import Item
 from gateway.api.openai.responses.output import Output
 from gateway.api.openai.responses.response import Response
-from gateway.contract.errors import Unavailable
-from gateway.contract.events import Events
+from gateway.contract.errors import GatewayError, Unavailable
 from gateway.service.caller import Caller
 from gateway.work.background import Background
 from gateway.work.claims import through_outage
+from gateway.work.stores.file_search import SearchEvents
 
 FLUSH_EVERY_S = 0.2
 
 
+class Begun(NamedTuple):
+    """A response that has passed every check."""
+
+    output: Output
+    items: list[Item]  # all that the model sees
+    events: SearchEvents
+    turn: ConversationTurn | None
+
+
 class Run:
-    def __init__(self, output: Output, items: list[Item], events: Events, archive: Archive) -> None:
-        self.response, self.ping = output.teller.response, output.teller.ping
-        self._output, self._items, self._events, self._archive = output, items, events, archive
+    def __init__(self, begun: Begun, archive: Archive) -> None:
+        self._output, self._items, self._events, self._turn = begun
+        self.response, self.ping = self._output.teller.response, self._output.teller.ping
+        self._archive = archive
         self._error: errors.ErrorDetail | None = None
 
     async def whole(self) -> Response:
         async for _ in self._generate():
             pass
-        await self._save()
+        await self._keep()
         return self.response
 
     async def frames(self) -> Frames:
@@ -56,15 +68,29 @@ class Run:
     async def _end(self) -> list[bytes]:
         """The last frames. It is stored before them, as a client may follow it up at once."""
         try:
-            await self._save()
+            await self._keep()
         except Exception as failure:
             self._fail(failure)
+            if self._turn:  # the fault may be the conversation's alone
+                with suppress(GatewayError):
+                    await self._save()
         return [*self._output.teller.closing(self._error)]
 
     def _fail(self, error: Exception) -> None:
         detail = errors.translate(error)[1].error
         self._error = self._error or detail
         self.response.fail(self._error.message)
+
+    async def _keep(self) -> None:
+        """A client sends a failed request again, so it must leave its conversation as it was."""
+        if not (self._turn and self.response.status in ("completed", "incomplete")):
+            return await self._save()
+        await self._turn.add(self.response.output)
+        try:
+            await self._save()
+        except BaseException:
+            await self._turn.take_back(self.response.output)
+            raise
 
     async def _save(self) -> None:
         if self.response.store:
@@ -74,8 +100,8 @@ class Run:
 class BackgroundRun(Run):
     """It goes on whether or not anyone reads the frames, and keeps them in an event log."""
 
-    def __init__(self, output: Output, items: list[Item], events: Events, archive: Archive) -> None:
-        super().__init__(output, items, events, archive)
+    def __init__(self, begun: Begun, archive: Archive) -> None:
+        super().__init__(begun, archive)
         self._claim, self._event_log = (
             archive.claim(self.response.id),
             archive.event_log(self.response.id),

@@ -1,29 +1,22 @@
 """The routes of a stored response: read, stream, list, cancel and delete."""
 
-import re
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
 from gateway.api.http import sse
-from gateway.api.http.decoding import convert
 from gateway.api.http.exchange import Exchange
+from gateway.api.http.query import read_query
 from gateway.api.http.reply import json_reply, stream_reply
 from gateway.api.http.routing import SSE, route
+from gateway.api.openai.keeping import Deleted, Page, page_of
 from gateway.api.openai.responses.archive import Archive
 from gateway.api.openai.responses.following import Follower
 from gateway.api.openai.responses.items import Item
 from gateway.api.openai.responses.response import Response
 from gateway.contract.errors import InvalidRequest
-
-T = TypeVar("T")
-
-
-class Deleted(Struct):
-    id: str
-    object: str = "response"
-    deleted: bool = True
+from gateway.storage.disk import DiskValues
 
 
 class Retrieval(Struct):
@@ -31,18 +24,10 @@ class Retrieval(Struct):
     starting_after: Annotated[int, Meta(ge=-1)] = -1  # a sequence number
 
 
-class Paging(Struct):
+class InputPaging(Struct):
     limit: Annotated[int, Meta(ge=1, le=100)] = 20
     order: Literal["asc", "desc"] = "desc"
     after: str | None = None
-
-
-class ItemList(Struct):
-    data: list[Item]
-    first_id: str
-    last_id: str
-    has_more: bool
-    object: str = "list"
 
 
 @route(
@@ -54,7 +39,7 @@ class ItemList(Struct):
     query=Retrieval,
 )
 async def get_response(exchange: Exchange, response_id: str) -> ASGIApp:
-    retrieval, archive = _read_query(exchange, Retrieval), archive_of(exchange)
+    retrieval, archive = read_query(exchange, Retrieval), archive_of(exchange)
     if retrieval.stream:
         frames = await Follower(archive, response_id, retrieval.starting_after).start()
         return stream_reply(exchange, frames, sse.comment)
@@ -64,7 +49,7 @@ async def get_response(exchange: Exchange, response_id: str) -> ASGIApp:
 @route("DELETE", "/v1/responses/{response_id:str}", "Delete a stored response", reply=Deleted)
 async def delete_response(exchange: Exchange, response_id: str) -> Deleted:
     await archive_of(exchange).delete(response_id)
-    return Deleted(response_id)
+    return Deleted(response_id, "response")
 
 
 @route(
@@ -84,11 +69,11 @@ async def cancel_response(exchange: Exchange, response_id: str) -> ASGIApp:
     "GET",
     "/v1/responses/{response_id:str}/input_items",
     "List a response's input",
-    reply=ItemList,
-    query=Paging,
+    reply=Page[Item],
+    query=InputPaging,
 )
 async def list_input_items(exchange: Exchange, response_id: str) -> ASGIApp:
-    paging = _read_query(exchange, Paging)
+    paging = read_query(exchange, InputPaging)
     items = (await archive_of(exchange).load(response_id)).input
     if paging.order == "desc":
         items.reverse()
@@ -97,30 +82,13 @@ async def list_input_items(exchange: Exchange, response_id: str) -> ASGIApp:
         if paging.after not in places:
             raise InvalidRequest("'after' must be the id of one of these items.", param="after")
         items = items[places[paging.after] + 1 :]
-    page = items[: paging.limit]
-    first_id, last_id = (page[0].id, page[-1].id) if page else ("", "")
-    return json_reply(ItemList(page, first_id, last_id, has_more=len(items) > len(page)))
-
-
-def _read_query(exchange: Exchange, kind: type[T]) -> T:
-    query: T = convert(
-        {key: _typed(key, text) for key, text in exchange.query_params.items()}, kind, ""
-    )
-    return query
-
-
-def _typed(key: str, text: str) -> object:
-    """A query has only text."""
-    if key == "stream":
-        return text.lower() in ("true", "1")
-    is_number = key in ("limit", "starting_after") and re.fullmatch(r"-?\d{1,9}", text)
-    return int(text) if is_number else text
+    return json_reply(page_of(items[: paging.limit], has_more=len(items) > paging.limit))
 
 
 def archive_of(exchange: Exchange) -> Archive:
-    service, tenant = exchange.service, exchange.caller.key.name
-    max_age_s = service.settings.limits.max_response_age
-    return Archive(service.storage, tenant, max_age_s, exchange.make_room)
+    service, key, settings = exchange.service, exchange.caller.key, exchange.service.settings
+    storage = DiskValues(service.depot, key) if settings.responses_on_disk else service.storage
+    return Archive(storage, key.name, settings.limits.max_response_age, exchange.make_room)
 
 
 ROUTES = [get_response, delete_response, cancel_response, list_input_items]

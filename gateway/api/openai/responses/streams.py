@@ -1,7 +1,8 @@
 """How each kind of item is built from its pieces, and told in a stream."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 
 from msgspec import UNSET
 
@@ -11,14 +12,26 @@ from gateway.api.openai.responses import built_in
 from gateway.api.openai.responses.calls import CallItem, CustomCallItem, ShellCallItem, Status
 from gateway.api.openai.responses.items import (
     CompactionItem,
+    FileCitation,
+    FileSearchItem,
+    FoundPassage,
     MessageItem,
     OutputText,
     ReasoningItem,
     ReasoningText,
 )
 from gateway.api.openai.responses.teller import Teller
-from gateway.api.openai.responses.tools import BuiltInTool, CustomTool, FunctionTool, Member
+from gateway.api.openai.responses.tools import (
+    BuiltInTool,
+    CustomTool,
+    FileSearchTool,
+    FunctionTool,
+    Member,
+)
+from gateway.contract.errors import InvalidCall
 from gateway.contract.events import CallArguments, Reasoning, Text
+from gateway.search.citations import sources_of
+from gateway.work.stores.file_search import Searched
 
 
 class ItemStream(ABC):
@@ -50,6 +63,10 @@ class ItemStream(ABC):
 
 
 class MessageStream(ItemStream):
+    def __init__(self, teller: Teller, searches: Sequence[Searched]) -> None:
+        super().__init__(teller)
+        self._searches = searches
+
     def open(self) -> Iterator[bytes]:
         self._item = MessageItem(self._new_id("msg_"), "assistant", [], "in_progress")
         self._logprobs: list[TokenLogprob] = []
@@ -65,13 +82,26 @@ class MessageStream(ItemStream):
         )
 
     def close(self, status: Status) -> Iterator[bytes]:
-        part = OutputText(self.text, logprobs=self._logprobs)
+        part = OutputText(self.text, self._citations(), self._logprobs)
         self._item.content, self._item.status = [part], status
+        for index, citation in enumerate(part.annotations):
+            yield self._tell.of_item(
+                "output_text.annotation.added",
+                content_index=0,
+                annotation_index=index,
+                annotation=citation,
+            )
         yield self._tell.of_item(
             "output_text.done", content_index=0, text=part.text, logprobs=part.logprobs
         )
         yield self._tell.of_item("content_part.done", content_index=0, part=part)
         yield self._tell.done()
+
+    def _citations(self) -> list[FileCitation]:
+        passages = [each for search in self._searches for each in search.passages]
+        queries = [each for search in self._searches for each in search.queries]
+        sources = sources_of(self.text, [each.text for each in passages], queries)
+        return [FileCitation(passages[n].file_id, passages[n].filename, end) for end, n in sources]
 
 
 class ThoughtStream(ItemStream):
@@ -184,7 +214,20 @@ class BuiltInStream(CallStream):
             )
 
 
+def tell_search(teller: Teller, search: Searched, shows_results: bool) -> Iterator[bytes]:
+    item = FileSearchItem(teller.response.next_item_id("fs_"), search.queries, "in_progress")
+    yield teller.added(item)
+    for step in ("in_progress", "searching", "completed"):
+        yield teller.of_item(f"file_search_call.{step}")
+    item.status = "completed"
+    if shows_results:
+        item.results = [FoundPassage(**asdict(each)) for each in search.passages]
+    yield teller.done()
+
+
 def of_call(teller: Teller, call_id: str, member: Member) -> CallStream:
+    if isinstance(member.tool, FileSearchTool):  # an upstream's model, which was not offered it
+        raise InvalidCall(member.name)
     if isinstance(member.tool, BuiltInTool):
         return BuiltInStream(teller, call_id, member)
     kind = CustomStream if isinstance(member.tool, CustomTool) else FunctionStream

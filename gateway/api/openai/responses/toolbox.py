@@ -16,6 +16,7 @@ from gateway.api.openai.responses.tools import (
     TOOL_KINDS,
     BuiltInTool,
     CustomTool,
+    FileSearchTool,
     FunctionTool,
     GrammarFormat,
     Member,
@@ -27,6 +28,7 @@ from gateway.api.openai.responses.tools import (
 from gateway.api.openai.tools import Mode, only_allowed
 from gateway.contract.errors import InvalidRequest, unsupported
 from gateway.contract.requests import NamedTool, TextGrammar, Tool
+from gateway.work.stores import search_calls
 
 
 class ToolMention(Struct, omit_defaults=True):
@@ -54,6 +56,11 @@ class Toolbox:
             if isinstance(item, ToolsItem | SearchOutputItem):
                 self._members |= _by_name(item.tools)
 
+    @property
+    def file_search(self) -> FileSearchTool | None:
+        tool = self.find(type_of(FileSearchTool)).tool
+        return tool if isinstance(tool, FileSearchTool) else None
+
     def find(self, name: str) -> Member:
         """An upstream's model may make up a name. That is the client's to answer."""
         return self._members.get(name) or Member(name, FunctionTool(name))
@@ -80,7 +87,7 @@ class Toolbox:
         """At least one, which the caller finds wrong if no tool has it."""
         if mention.type not in TOOL_KINDS:
             raise unsupported("tool_choice.type", f"this server has no '{mention.type[:40]}' tool")
-        if issubclass(TOOL_KINDS[mention.type], BuiltInTool):
+        if issubclass(TOOL_KINDS[mention.type], BuiltInTool | FileSearchTool):
             return [mention.type]
         if mention.name is None:
             raise InvalidRequest("'tool_choice.name' is required.", param="tool_choice.name")
@@ -136,5 +143,7 @@ def _function(member: Member) -> Tool:
             return custom_tool(member.name, description, TextGrammar(syntax, definition))
         case CustomTool(_, description):
             return custom_tool(member.name, description, None)
+        case FileSearchTool():
+            return search_calls.TOOL
         case built_in:
             return as_function(built_in)

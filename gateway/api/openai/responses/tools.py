@@ -1,10 +1,13 @@
 """The tools that a request offers, as they are sent, stored and sent back."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, get_args
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Meta, Struct, UnsetType
 
+from gateway.api.http.files import FileId
 from gateway.api.openai.tools import Function
+from gateway.api.openai.vector_stores.options import SearchOptions
+from gateway.work.stores.searching import MAX_STORES
 
 DEFAULT_NAMESPACE = "functions"
 
@@ -64,8 +67,14 @@ class SearchTool(Struct, tag="tool_search"):
     parameters: dict[str, Any] | None = None
 
 
+class FileSearchTool(SearchOptions, tag="file_search"):
+    """The one tool that the server runs."""
+
+    vector_store_ids: Annotated[list[FileId], Meta(min_length=1, max_length=MAX_STORES)]
+
+
 BuiltInTool: TypeAlias = ShellTool | LocalShellTool | PatchTool | SearchTool
-CallableTool: TypeAlias = FunctionTool | CustomTool | BuiltInTool
+CallableTool: TypeAlias = FunctionTool | CustomTool | BuiltInTool | FileSearchTool
 OfferedTool: TypeAlias = CallableTool | NamespaceTool
 
 
@@ -80,7 +89,9 @@ class Member(NamedTuple):
 def members_of(tool: OfferedTool) -> list[Member]:
     if isinstance(tool, NamespaceTool):
         return [Member(full_name(tool.name, each.name), each, tool) for each in tool.tools]
-    return [Member(type_of(tool) if isinstance(tool, BuiltInTool) else tool.name, tool)]
+    return [
+        Member(tool.name if isinstance(tool, FunctionTool | CustomTool) else type_of(tool), tool)
+    ]
 
 
 def full_name(namespace: str | UnsetType, name: str) -> str:

@@ -4,10 +4,11 @@ from gateway.api.http.exchange import Exchange
 from gateway.api.openai.responses.body import ResponseBody
 from gateway.api.openai.responses.calls import AnyCall, AnyResult
 from gateway.api.openai.responses.items import CompactionItem, Item, MessageItem, ToolsItem
-from gateway.api.openai.responses.tools import OfferedTool
+from gateway.api.openai.responses.tools import FileSearchTool, OfferedTool
 from gateway.contract.errors import unsupported
 
 MAX_ANSWER_ROOM = 2048  # without `max_output_tokens`, a quarter of the window up to this stays free
+MAX_RESULTS_ROOM = 4096  # and for what file_search finds, half of the rest up to this
 
 
 async def fit(
@@ -19,7 +20,9 @@ async def fit(
     if (window := card.window) is None:
         reason = f"the operator has not stated the window of {card.name} in max_context"
         raise unsupported("truncation", reason)
-    budget = window - (body.max_output_tokens or min(window // 4, MAX_ANSWER_ROOM))
+    budget = prompt_budget(body, window)
+    if any(isinstance(tool, FileSearchTool) for tool in tools):
+        budget -= min(budget // 2, MAX_RESULTS_ROOM)
     starts = turn_starts(items)
 
     def from_turn(turn: int) -> list[Item]:
@@ -35,6 +38,10 @@ async def fit(
             low = turn + 1
         turn = (low + high) // 2
     return from_turn(low)
+
+
+def prompt_budget(body: ResponseBody, window: int) -> int:
+    return window - (body.max_output_tokens or min(window // 4, MAX_ANSWER_ROOM))
 
 
 def turn_starts(items: list[Item]) -> list[int]:

@@ -1,0 +1,1 @@
+"""The routes of vector stores: the `stores`, their `files`, and `search`."""
