@@ -76,7 +76,8 @@ class Foreman:
 
     async def _hand_out(self, send: SendLine) -> None:
         for running in self._running.values():
-            if running.key != self._key_of(running.key.name):  # it starts again, if it still may
+            # It starts again with the key as that stands now, if it still may.
+            if running.key != self._key_of(running.key.name) and not running.task.cancelling():
                 running.task.cancel()
         for job in await self._service.depot.keep_up():
             thing, caller = job.thing, Caller(key=self._key_of(job.tenant), job=job.thing.id)

@@ -10,7 +10,7 @@ from adapters.pictures import Layout, Picture
 from adapters.runner import BLOCK_SIZE, Traits
 from gateway.engine.budget import StepBudget
 from gateway.engine.drafts.repeats import Repeats, as_text
-from gateway.engine.scheduler import MAX_SCORED_TOKENS
+from gateway.engine.scheduler import MAX_SCORED_TOKENS, TRICKLE_TOKENS
 from tests.support.bench import (
     FAULT,
     LONG_ROPE,
@@ -33,6 +33,7 @@ arrivals = st.fixed_dictionaries(
         "tenant": st.sampled_from("ab"),
         "request_id": st.integers(0, 3),
         "scores_prompt": st.booleans(),
+        "can_wait": st.booleans(),
         "picture": st.none() | st.tuples(st.integers(0, 50), st.integers(1, 40), st.booleans()),
     }
 )
@@ -59,7 +60,7 @@ def test_in_any_order_of_events_all_end_rightly_and_no_block_leaks(
         if isinstance(action, dict):
             options = dict(action)
             stem, length = options.pop("stem"), options.pop("length")
-            options["request_id"] += 10 * ord(options["tenant"])
+            options["request_id"] += 10 * ord(options["tenant"]) + 5 * options["can_wait"]
             if (picture := options.pop("picture")) and picture[0] + picture[1] <= length:
                 options |= with_picture(*picture) | {"scores_prompt": False}
             bench.add([(stem + i * i) % 7 for i in range(length)], **options)
@@ -93,6 +94,19 @@ def test_a_prefix_that_arrives_together_is_computed_once():
     bench.finish()
     assert bench.num_tokens_run() == 160 + 5
     assert [sequence.num_cached for sequence in sequences] == [0, 160, 160, 160, 160]
+
+
+@pytest.mark.parametrize(("num_blocks", "max_running"), [(12, 8), (64, 4)])
+def test_a_live_sequence_takes_no_more_steps_beside_a_batch(num_blocks, max_running):
+    bench = Bench(num_blocks=num_blocks, max_running=max_running)
+    lines = [bench.add([index] * 30, 60, can_wait=True) for index in range(7)]
+    bench.step(6)
+    live, before = bench.add([6, 5] * 20, 20), sum(len(bench.output(each)) for each in lines)
+    bench.step(20)
+    assert bench.output(live) == expected_output(live.prompt, 20)
+    assert 0 < sum(len(bench.output(each)) for each in lines) - before <= 20 * TRICKLE_TOKENS
+    bench.finish()
+    assert all(bench.output(each) == expected_output(each.prompt, 60) for each in lines)
 
 
 def test_tenants_share_no_prefix():

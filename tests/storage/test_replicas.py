@@ -68,8 +68,9 @@ class Site:
         )
 
     def start_replica(self, index):
+        config = f"data_dir = '{self._folder}/data'" * (index == 0) + self._config
         return self._stack.enter_context(
-            Server("--port", self._ports[index], "--threads", 1, config=self._config, key="free")
+            Server("--port", self._ports[index], "--threads", 1, config=config, key="free")
         )
 
     def _run(self, command, port):
@@ -101,6 +102,13 @@ def status(url, key, path=COMPLETIONS, **body):
 def test_a_limit_holds_across_both(site):
     urls = [site.url, *(replica.url for replica in site.replicas)] * 3
     assert [status(url, "few") for url in urls] == [200] * 6 + [429] * 3
+
+
+def test_files_go_to_the_replica_that_has_the_data_dir(site):
+    with openai.OpenAI(base_url=f"{site.url}/v1", api_key="free", max_retries=0) as client:
+        file = client.files.create(file=("large", b"x" * 40_000_000), purpose="user_data")
+        assert [client.files.retrieve(file.id) for _ in range(4)] == [file] * 4
+    assert site.replicas[1].refusal("/v1/conversations")["code"] == "no_data_dir"
 
 
 def test_a_response_stored_on_one_continues_on_the_other(site):

@@ -5,6 +5,7 @@ import re
 import zlib
 from array import array
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, BinaryIO, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 from msgspec import Meta, Raw, Struct
 
 from adapters.system.helpers import stop_if_abandoned
+from gateway.contract.errors import InvalidRequest
 from gateway.contract.tasks import Task
 from gateway.settings import Limits
 from gateway.storage.data.things import LineFault
@@ -61,7 +63,11 @@ class InputLine(NamedTuple):
 
     def read(self, file: BinaryIO) -> SentLine:
         file.seek(self.start)
-        return msgspec.json.decode(file.read(self.length), type=SentLine)
+        with suppress(msgspec.DecodeError, UnicodeError):
+            sent = msgspec.json.decode(file.read(self.length), type=SentLine)
+            if sent.custom_id == self.custom_id:
+                return sent
+        raise InvalidRequest(f"The input changed at line {self.number} while it ran. Run it again.")
 
 
 class BadLine(Exception):

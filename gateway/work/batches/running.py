@@ -76,6 +76,8 @@ class LineRunner:
                 self._changed.set()
                 yield results
             feeding.result()
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
         finally:
             feeding.cancel()
             await asyncio.wait([feeding])
