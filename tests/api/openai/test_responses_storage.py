@@ -8,12 +8,12 @@ import pytest
 from gateway.api.openai.responses import event_log
 from gateway.api.openai.responses.archive import Archive
 from gateway.api.openai.responses.body import ResponseBody
-from gateway.api.openai.responses.conversation import to_messages
 from gateway.api.openai.responses.following import Follower
 from gateway.api.openai.responses.output import Output
 from gateway.api.openai.responses.response import Response
 from gateway.api.openai.responses.run import BackgroundRun, Run
 from gateway.api.openai.responses.toolbox import Toolbox
+from gateway.api.openai.responses.transcript import to_messages
 from gateway.api.openai.responses.truncation import turn_starts
 from gateway.contract.errors import InvalidRequest, NotFound, TooLarge, Unavailable
 from gateway.contract.events import CallArguments, CallStarted, Finished, Reasoning, Text, Usage
