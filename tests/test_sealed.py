@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from adapters.system.placement import may_have_gpu
+from tests.support.keeping import store_of
 from tests.support.marks import needs_core
 from tests.support.server import CHAT, SMOL, Server, run, text_of, user
 
@@ -54,6 +55,10 @@ def use_everything(server):
     tokens = server.post("/tokenize", encoding="cl100k_base", text="Hello, how are you?")
     assert tokens["token_ids"] == HELLO
     assert len(server.post("/v1/embeddings", input=HELLO)["data"][0]["embedding"]) == 384
+
+    page = '<link href="http://127.0.0.1:9/a.css"><img src="http://127.0.0.1:9/a.png"><p>Paris</p>'
+    store = store_of(server.client, {"a.html": page})
+    assert server.post(f"/v1/vector_stores/{store}/search", query="France")["data"]
 
 
 def sealed_side(bundle):

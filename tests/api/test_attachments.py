@@ -317,7 +317,7 @@ BAD_PARTS = [
     (image(b""), "is empty"),
     ({"image_url": "data:image/png;base64,a*b="}, "not base64"),
     ({"image_url": "data:image/png,abc"}, "must be in base64"),
-    ({"type": "file", "file": {"file_id": "file-1"}}, "stores no files"),
+    ({"type": "file", "file": {"file_id": ""}}, "file_id"),
     ({"text": "Hi", "image_url": url_of(PNG)}, "both a text and a file"),
     (image(detail="tiny"), "detail"),
     ({"type": "input_audio", "input_audio": {}}, "/v1/audio/transcriptions"),

@@ -11,7 +11,7 @@ from gateway.api.openai.responses.body import ResponseBody
 from gateway.api.openai.responses.following import Follower
 from gateway.api.openai.responses.output import Output
 from gateway.api.openai.responses.response import Response
-from gateway.api.openai.responses.run import BackgroundRun, Run
+from gateway.api.openai.responses.run import BackgroundRun, Begun, Run
 from gateway.api.openai.responses.toolbox import Toolbox
 from gateway.api.openai.responses.transcript import to_messages
 from gateway.api.openai.responses.truncation import turn_starts
@@ -35,8 +35,8 @@ def make_run(archive, *script, **body):
             yield await step.wait() if isinstance(step, asyncio.Event) else step
 
     response = Response.begin(ResponseBody(**body), [], "model")
-    output = Output(response, Toolbox([], []), wraps_thoughts=False, compacts=False)
-    return (BackgroundRun if response.background else Run)(output, [], events(), archive)
+    output = Output(response, Toolbox([], []), wraps_thoughts=False, compacts=False, shows_results=False)
+    return (BackgroundRun if response.background else Run)(Begun(output, [], events(), None), archive)
 
 
 def make_archive(store=None, tenant=""):
@@ -214,8 +214,8 @@ def test_a_tenant_reaches_only_its_own_responses():
 def test_a_record_of_another_format_is_refused_by_its_version():
     async def main():
         store = MemoryStorage(100_000)
-        await store.set("responses:record::resp_1", b'{"version": 4}', 60)
-        with pytest.raises(InvalidRequest, match="format 4"):
+        await store.set("responses:record::resp_1", b'{"version": 5}', 60)
+        with pytest.raises(InvalidRequest, match="format 5"):
             await make_archive(store).load("resp_1")
 
     asyncio.run(main())
