@@ -126,6 +126,8 @@ def test_an_upload_is_checked_and_completes_once(client, keeper):
         client.uploads.complete(begun.id, part_ids=[first])
     with pytest.raises(openai.BadRequestError, match="md5"):
         client.uploads.complete(begun.id, part_ids=[first, second], md5="0" * 32)
+    with pytest.raises(openai.BadRequestError, match="twice"):
+        client.uploads.complete(begun.id, part_ids=[first, first])
     done = client.uploads.complete(begun.id, part_ids=[first, second])
     assert client.uploads.complete(begun.id, part_ids=[first, second]) == done
     assert client.files.content(done.file.id).content == b"first-second"

@@ -116,6 +116,10 @@ async def _complete(exchange: Exchange, body: PartList, upload_id: str) -> Uploa
     def find_parts(shelf: Shelf) -> tuple[int, list[Path]]:
         upload = _pending(shelf, upload_id)
         parts = [shelf.get(KeptPart, each, upload_id, "part_ids") for each in body.part_ids]
+        if len(set(body.part_ids)) < len(parts):
+            raise InvalidRequest(
+                "A part is named twice. Name every part, and each once.", param="part_ids"
+            )
         if (total := sum(part.blob_bytes for part in parts)) != upload.num_bytes:
             raise InvalidRequest(
                 f"These parts have {total} bytes, and the upload was begun with "
