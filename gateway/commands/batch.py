@@ -37,13 +37,17 @@ JOB = "the batch"
 
 def run_batch(settings: Settings, source: Path, target: Path) -> tuple[int, int]:
     """Returns the number of lines, and of those that failed."""
-    unfinished = target.with_name(f"{target.name}.partial")
     try:
+        if target.exists() and not target.is_file():
+            raise InvalidRequest(f"{target} is not a plain file. Name one for the results.")
+        unfinished = target.with_name(f"{target.name}.partial")
         if not source.is_file():
             raise InvalidRequest(f"{source} is not a file. Save the requests in one, a line each.")
         survey = survey_of(source, None, replace(settings.limits, max_batch_lines=sys.maxsize))
         _check(source, survey)
         with FileLock(lock := target.with_name(f".{target.name}.lock"), timeout=0):
+            is_copy = target.exists() and not unfinished.exists()
+            num_copied = target.stat().st_size if is_copy else 0
             try:
                 journal = _open_journal(unfinished, target)
                 if lines := _lines_to_run(source, survey, journal):
@@ -52,7 +56,8 @@ def run_batch(settings: Settings, source: Path, target: Path) -> tuple[int, int]
                 unfinished.unlink()
             finally:
                 lock.unlink(missing_ok=True)
-                if unfinished.exists() and not unfinished.stat().st_size:
+                # A mere copy would bring its results back after the output is deleted.
+                if unfinished.exists() and unfinished.stat().st_size <= num_copied:
                     unfinished.unlink()
     except Timeout as error:
         raise InvalidRequest(f"Another `inhouse batch` is writing {target}.") from error
@@ -75,9 +80,8 @@ def _open_journal(unfinished: Path, target: Path) -> Journal:
     """A finished run's results count as a start."""
     if target.exists():
         earlier = Journal(target)
-        if target.is_file():
-            earlier.read()
-        if not target.is_file() or earlier.num_bytes != target.stat().st_size:
+        earlier.read()
+        if earlier.num_bytes != target.stat().st_size:
             raise InvalidRequest(
                 f"{target} is not a file of a batch's results. Name another, or delete it."
             )

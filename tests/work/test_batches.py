@@ -220,3 +220,5 @@ def test_the_command_overwrites_nothing_else(shell):
     run(*arguments)
     source.write_text(as_jsonl([line(2)]))
     assert "would be lost" in run(*arguments).stderr and said(read(target)[0]) == "say 1"
+    assert not target.with_name("out.jsonl.partial").exists()
+    assert "not a plain file" in run("batch", source, "-o", ".").stderr
