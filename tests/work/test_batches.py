@@ -96,9 +96,11 @@ def test_a_bad_line_is_named_before_any_runs(client, echo, bad, code):
     [
         ("\n\n", "no lines"),
         (as_jsonl([line(1)]).encode("utf-16"), "UTF-16"),
-        ("x\n" * 10**6, "JSON"),
+        ("x\n" * 10**6, "whole on one line"),
+        (json.dumps(line(1, messages=[user(float("nan"))])), "NaN"),
+        (json.dumps(line(1, messages=[user("cut \ud83d")])), "surrogate"),
     ],
-    ids=["empty", "UTF-16", "prose"],
+    ids=["empty", "UTF-16", "prose", "NaN", "half an emoji"],
 )
 def test_a_file_that_is_no_batch(client, content, words):
     faults = ended(client, start_batch(client, content)).errors.data

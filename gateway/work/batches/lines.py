@@ -1,6 +1,7 @@
 """Checks every line of a batch's input before any runs, and finds the order to run them in."""
 
 import codecs
+import json
 import re
 import zlib
 from array import array
@@ -28,6 +29,7 @@ TASK_OF: dict[str, Task] = {
 }
 MAX_FAULTS = 100
 MAX_MODEL_NAMES = 100
+MAX_DIAGNOSED_BYTES = 500_000
 BLANK = re.compile(rb"\s*")
 # Lines are compared by their first 32 bytes, their first 48, and so on to 160 kB.
 PREFIX_LENGTHS = [int(32 * 1.5**step) for step in range(22)]
@@ -179,8 +181,17 @@ def _decode(data: bytes) -> tuple[SentLine, BodyOutline]:
         cure = "A line has a 'custom_id', a 'method', a 'url' and a 'body'"
         raise BadLine("invalid_request", f"is no request ({place}{error}). {cure}") from error
     except (msgspec.DecodeError, RecursionError) as error:
-        problem = f"is not valid JSON ({error}). Write each request whole on one line"
+        problem = f"is not valid JSON ({error}). {_cure_for(data)}"
         raise BadLine("invalid_json_line", problem) from error
+
+
+def _cure_for(data: bytes) -> str:
+    """Python writes and reads some values that JSON does not have."""
+    if len(data) <= MAX_DIAGNOSED_BYTES:
+        with suppress(ValueError, RecursionError):
+            json.loads(data)
+            return "Replace the NaN, Infinity or half of a surrogate pair there"
+    return "Write each request whole on one line"
 
 
 def _prefix_marks(body: BodyOutline) -> Iterator[int]:
