@@ -11,6 +11,12 @@ from adapters.errors import MediaError
 
 UNSEEN = ["script", "style", "template"]
 ONLY_TEXT = ["a", "b", "strong", "i", "em"]  # whose marks would split words, or add addresses
+# A browser sets these apart. The converter would join their text to its neighbours'.
+BLOCKS = [
+    *("header", "footer", "nav", "main", "aside", "address", "center", "figure", "dialog"),
+    *("details", "summary", "form", "fieldset", "legend", "option", "button", "textarea"),
+]
+HEADING = re.compile(r"^h[1-6]$")
 
 
 def from_html(html: bytes | str) -> str:
@@ -30,6 +36,11 @@ def from_html(html: bytes | str) -> str:
             image.replace_with(str(image.get("alt") or ""))
         for title in soup.find_all("title"):
             title.name = "p"
+        for block in soup.find_all(BLOCKS):
+            block.name = "div"
+        for heading in soup.find_all(HEADING):
+            if heading.find_parent(["td", "th"]):
+                heading.name = "div"
         text = converter.convert_soup(soup)
     except RecursionError:
         raise MediaError("has elements that nest too deeply. Save it as text") from None

@@ -113,6 +113,12 @@ def test_no_character_is_left_out_of_the_chunks(text, size, overlap):
         ("a.txt", "Zürich".encode("utf-16"), "Zürich"),
         ("a.py", "def größe():\n    pass", "def größe():\n    pass"),
         ("a.HTML", "<h1>Zürich</h1><script>x</script><p>a &amp; <b>b</b>", "# Zürich\n\na & b"),
+        (
+            "b.html",
+            "<details><summary>Days</summary>30</details><footer>1</footer>"
+            "<table><tr><td><h3>5</h3><h3>6</h3>",
+            "Days\n\n30\n\n1\n\n| 5  6 |\n| --- |",
+        ),
         ("a.csv", "\ufeffOrt;PLZ\r\n\r\nZürich;8000\r\n", "Ort; PLZ\nOrt: Zürich; PLZ: 8000"),
         ("a.json", json.dumps({"ort": {"name": "Zürich"}}), "ort.name: Zürich"),
         ("a.docx", word_file("Zürich"), "Zürich"),
