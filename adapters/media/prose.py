@@ -83,7 +83,9 @@ def _parse(path: Path, kind: str, bounds: Bounds) -> Iterator[Prose]:
     if kind in ("HTML", "Word"):
         from adapters.media import markup
 
-        pieces = iter([markup.from_html(data) if kind == "HTML" else markup.from_word(data)])
+        is_word = kind == "Word"
+        text = markup.from_word(data) if is_word else markup.from_html(markup.decode_html(data))
+        pieces = iter([text])
     else:
         from adapters.media import records
 
