@@ -9,27 +9,44 @@ XK-4471;45 Nm
 import csv
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
-from itertools import zip_longest
+from functools import partial
+from itertools import islice, zip_longest
 from typing import Any
 
 from adapters.errors import MediaError
 
-DELIMITERS = ",;\t|"
+DELIMITERS = "\t;|,"  # of equals, the one that is rarer within a value
+SAMPLE_CHARS, SAMPLE_ROWS = 100_000, 50
+PREAMBLE = re.compile(r"(sep=.\n)?([ \t;|,]*\n)*")  # Excel's hint, and empty rows
 
 
 def from_csv(text: str) -> Iterator[str]:
-    """The first row has the names, and its most frequent delimiter is the file's."""
+    """The first row has the names. If that is one cell, such as a title, the text stands."""
     csv.field_size_limit(len(text) + 1)
-    text = text.lstrip("\n")
-    delimiter = max(DELIMITERS, key=text.partition("\n")[0].count)
-    rows = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
+    text = PREAMBLE.sub("", text, count=1)
+    rows = _rows_of(text, max(DELIMITERS, key=partial(_fitness, text[:SAMPLE_CHARS])))
     names = [name.strip() for name in next(rows, [])]
+    if len(names) < 2:
+        yield text
+        return
     yield "; ".join(names) + "\n"
     for row in rows:
         cells = [(name, cell.strip()) for name, cell in zip_longest(names, row, fillvalue="")]
         if named := [f"{name}: {cell}" if name else cell for name, cell in cells if cell]:
             yield "; ".join(named) + "\n"
+
+
+def _rows_of(text: str, delimiter: str) -> Iterator[list[str]]:
+    return csv.reader(io.StringIO(text, newline=None), delimiter=delimiter)
+
+
+def _fitness(sample: str, delimiter: str) -> tuple[int, int]:
+    """How many rows it splits, and the fewest cells that it makes of one of them."""
+    rows = islice(_rows_of(sample, delimiter), SAMPLE_ROWS)
+    widths = [len(row) for row in rows if len(row) > 1]
+    return len(widths), min(widths, default=0)
 
 
 def from_json(text: str, first_line: int = 1) -> Iterator[str]:

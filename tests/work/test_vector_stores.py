@@ -122,6 +122,8 @@ def test_no_character_is_left_out_of_the_chunks(text, size, overlap):
         ("c.html", "<meta charset=ISO-8859-1>für 5 €".encode("cp1252"), "für 5 €"),
         ("d.html", "<meta charset=ISO-8859-1>für 5 €", "für 5 €"),
         ("a.csv", "\ufeffOrt;PLZ\r\n\r\nZürich;8000\r\n", "Ort; PLZ\nOrt: Zürich; PLZ: 8000"),
+        ("b.csv", 'sep=;\n \n"a, b";"c, d"\n1,5;2', "a, b; c, d\na, b: 1,5; c, d: 2"),
+        ("c.csv", "Preise\nArt;Euro\nTee;1,50", "Preise\nArt;Euro\nTee;1,50"),
         ("a.json", json.dumps({"ort": {"name": "Zürich"}}), "ort.name: Zürich"),
         ("a.docx", word_file("Zürich"), "Zürich"),
         (
