@@ -113,7 +113,17 @@ def test_no_character_is_left_out_of_the_chunks(text, size, overlap):
         ("a.txt", "Zürich".encode("utf-16"), "Zürich"),
         ("a.py", "def größe():\n    pass", "def größe():\n    pass"),
         ("a.HTML", "<h1>Zürich</h1><script>x</script><p>a &amp; <b>b</b>", "# Zürich\n\na & b"),
+        (
+            "b.html",
+            "<details><summary>Days</summary>30</details><footer>1</footer>"
+            "<table><tr><td><h3>5</h3><h3>6</h3>",
+            "Days\n\n30\n\n1\n\n| 5  6 |\n| --- |",
+        ),
+        ("c.html", "<meta charset=ISO-8859-1>für 5 €".encode("cp1252"), "für 5 €"),
+        ("d.html", "<meta charset=ISO-8859-1>für 5 €", "für 5 €"),
         ("a.csv", "\ufeffOrt;PLZ\r\n\r\nZürich;8000\r\n", "Ort; PLZ\nOrt: Zürich; PLZ: 8000"),
+        ("b.csv", 'sep=;\n \n"a, b";"c, d"\n1,5;2', "a, b; c, d\na, b: 1,5; c, d: 2"),
+        ("c.csv", "Preise\nArt;Euro\nTee;1,50", "Preise\nArt;Euro\nTee;1,50"),
         ("a.json", json.dumps({"ort": {"name": "Zürich"}}), "ort.name: Zürich"),
         ("a.docx", word_file("Zürich"), "Zürich"),
         (
@@ -140,6 +150,7 @@ def test_each_format_is_read(client, name, content, text):
         ("a.pdf", b"%PDF-1.4 broken", "invalid_file", "PDF"),
         ("a.docx", word_file("x")[:-30], "invalid_file", "damaged"),
         ("a.json", '{\n"a": }', "invalid_file", "line 2"),
+        ("a.html", "<p>à la carte".encode("cp1252"), "invalid_file", "UTF-8"),
         ("a.txt", " \n", "invalid_file", "no text"),
     ],
     ids=lambda value: str(value)[:8],
