@@ -1,17 +1,13 @@
 """HTML and Word as Markdown, which keeps headings, lists and tables. Only a decoder imports it."""
 
-import codecs
 import io
 import re
-from contextlib import suppress
 
 import mammoth
 from bs4 import BeautifulSoup
-from bs4.dammit import EncodingDetector
 from markdownify import MarkdownConverter
 
 from adapters.errors import MediaError
-from adapters.media.formats import read_plain_text
 
 UNSEEN = ["script", "style", "template"]
 ONLY_TEXT = ["a", "b", "strong", "i", "em"]  # whose marks would split words, or add addresses
@@ -21,25 +17,6 @@ BLOCKS = [
     *("details", "summary", "form", "fieldset", "legend", "option", "button", "textarea"),
 ]
 HEADING = re.compile(r"^h[1-6]$")
-# Browsers take each of these names to mean a wider encoding, and pages rely on that.
-WIDER = {
-    "ascii": "cp1252",
-    "iso8859-1": "cp1252",
-    "gb2312": "gb18030",
-    "shift_jis": "cp932",
-    "euc_kr": "cp949",
-}
-
-
-def decode_html(data: bytes) -> str:
-    """A page that was saved anew as UTF-8 often still declares its old encoding."""
-    declared = EncodingDetector.find_declared_encoding(data, is_html=True) or "utf-8"
-    is_utf8 = not data.isascii() and data.decode(errors="ignore").encode() == data
-    with suppress(LookupError, ValueError):
-        name = codecs.lookup(declared).name
-        if not (is_utf8 or name.startswith("utf")):
-            return data.decode(WIDER.get(name, name))
-    return read_plain_text(data)
 
 
 def from_html(html: str) -> str:

@@ -84,7 +84,7 @@ def _parse(path: Path, kind: str, bounds: Bounds) -> Iterator[Prose]:
         from adapters.media import markup
 
         is_word = kind == "Word"
-        text = markup.from_word(data) if is_word else markup.from_html(markup.decode_html(data))
+        text = markup.from_word(data) if is_word else markup.from_html(read_plain_text(data))
         pieces = iter([text])
     else:
         from adapters.media import records

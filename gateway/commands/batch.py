@@ -28,7 +28,7 @@ from gateway.storage.data.folder import sync_file
 from gateway.storage.memory import MemoryStorage
 from gateway.work.background import Background
 from gateway.work.batches.lines import InputLine, Survey, survey_of
-from gateway.work.batches.results import Journal
+from gateway.work.batches.results import ResultJournal
 from gateway.work.batches.running import LineRunner, model_of, result_id
 from gateway.work.foreman import Foreman
 
@@ -76,10 +76,10 @@ def _check(source: Path, survey: Survey) -> None:
         )
 
 
-def _open_journal(unfinished: Path, target: Path) -> Journal:
+def _open_journal(unfinished: Path, target: Path) -> ResultJournal:
     """A finished run's results count as a start."""
     if target.exists():
-        earlier = Journal(target)
+        earlier = ResultJournal(target)
         earlier.read()
         if earlier.num_bytes != target.stat().st_size:
             raise InvalidRequest(
@@ -88,12 +88,12 @@ def _open_journal(unfinished: Path, target: Path) -> Journal:
         if not unfinished.exists():
             shutil.copy(target, unfinished)
     unfinished.touch()
-    journal = Journal(unfinished)
+    journal = ResultJournal(unfinished)
     journal.read()
     return journal
 
 
-def _lines_to_run(source: Path, survey: Survey, journal: Journal) -> list[InputLine]:
+def _lines_to_run(source: Path, survey: Survey, journal: ResultJournal) -> list[InputLine]:
     """Those that have no result, that failed, or that have been edited since."""
     foreign = journal.entries.keys() - survey.lines.keys()
     if num_lost := sum(journal.entries[each].is_success for each in foreign):
@@ -113,7 +113,7 @@ def _lines_to_run(source: Path, survey: Survey, journal: Journal) -> list[InputL
 
 
 async def _run(
-    settings: Settings, source: Path, survey: Survey, lines: list[InputLine], journal: Journal
+    settings: Settings, source: Path, survey: Survey, lines: list[InputLine], journal: ResultJournal
 ) -> None:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     envelope.log.setLevel(logging.WARNING)  # the bar stands for a log line a request
@@ -145,7 +145,7 @@ async def _run(
         await service.close()
 
 
-def _publish(survey: Survey, journal: Journal, target: Path) -> None:
+def _publish(survey: Survey, journal: ResultJournal, target: Path) -> None:
     whole = target.with_name(f".{target.name}.new")
     with whole.open("wb") as file:
         if target.exists():

@@ -1,7 +1,14 @@
 import asyncio
 
 import pytest
-from agents import Agent, FileSearchTool, ModelSettings, OpenAIConversationsSession, Runner, function_tool
+from agents import (
+    Agent,
+    FileSearchTool,
+    ModelSettings,
+    OpenAIConversationsSession,
+    Runner,
+    function_tool,
+)
 
 from tests.clients import tasks
 
@@ -31,7 +38,12 @@ def test_file_search_in_a_conversation(run, server):
     stores, text = server.client.vector_stores, b"The pump needs 45 Nm. The valve needs 12 Nm."
     store = stores.create().id
     stores.files.upload_and_poll(vector_store_id=store, file=("manual.txt", text))
-    agent = Agent("assistant", model=tasks.MODEL, tools=[FileSearchTool([store])], model_settings=ModelSettings(temperature=0))
+    agent = Agent(
+        "assistant",
+        model=tasks.MODEL,
+        tools=[FileSearchTool([store])],
+        model_settings=ModelSettings(temperature=0),
+    )
     session = OpenAIConversationsSession()
     for question, answer in (("What torque does the pump need?", "45"), ("And the valve?", "12")):
         assert answer in run(Runner.run(agent, question, session=session)).final_output

@@ -23,7 +23,7 @@ from gateway.storage.data.incoming import Incoming
 from gateway.storage.data.shelf import Shelf
 from gateway.storage.data.things import KeptBatch, KeptBatchFile, KeptFile, LineFault, now
 from gateway.work.batches.lines import Survey, survey_of
-from gateway.work.batches.results import Journal, LineResult, NotRun, tally_up
+from gateway.work.batches.results import LineResult, NotRun, ResultJournal, tally_up
 from gateway.work.batches.running import LineRunner, SendLine, model_of
 from gateway.work.patience import patiently
 
@@ -82,20 +82,20 @@ class BatchJob:
             await in_helper(results.seal)
             await self._change(partial(begin, results))
 
-    async def _open_journal(self) -> Journal:
+    async def _open_journal(self) -> ResultJournal:
         def find(shelf: Shelf) -> tuple[Path, int]:
             results = shelf.get(KeptBatchFile, KeptBatchFile.RESULTS, self._batch.id)
             return shelf.path_of(results), results.blob_bytes
 
         path, num_bytes = await self._transact(find)
-        journal = Journal(path)
+        journal = ResultJournal(path)
         await in_helper(journal.read, num_bytes)
         if journal.num_bytes != num_bytes:
             cure = "The operator should restore the folder from a backup."
             raise unusable(f"the results of {self._batch.id} are damaged", cure)
         return journal
 
-    async def _run_lines(self, path: Path, survey: Survey, journal: Journal) -> None:
+    async def _run_lines(self, path: Path, survey: Survey, journal: ResultJournal) -> None:
         card = self._service.find(self._caller.aside(), self._batch.model).card
         lines = [line for line in survey.running_order if line.custom_id not in journal.entries]
         runner = LineRunner(self._service, self._caller, card, self._send)
@@ -105,7 +105,7 @@ class BatchJob:
                 if is_over(self._batch):
                     break
 
-    async def _record(self, journal: Journal, results: list[LineResult]) -> None:
+    async def _record(self, journal: ResultJournal, results: list[LineResult]) -> None:
         """With no results, it only learns whether the batch has been cancelled."""
         quota, tally = self._service.depot.quota_of(self._caller.key), replace(self._batch.tally)
 
@@ -127,7 +127,7 @@ class BatchJob:
         else:
             self._batch = await self._transact(lambda shelf: shelf.get(KeptBatch, self._batch.id))
 
-    async def _finish(self, survey: Survey, journal: Journal) -> None:
+    async def _finish(self, survey: Survey, journal: ResultJournal) -> None:
         def settle(shelf: Shelf, batch: KeptBatch) -> None:
             if batch.status != "cancelling" and "finalizing" not in batch.reached:
                 batch.reach("finalizing")
@@ -169,7 +169,7 @@ def _last_status(batch: KeptBatch, is_whole: bool) -> str:
 
 
 def _write_files(
-    survey: Survey, journal: Journal, status: str, output: Incoming, errors: Incoming
+    survey: Survey, journal: ResultJournal, status: str, output: Incoming, errors: Incoming
 ) -> None:
     """In the order of the input."""
     entries = [journal.entries.get(custom_id) for custom_id in survey.lines]

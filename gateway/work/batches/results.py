@@ -102,7 +102,7 @@ class JournalEntry(NamedTuple):
     length: int
 
 
-class Journal:
+class ResultJournal:
     """Results in the order that they came, a line each. Its methods block."""
 
     def __init__(self, path: Path) -> None:

@@ -13,14 +13,14 @@ from gateway.service.caller import Caller
 from gateway.service.service import Service
 from gateway.storage.data.things import Chunking, EmbedderMark
 
-Side: TypeAlias = Literal["query", "passage"]
+TextSide: TypeAlias = Literal["query", "passage"]
 
 # They have nothing in common. Stores hold their vectors, so they can never change.
-PROBES: dict[Side, str] = {
+PROBES: dict[TextSide, str] = {
     "query": "When does the night ferry leave?",
     "passage": "Knead the dough, and let it rise.",
 }
-PROMPT_NAMES: dict[Side, tuple[str, ...]] = {
+PROMPT_NAMES: dict[TextSide, tuple[str, ...]] = {
     "query": ("query",),
     "passage": ("document", "passage", "corpus"),
 }
@@ -44,12 +44,12 @@ class StoreEmbedder:
         """The cosine that it gives two texts that have nothing in common."""
         return min(max(0.0, float(self._probe("query") @ self._probe("passage"))), 0.95)
 
-    def room(self, side: Side) -> int:
+    def room(self, side: TextSide) -> int:
         """The tokens that its window leaves for a text."""
         assert self.card.window is not None
         return self.card.window - self._whole_count("", side)
 
-    def count(self, text: str, side: Side) -> int:
+    def count(self, text: str, side: TextSide) -> int:
         """Those that the text adds to the prompt and the special tokens. It blocks."""
         return self._whole_count(text, side) - self._whole_count("", side)
 
@@ -59,7 +59,7 @@ class StoreEmbedder:
         size = min(wanted.max_chunk_size_tokens, self.room("passage"))
         return Chunking(size, wanted.chunk_overlap_tokens * size // wanted.max_chunk_size_tokens)
 
-    async def embed(self, texts: Sequence[str], side: Side) -> NDArray[np.float32]:
+    async def embed(self, texts: Sequence[str], side: TextSide) -> NDArray[np.float32]:
         """A vector of length 1 for each."""
         vectors, known = await self._embed([PROBES[side], *texts], side), self._probe(side)
         if vectors[0].shape != known.shape or vectors[0] @ known < SAME_COSINE:
@@ -71,7 +71,7 @@ class StoreEmbedder:
             )
         return vectors[1:]
 
-    async def _embed(self, texts: Sequence[str], side: Side) -> NDArray[np.float32]:
+    async def _embed(self, texts: Sequence[str], side: TextSide) -> NDArray[np.float32]:
         most, rows = self._service.settings.limits.max_embedding_inputs, list[bytes]()
         for start in range(0, len(texts), most):
             request = EmbeddingRequest(
@@ -86,15 +86,15 @@ class StoreEmbedder:
         )
         return unit
 
-    def _probe(self, side: Side) -> NDArray[np.float32]:
+    def _probe(self, side: TextSide) -> NDArray[np.float32]:
         assert self._mark is not None
         return np.frombuffer(getattr(self._mark, f"{side}_probe"), "<f4")
 
-    def _prompt_name(self, side: Side) -> str | None:
+    def _prompt_name(self, side: TextSide) -> str | None:
         prompts = self.card.recipe.prompts if self.card.recipe else {}
         return next((name for name in PROMPT_NAMES[side] if prompts.get(name)), None)
 
-    def _whole_count(self, text: str, side: Side) -> int:
+    def _whole_count(self, text: str, side: TextSide) -> int:
         if self.card.tokenizer is None:  # no token is less than a byte
             return len(text.encode()) + UNKNOWN_SPECIALS
         if recipe := self.card.recipe:

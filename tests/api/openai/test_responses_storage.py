@@ -35,8 +35,12 @@ def make_run(archive, *script, **body):
             yield await step.wait() if isinstance(step, asyncio.Event) else step
 
     response = Response.begin(ResponseBody(**body), [], "model")
-    output = Output(response, Toolbox([], []), wraps_thoughts=False, compacts=False, shows_results=False)
-    return (BackgroundRun if response.background else Run)(Begun(output, [], events(), None), archive)
+    output = Output(
+        response, Toolbox([], []), wraps_thoughts=False, compacts=False, shows_results=False
+    )
+    return (BackgroundRun if response.background else Run)(
+        Begun(output, [], events(), None), archive
+    )
 
 
 def make_archive(store=None, tenant=""):

@@ -10,12 +10,12 @@ from gateway.work.stores.searching import MAX_QUERIES, MAX_QUERY_CHARS, Scope
 
 Query: TypeAlias = Annotated[str, Meta(max_length=MAX_QUERY_CHARS)]
 Queries: TypeAlias = Annotated[list[Query], Meta(max_length=MAX_QUERIES)]
-Weight: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
+RankWeight: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
 
 
 class HybridWeights(Struct):
-    embedding_weight: Weight
-    text_weight: Weight
+    embedding_weight: RankWeight
+    text_weight: RankWeight
 
     def __post_init__(self) -> None:
         if not (self.embedding_weight or self.text_weight):
