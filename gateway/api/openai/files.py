@@ -36,7 +36,7 @@ class FileObject(Struct):
     created_at: int
     filename: str
     purpose: str
-    expires_at: int | UnsetType
+    expires_at: int | UnsetType = UNSET
     status: str = "processed"
     object: str = "file"
 

@@ -50,7 +50,7 @@ class UploadObject(Struct):
     bytes: int
     purpose: str
     status: str
-    file: FileObject | UnsetType
+    file: FileObject | UnsetType = UNSET
     object: str = "upload"
 
 

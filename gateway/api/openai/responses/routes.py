@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from msgspec import Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from gateway.api.http import sse
 from gateway.api.http.exchange import Exchange
@@ -41,7 +41,7 @@ class Compacted(Struct):
     id: str
     created_at: int
     output: list[Item]
-    usage: ResponseUsage | UnsetType
+    usage: ResponseUsage | UnsetType = UNSET
     object: str = "response.compaction"
 
 

@@ -44,7 +44,7 @@ class StoreObject(Struct, kw_only=True):
     usage_bytes: int
     file_counts: FileCounts
     last_active_at: int
-    expires_after: IdleLifetime | UnsetType
+    expires_after: IdleLifetime | UnsetType = UNSET
     expires_at: int | None
     metadata: dict[str, str]
     embedding_model: str
