@@ -85,9 +85,20 @@ def test_the_model_searches_again_until_the_tool_is_withdrawn(client, echo, tool
     )
     assert [item.queries for item in response.output[:-1]] == [["Büro"], ["torque"], ["a", "b"]]
     assert [len(item.results) for item in response.output[:-1]] == [1, 1, 0]
+    assert "those above" in echo.chats[-1]["messages"][-1]["content"]
     assert ["tools" in body for body in echo.chats] == [True, True, False]
     assert [body["max_tokens"] for body in echo.chats] == [50, 47, 44]
     assert (response.usage.input_tokens, response.usage.output_tokens) == (30, 9)
+
+
+@pytest.mark.parametrize(("max_tool_calls", "may_search_again"), [(None, False), (2, True)])
+def test_an_answer_in_a_format_follows_one_search(
+    client, echo, tool, max_tool_calls, may_search_again
+):
+    echo.replies = [says("{}")] * 2  # an upstream gets tools and a format in two steps
+    text = {"format": {"type": "json_object"}}
+    client.responses.create(input="pump", tools=[tool], text=text, max_tool_calls=max_tool_calls)
+    assert ("tools" in echo.chats[0]) == may_search_again
 
 
 def test_beside_a_clients_tool_the_model_chooses_and_the_turn_keeps_its_results(client, echo, tool):

@@ -35,7 +35,8 @@ from gateway.work.stores.searching import Passage, Scope, Searcher
 MAX_SEARCHES = 3  # of one response
 MAX_REPEATED = 8  # of the searches that earlier responses of this turn made
 LONGEST_QUESTION = 1000  # characters; from a longer message, the model takes the query
-NOTHING_FOUND = "The documents have nothing more on this."
+NOTHING_FOUND = "The documents have nothing on this."
+NOTHING_NEW = "The best passages are those above. Answer from them."
 NO_ROOM = "There is no room for more results. Answer with what you have."
 
 
@@ -65,9 +66,11 @@ class FileSearch:
         assert isinstance(request.input, Chat)
         self._service, self._searcher, self._caller, self._scope = service, searcher, caller, scope
         self._request, self._chat, self._budget = request, request.input, budget
-        self._searches_left = (
-            MAX_SEARCHES if max_searches is None else min(max_searches, MAX_SEARCHES)
-        )
+        if max_searches is None:
+            # A format bars the prose that a small model wants to write, so it takes the other way
+            # out: it searches again and again, and then answers from the last, useless results.
+            max_searches = 1 if request.format and len(self._chat.tools) == 1 else MAX_SEARCHES
+        self._searches_left = min(max_searches, MAX_SEARCHES)
         self._shown: set[tuple[str, str]] = set()
         self._usage = Usage(0, 0)
 
@@ -147,11 +150,12 @@ class FileSearch:
         """Puts as many passages as fit into the message at that index, the best first."""
         worded = [query for query in queries if query.strip()]
         found = (await self._searcher.search(self._caller, self._scope, worded)).passages
+        if_none = NOTHING_NEW if found else NOTHING_FOUND
         found = [each for each in found if (each.file_id, each.text) not in self._shown]
 
         def showing(count: int) -> Chat:
             messages = list(self._chat.messages)
-            text = _as_text(found[:count]) or (NO_ROOM if found else NOTHING_FOUND)
+            text = _as_text(found[:count]) or (NO_ROOM if found else if_none)
             messages[index] = result_of(messages[index].tool_call_id or "", text)
             return replace(self._chat, messages=messages)
 
