@@ -71,6 +71,11 @@ def test_the_only_tool_is_used_at_once_and_cited(client, echo, tool):
     assert client.responses.retrieve(response.id).output[0] == call
 
 
+def test_instructions_may_follow_the_question(client, tool):
+    items = [user("pump"), {"role": "developer", "content": "Be brief"}]
+    assert client.responses.create(input=items, tools=[tool]).output[0].queries == ["pump"]
+
+
 def test_only_what_was_retrieved_is_cited(client, echo, tool):
     echo.replies = [says(FILES["pump.txt"])]
     response = client.responses.create(input="Büro Zürich", tools=[tool | {"max_num_results": 1}])
@@ -138,6 +143,7 @@ def test_beside_a_clients_tool_the_model_chooses_and_the_turn_keeps_its_results(
             True,
         ),
         ({"max_tool_calls": 0}, False),
+        ({"max_tool_calls": -1, "tool_choice": {"type": "file_search"}}, False),
     ],
 )
 def test_tool_choice(client, tool, options, is_searched):

@@ -125,7 +125,8 @@ class FileSearch:
     async def _search_first(self) -> list[Searched]:
         chat = self._chat
         is_meant = chat.tool_choice == NamedTool(NAME) or len(chat.tools) == 1
-        if not (is_meant and self._searches_left and chat.messages[-1].role == "user"):
+        speakers = [each.role for each in chat.messages if each.role != "system"]
+        if not (is_meant and self._searches_left > 0 and speakers[-1:] == ["user"]):
             return []
         *earlier, question = [each.text.strip() for each in chat.messages if each.role == "user"]
         if not 0 < len(question) <= LONGEST_QUESTION:
