@@ -18,12 +18,16 @@ def cut(text: str, size: int, overlap: int, count: Callable[[str], int]) -> Iter
 
     Neighbours share up to about `overlap` tokens.
     """
-    chars_a_token, start = 4.0, 0
+    chars_a_token, start, covered = 4.0, 0, 0
     while found := NOT_SPACE.search(text, start):
         stop_if_abandoned()
         start = found.start()
         end, num_tokens = _fit(text, start, size, chars_a_token, count)
+        if end <= covered:  # only the overlap, as before a long stretch of space
+            start = covered
+            continue
         yield slice(start, end)
+        covered = end
         if not NOT_SPACE.search(text, end):
             return
         chars_a_token = min((end - start) / max(num_tokens, 1), MOST_CHARS_A_TOKEN)

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from itertools import pairwise
 
 import openai
 import pytest
@@ -104,6 +105,12 @@ def test_no_character_is_left_out_of_the_chunks(text, size, overlap):
     covered = {index for chunk in chunks for index in range(chunk.start, chunk.stop)}
     assert covered >= {index for index, char in enumerate(text) if not char.isspace()}
     assert all(0 < len(text[chunk].encode()) <= size for chunk in chunks)
+    assert all(first.stop < second.stop for first, second in pairwise(chunks))
+
+
+def test_a_long_gap_leaves_no_scraps_of_the_chunk_before_it():
+    text = "The pump is red. Ask for the key." + "\n" * 3000 + "Next page."
+    assert [text[chunk] for chunk in cut(text, 200, 40, len)] == [text[:33], "Next page."]
 
 
 @pytest.mark.parametrize(
