@@ -1,7 +1,8 @@
 """Cuts a text into chunks that fit a number of tokens, where a reader would cut it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
 
 from adapters.system.helpers import stop_if_abandoned
 
@@ -33,6 +34,15 @@ def cut(text: str, size: int, overlap: int, count: Callable[[str], int]) -> Iter
         chars_a_token = min((end - start) / max(num_tokens, 1), MOST_CHARS_A_TOKEN)
         shared = min(int(overlap * chars_a_token), (end - start) // 2)
         start = _first_break(text, end - shared, end)
+
+
+def without_repeats(text: str, chunks: Iterable[slice]) -> Iterator[slice]:
+    """Copies of one chunk score the same, and would take the places of all other results."""
+    seen = set()
+    for chunk in chunks:
+        if (digest := sha256(text[chunk].encode()).digest()) not in seen:
+            seen.add(digest)
+            yield chunk
 
 
 def _fit(

@@ -169,6 +169,12 @@ def test_a_file_that_cannot_be_read_fails_with_the_reason(client, name, content,
     assert (counts.failed, counts.completed, counts.total) == (1, 1, 2)
 
 
+def test_a_repeated_passage_does_not_crowd_out_the_others(client):
+    notices = "\n\n".join(["pump legal notice " * 15] * 40)
+    store = store_of(client, {"notices": notices, "other": "The pump is red."})
+    assert found(client, store, "pump legal")[-1].filename == "other"
+
+
 def test_the_sdks_helpers(client):
     stores = client.vector_stores
     store = stores.create(name="Verträge", metadata={"a": "b"})

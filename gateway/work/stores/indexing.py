@@ -24,7 +24,7 @@ from gateway.contract.errors import (
     GenerationFailed,
     describe,
 )
-from gateway.search.chunks import cut
+from gateway.search.chunks import cut, without_repeats
 from gateway.search.pack import PACK_CHUNKS
 from gateway.search.segment import SegmentWriter
 from gateway.service.caller import Caller
@@ -113,7 +113,7 @@ class FileIndexing:
         embedder = StoreEmbedder(self._service, self.caller, self._store.embedder)
         chunking = embedder.fitted(self._file.chunking)
         sizes = chunking.max_chunk_size_tokens, chunking.chunk_overlap_tokens
-        chunks = cut(text, *sizes, partial(embedder.count, side="passage"))
+        chunks = without_repeats(text, cut(text, *sizes, partial(embedder.count, side="passage")))
 
         async def embed(texts: list[str]) -> NDArray[np.float32]:
             await self._transact(self._current)
