@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from adapters.system.helpers import stop_if_abandoned
 
-SENTENCE_END = r"[.!?؟।]['\")»”]*\s+|[。！？]"
+SENTENCE_END = r"[.!?؟।]['\")»”]*\s+|[。！？]+[”」』）]*"
 # From the best place to cut to the worst: a heading, a paragraph, a line, a sentence, a word.
 BREAKS = [re.compile(each) for each in (r"\n(?=#+ )", r"\n\n", r"\n", SENTENCE_END, r"\s|[，、]")]
 NOT_SPACE = re.compile(r"\S")

@@ -10,7 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from gateway.search.chunks import SENTENCE_END
 from gateway.search.terms import has_digit, is_unspaced, terms_of
 
-SENTENCE = re.compile(rf"(?:\d{{1,2}}[.)] )?(\S.*?)(?:{SENTENCE_END}|$)", re.MULTILINE)
+NUMBERING = (
+    r"[#*> -]{0,16}\d{1,2}[.)]\** "  # "1. ", "### 2. " or "**3.** ", which is the answer's own
+)
+NO_INITIAL = r"(?!(?<=[ .(][A-Za-z])\.)"  # the dots of "e.g." and "z. B." end nothing
+SENTENCE = re.compile(rf"(?:{NUMBERING})?(\S.*?)(?:{NO_INITIAL}(?:{SENTENCE_END})|$)", re.MULTILINE)
 LEAST_SHARE = 0.5  # of a sentence's weight, that a passage must have
 NUMBER_WEIGHT = 3
 ASKED_WEIGHT = 0.3  # of a term that the question had: "I found nothing on X" has no source

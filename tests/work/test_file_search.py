@@ -8,6 +8,7 @@ from pathlib import Path
 import openai
 import pytest
 
+from gateway.search.citations import sources_of
 from tests.support.keeping import sdk, store_of
 from tests.support.mock_engine import chunk
 from tests.support.server import Server, run, user
@@ -80,6 +81,19 @@ def test_only_what_was_retrieved_is_cited(client, echo, tool):
     echo.replies = [says(FILES["pump.txt"])]
     response = client.responses.create(input="Büro Zürich", tools=[tool | {"max_num_results": 1}])
     assert response.output[0].results is None and response.output[1].content[0].annotations == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "cited"),
+    [
+        ("### 1. Cats sleep\n**2.** Kiwis grow.\n3. Open the valve.", ["valve."]),
+        ("Öffnen Sie z. B. das Ventil. Danke.", ["entil."]),
+        ("他说：“每月检查阀门。”香蕉很好吃。", ["检查阀门。”"]),
+    ],
+)
+def test_a_citation_ends_a_sentence_and_a_lists_number_earns_none(answer, cited):
+    passage = "Open the valve 1 or 2. Öffnen Sie das Ventil. 每月检查阀门。"
+    assert [answer[:end][-6:] for end, _ in sources_of(answer, [passage], [])] == cited
 
 
 def test_the_model_searches_again_until_the_tool_is_withdrawn(client, echo, tool):
