@@ -19,8 +19,11 @@ WORD = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED}]]+"
 JOINT = r"[-_./,:‐–]"
 RUN = regex.compile(rf"([{UNSPACED}]+)|({WORD}(?:{JOINT}{WORD})*)", regex.V1)
 JOINTS = regex.compile(JOINT)
-# Accents, and the vowel marks of Hebrew and Arabic, which writers often leave out.
-OPTIONAL_MARKS = regex.compile(r"[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u064b-\u065f\u00ad]")
+# Accents, the vowel marks of Hebrew and Arabic, and Arabic's stretching stroke: often left out.
+OPTIONAL_MARKS = regex.compile(
+    r"[\u0300-\u036f\u0591-\u05bd\u05bf-\u05c7\u0640\u064b-\u065f\u00ad]"
+)
+OTHER_DIGITS = regex.compile(r"[\d--0-9]", regex.V1)  # "٢٧" and "२७" are 27
 
 
 def terms_of(text: str) -> Iterator[str]:
@@ -57,4 +60,5 @@ def _folded(text: str) -> str:
     if text.isascii():
         return text.lower()
     bare = OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
+    bare = OTHER_DIGITS.sub(lambda digit: str(unicodedata.decimal(digit[0], digit[0])), bare)
     return unicodedata.normalize("NFC", bare)

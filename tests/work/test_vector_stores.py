@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.search.chunks import cut
+from gateway.search.terms import terms_of
 from tests.support.files import noise, pdf, saved, scan, words
 from tests.support.keeping import MINILM, sdk, server_on, store_of, upload
 from tests.support.server import MARCO, Server, wait_for
@@ -106,6 +107,10 @@ def test_no_character_is_left_out_of_the_chunks(text, size, overlap):
     assert covered >= {index for index, char in enumerate(text) if not char.isspace()}
     assert all(0 < len(text[chunk].encode()) <= size for chunk in chunks)
     assert all(first.stop < second.stop for first, second in pairwise(chunks))
+
+
+def test_digits_are_the_same_in_every_script():
+    assert list(terms_of("XK-٤٤٧١ २७ إجـــازة")) == list(terms_of("xk-4471 27 اجازة"))
 
 
 def test_a_long_gap_leaves_no_scraps_of_the_chunk_before_it():
