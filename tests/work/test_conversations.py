@@ -3,7 +3,7 @@
 import openai
 import pytest
 
-from tests.support.keeping import sdk
+from tests.support.keeping import sdk, upload
 from tests.support.mock_engine import chunk
 from tests.support.server import Server, user, wait_for
 
@@ -69,6 +69,15 @@ def test_what_cannot_go_with_a_conversation(client, keeper):
         keeper.refusal("/v1/responses", 404, input="a", conversation="absent")["param"]
         == "conversation"
     )
+
+
+def test_a_deleted_file_is_blamed_on_the_conversation(client, keeper):
+    file = upload(client, "text")
+    item = user([{"type": "input_file", "file_id": file.id}])
+    conversation = client.conversations.create(items=[item]).id
+    client.files.delete(file.id)
+    error = keeper.refusal("/v1/responses", 404, input="a", conversation=conversation)
+    assert error["param"] == "conversation" and file.id in error["message"]
 
 
 def test_truncation_drops_nothing_from_it_and_its_size_is_bounded(echo):

@@ -12,6 +12,7 @@ from gateway.api.http.reply import accept, json_reply, stream_reply
 from gateway.api.http.routing import SSE, route
 from gateway.api.openai.responses import compaction, stored, truncation
 from gateway.api.openai.responses.body import ResponseBody
+from gateway.api.openai.responses.content import STORED
 from gateway.api.openai.responses.conversation import Conversation, ConversationTurn
 from gateway.api.openai.responses.items import Item, Reference
 from gateway.api.openai.responses.output import Output
@@ -20,7 +21,7 @@ from gateway.api.openai.responses.run import BackgroundRun, Begun, Run
 from gateway.api.openai.responses.stored import archive_of
 from gateway.api.openai.responses.toolbox import Toolbox
 from gateway.api.openai.responses.tools import FileSearchTool, OfferedTool
-from gateway.contract.errors import InvalidRequest, unsupported
+from gateway.contract.errors import GatewayError, unsupported
 from gateway.contract.events import Accepted
 from gateway.contract.ids import new_id
 from gateway.contract.requests import Chat, Request
@@ -94,7 +95,7 @@ async def compact(exchange: Exchange, body: ResponseBody) -> Compacted:
     reply=ResponseInputTokens,
 )
 async def count_input(exchange: Exchange, body: ResponseBody) -> ResponseInputTokens:
-    with _blaming_input():
+    with _blaming_input(body):
         tools, items, _ = await _gather_input(exchange, body)
         chat = await exchange.caller.compute(body.to_chat, tools, items)
         card = exchange.service.find(exchange.caller, body.model, "generate").card
@@ -105,7 +106,7 @@ async def count_input(exchange: Exchange, body: ResponseBody) -> ResponseInputTo
 async def _begin(exchange: Exchange, body: ResponseBody) -> Begun:
     """Every check, and the start of the work."""
     caller = exchange.caller
-    with _blaming_input():
+    with _blaming_input(body):
         tools, items, turn = await _gather_input(exchange, body)
         if body.store is not False:
             await archive_of(exchange).check()
@@ -168,13 +169,15 @@ async def _gather_input(
 
 
 @contextmanager
-def _blaming_input() -> Iterator[None]:
+def _blaming_input(body: ResponseBody) -> Iterator[None]:
     """The layers below name the field as chat does."""
     try:
         yield
-    except InvalidRequest as error:
+    except GatewayError as error:
         if error.param == "messages":
             error.param = "input"
+        elif error.param == STORED and body.conversation:
+            error.param = "conversation"
         raise
 
 
