@@ -1,11 +1,12 @@
 """Cuts a text into chunks that fit a number of tokens, where a reader would cut it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
 
 from adapters.system.helpers import stop_if_abandoned
 
-SENTENCE_END = r"[.!?؟।]['\")»”]*\s+|[。！？]"
+SENTENCE_END = r"[.!?؟।]['\")»”]*\s+|[。！？]+[”」』）]*"
 # From the best place to cut to the worst: a heading, a paragraph, a line, a sentence, a word.
 BREAKS = [re.compile(each) for each in (r"\n(?=#+ )", r"\n\n", r"\n", SENTENCE_END, r"\s|[，、]")]
 NOT_SPACE = re.compile(r"\S")
@@ -18,17 +19,30 @@ def cut(text: str, size: int, overlap: int, count: Callable[[str], int]) -> Iter
 
     Neighbours share up to about `overlap` tokens.
     """
-    chars_a_token, start = 4.0, 0
+    chars_a_token, start, covered = 4.0, 0, 0
     while found := NOT_SPACE.search(text, start):
         stop_if_abandoned()
         start = found.start()
         end, num_tokens = _fit(text, start, size, chars_a_token, count)
+        if end <= covered:  # only the overlap, as before a long stretch of space
+            start = covered
+            continue
         yield slice(start, end)
+        covered = end
         if not NOT_SPACE.search(text, end):
             return
         chars_a_token = min((end - start) / max(num_tokens, 1), MOST_CHARS_A_TOKEN)
         shared = min(int(overlap * chars_a_token), (end - start) // 2)
         start = _first_break(text, end - shared, end)
+
+
+def without_repeats(text: str, chunks: Iterable[slice]) -> Iterator[slice]:
+    """Copies of one chunk score the same, and would take the places of all other results."""
+    seen = set()
+    for chunk in chunks:
+        if (digest := sha256(text[chunk].encode()).digest()) not in seen:
+            seen.add(digest)
+            yield chunk
 
 
 def _fit(

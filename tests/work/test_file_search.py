@@ -8,6 +8,7 @@ from pathlib import Path
 import openai
 import pytest
 
+from gateway.search.citations import sources_of
 from tests.support.keeping import sdk, store_of
 from tests.support.mock_engine import chunk
 from tests.support.server import Server, run, user
@@ -71,10 +72,28 @@ def test_the_only_tool_is_used_at_once_and_cited(client, echo, tool):
     assert client.responses.retrieve(response.id).output[0] == call
 
 
+def test_instructions_may_follow_the_question(client, tool):
+    items = [user("pump"), {"role": "developer", "content": "Be brief"}]
+    assert client.responses.create(input=items, tools=[tool]).output[0].queries == ["pump"]
+
+
 def test_only_what_was_retrieved_is_cited(client, echo, tool):
     echo.replies = [says(FILES["pump.txt"])]
     response = client.responses.create(input="Büro Zürich", tools=[tool | {"max_num_results": 1}])
     assert response.output[0].results is None and response.output[1].content[0].annotations == []
+
+
+@pytest.mark.parametrize(
+    ("answer", "cited"),
+    [
+        ("### 1. Cats sleep\n**2.** Kiwis grow.\n3. Open the valve.", ["valve."]),
+        ("Öffnen Sie z. B. das Ventil. Danke.", ["entil."]),
+        ("他说：“每月检查阀门。”香蕉很好吃。", ["检查阀门。”"]),
+    ],
+)
+def test_a_citation_ends_a_sentence_and_a_lists_number_earns_none(answer, cited):
+    passage = "Open the valve 1 or 2. Öffnen Sie das Ventil. 每月检查阀门。"
+    assert [answer[:end][-6:] for end, _ in sources_of(answer, [passage], [])] == cited
 
 
 def test_the_model_searches_again_until_the_tool_is_withdrawn(client, echo, tool):
@@ -85,9 +104,20 @@ def test_the_model_searches_again_until_the_tool_is_withdrawn(client, echo, tool
     )
     assert [item.queries for item in response.output[:-1]] == [["Büro"], ["torque"], ["a", "b"]]
     assert [len(item.results) for item in response.output[:-1]] == [1, 1, 0]
+    assert "those above" in echo.chats[-1]["messages"][-1]["content"]
     assert ["tools" in body for body in echo.chats] == [True, True, False]
     assert [body["max_tokens"] for body in echo.chats] == [50, 47, 44]
     assert (response.usage.input_tokens, response.usage.output_tokens) == (30, 9)
+
+
+@pytest.mark.parametrize(("max_tool_calls", "may_search_again"), [(None, False), (2, True)])
+def test_an_answer_in_a_format_follows_one_search(
+    client, echo, tool, max_tool_calls, may_search_again
+):
+    echo.replies = [says("{}")] * 2  # an upstream gets tools and a format in two steps
+    text = {"format": {"type": "json_object"}}
+    client.responses.create(input="pump", tools=[tool], text=text, max_tool_calls=max_tool_calls)
+    assert ("tools" in echo.chats[0]) == may_search_again
 
 
 def test_beside_a_clients_tool_the_model_chooses_and_the_turn_keeps_its_results(client, echo, tool):
@@ -127,6 +157,7 @@ def test_beside_a_clients_tool_the_model_chooses_and_the_turn_keeps_its_results(
             True,
         ),
         ({"max_tool_calls": 0}, False),
+        ({"max_tool_calls": -1, "tool_choice": {"type": "file_search"}}, False),
     ],
 )
 def test_tool_choice(client, tool, options, is_searched):

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from itertools import pairwise
 
 import openai
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.search.chunks import cut
+from gateway.search.terms import terms_of
 from tests.support.files import noise, pdf, saved, scan, words
 from tests.support.keeping import MINILM, sdk, server_on, store_of, upload
 from tests.support.server import MARCO, Server, wait_for
@@ -104,6 +106,16 @@ def test_no_character_is_left_out_of_the_chunks(text, size, overlap):
     covered = {index for chunk in chunks for index in range(chunk.start, chunk.stop)}
     assert covered >= {index for index, char in enumerate(text) if not char.isspace()}
     assert all(0 < len(text[chunk].encode()) <= size for chunk in chunks)
+    assert all(first.stop < second.stop for first, second in pairwise(chunks))
+
+
+def test_digits_are_the_same_in_every_script():
+    assert list(terms_of("XK-٤٤٧١ २७ إجـــازة")) == list(terms_of("xk-4471 27 اجازة"))
+
+
+def test_a_long_gap_leaves_no_scraps_of_the_chunk_before_it():
+    text = "The pump is red. Ask for the key." + "\n" * 3000 + "Next page."
+    assert [text[chunk] for chunk in cut(text, 200, 40, len)] == [text[:33], "Next page."]
 
 
 @pytest.mark.parametrize(
@@ -160,6 +172,12 @@ def test_a_file_that_cannot_be_read_fails_with_the_reason(client, name, content,
     assert file.last_error.code == code and reason in file.last_error.message
     counts = client.vector_stores.retrieve(store).file_counts
     assert (counts.failed, counts.completed, counts.total) == (1, 1, 2)
+
+
+def test_a_repeated_passage_does_not_crowd_out_the_others(client):
+    notices = "\n\n".join(["pump legal notice " * 15] * 40)
+    store = store_of(client, {"notices": notices, "other": "The pump is red."})
+    assert found(client, store, "pump legal")[-1].filename == "other"
 
 
 def test_the_sdks_helpers(client):
