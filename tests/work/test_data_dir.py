@@ -66,9 +66,12 @@ def test_a_server_that_cannot_write_starts_and_says_why(echo, tmp_path):
         assert error["code"] == "data_unavailable" and "Not a directory" in error["message"]
 
 
-def test_a_later_format_and_a_lost_database_are_left_alone(echo, tmp_path):
+def test_foreign_folders_a_later_format_and_a_lost_database_are_left_alone(echo, tmp_path):
+    (foreign := tmp_path / "servers" / "web").mkdir(parents=True)
+    (foreign / "site.conf").touch()
     with server_on(tmp_path, echo.config()) as server:
         upload(server.client, "precious")
+    assert list(foreign.iterdir()) == [foreign / "site.conf"]
     with closing(sqlite3.connect(tmp_path / "data.sqlite")) as database:
         database.execute("PRAGMA user_version = 2")
     with server_on(tmp_path, echo.config()) as server:

@@ -5,6 +5,7 @@ names it. So whatever a kill leaves behind is either in a dead server's folder, 
 """
 
 import os
+import re
 import secrets
 import shutil
 from contextlib import suppress
@@ -16,6 +17,8 @@ from filelock import FileLock, Timeout
 from gateway.assets.store.streams import sync_folder
 
 SPARE_BYTES = 4_000_000  # given up on a full disk, where even a deletion needs room for its journal
+# data_dir may have had a `servers` folder before. What has another name there is not ours to sweep.
+SERVER_ID = re.compile("[0-9a-f]{16}")
 
 
 class DataFolder:
@@ -56,7 +59,7 @@ class DataFolder:
         """The ids of the servers that are running, and the folders of those that are not."""
         alive, dead = {self.server_id}, []
         for folder in self._servers.iterdir():
-            if folder != self.own and folder.is_dir():
+            if folder != self.own and SERVER_ID.fullmatch(folder.name) and folder.is_dir():
                 try:
                     with FileLock(folder / "lock", timeout=0):
                         dead.append(folder)
