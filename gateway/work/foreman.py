@@ -8,8 +8,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
+from adapters.system.helpers import limit_helpers
 from gateway.contract.errors import GatewayError, InvalidRequest, describe
 from gateway.service.caller import Caller
 from gateway.service.service import Service
@@ -23,15 +24,17 @@ from gateway.work.stores.indexing import Indexer
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+# What a job was started for. A batch that was cancelled or expired as it waited only needs ending.
+Duty: TypeAlias = Literal["index", "run", "end"]
 
 LOOK_EVERY_S = 1
 REST_AFTER_FAULT_S = 5
-BATCHES_AT_ONCE = 4  # of one key
+BATCHES_AT_ONCE = 4  # of one key, for each duty, since each holds an index of its lines in memory
 
 
 class RunningJob(NamedTuple):
     key: KeySettings
-    is_batch: bool
+    duty: Duty
     task: asyncio.Task[None]
 
 
@@ -40,6 +43,8 @@ class Foreman:
         self._service, self._indexer = service, Indexer(service)
         self._running: dict[str, RunningJob] = {}  # by the id of the batch or store
         self._woken = asyncio.Event()
+        # Batches read and write their files in turn, or they could take every helper thread.
+        self._batch_helper = asyncio.Semaphore(1)
         self._watching: asyncio.Task[None] | None = None
         self._last_fault = ""
 
@@ -97,16 +102,18 @@ class Foreman:
         if isinstance(thing, KeptStore):  # after a day with no server for them, its files fail
             is_served = service.registry.find(thing.embedder.name) in visible
             return is_served or now() > thing.last_active_at + DAY_S
-        if is_over(thing):
-            return True
-        is_served = service.registry.find(thing.model) in visible if thing.model else bool(visible)
+        duty = _duty_for(thing)
         own = (job for job in self._running.values() if job.key.name == caller.key.name)
-        return is_served and sum(job.is_batch for job in own) < BATCHES_AT_ONCE
+        if sum(job.duty == duty for job in own) >= BATCHES_AT_ONCE:
+            return False
+        is_served = service.registry.find(thing.model) in visible if thing.model else bool(visible)
+        return is_served or duty == "end"
 
     def _start(self, caller: Caller, thing: KeptBatch | KeptStore, send: SendLine) -> None:
         async def work() -> None:
             try:
                 if isinstance(thing, KeptBatch):
+                    limit_helpers(self._batch_helper)
                     await BatchJob(self._service, caller, thing, send).run()
                 else:
                     await self._indexer.run(caller, thing)
@@ -119,7 +126,7 @@ class Foreman:
             self._woken.set()
 
         task = asyncio.create_task(work())
-        self._running[thing.id] = RunningJob(caller.key, isinstance(thing, KeptBatch), task)
+        self._running[thing.id] = RunningJob(caller.key, _duty_for(thing), task)
         task.add_done_callback(forget)
 
     def _report(self, error: Exception) -> None:
@@ -128,3 +135,9 @@ class Foreman:
         if text != self._last_fault:
             self._last_fault = text
             log.error("Work in data_dir is held up, and will be tried again. %s", text)
+
+
+def _duty_for(thing: KeptBatch | KeptStore) -> Duty:
+    if isinstance(thing, KeptStore):
+        return "index"
+    return "end" if is_over(thing) else "run"

@@ -8,7 +8,17 @@ import time
 import openai
 import pytest
 
-from tests.support.keeping import Echo, as_jsonl, ended, line, results_in, sdk, start_batch
+from tests.support.keeping import (
+    Echo,
+    as_jsonl,
+    ended,
+    later_by,
+    line,
+    results_in,
+    sdk,
+    server_on,
+    start_batch,
+)
 from tests.support.server import CHAT, INHOUSE, Server, run, text_of, user, wait_for
 
 
@@ -137,6 +147,21 @@ def test_lines_that_share_a_prefix_run_together_and_expire_in_time(echo):
         left = results_in(client, batch.error_file_id)
         assert batch.status == "expired" and 0 < len(left) == batch.request_counts.failed < 9
         assert {each["error"]["code"] for each in left} == {"batch_expired"}
+
+
+def test_waiting_batches_that_expire_together_end_a_few_at_a_time(echo, tmp_path):
+    echo.pause_s, lines = 1, [line(number) for number in range(500)]
+    with server_on(tmp_path, echo.config(model="batch_lines = 1")) as server:
+        for _ in range(20):
+            start_batch(server.client, lines)
+    with server_on(tmp_path, echo.config(), command=later_by(2 * 86_400)) as server:
+
+        def have_expired():
+            statuses = [each.status for each in server.client.batches.list().data]
+            assert statuses.count("finalizing") <= 4
+            return statuses == ["expired"] * 20
+
+        wait_for(have_expired)
 
 
 def test_a_busy_upstream_is_waited_for(client, echo):
