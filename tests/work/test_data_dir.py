@@ -249,6 +249,12 @@ def test_two_servers_on_one_folder_never_share_a_job(echo, tmp_path):
         assert [each["custom_id"] for each in results] == [str(number) for number in range(120)]
 
 
+def fill_up(path):
+    with path.open("ab", buffering=0) as filler, pytest.raises(OSError, match="space"):
+        while True:
+            filler.write(os.urandom(4096))
+
+
 def test_a_full_disk_loses_nothing(echo, tmp_path):
     script = f'mount -t tmpfs -o size=24m none {tmp_path} && exec "$@"'
     in_small_disk = ["unshare", "-rm", "sh", "-c", script, "sh"]
@@ -261,18 +267,15 @@ def test_a_full_disk_loses_nothing(echo, tmp_path):
         echo.pause_s = 0.1
         batch = start_batch(client, [line(number) for number in range(200)])
         wait_for(lambda: client.batches.retrieve(batch.id).request_counts.completed)
-        with (
-            (disk / "filler").open("wb", buffering=0) as filler,
-            pytest.raises(OSError, match="space"),
-        ):
-            while True:
-                filler.write(os.urandom(4096))
+        fill_up(disk / "filler")
         with pytest.raises(openai.InternalServerError, match="is full"):
             upload(client, "refused" * 100_000)
         assert client.files.content(first.id).content == b"kept"
         wait_for(lambda: len(echo.chats) == 200)
         assert client.batches.retrieve(batch.id).status == "in_progress"
-        assert client.files.delete(second.id).deleted
+        for file in (first, second):
+            fill_up(disk / "filler")  # what filled the disk takes whatever comes free
+            assert client.files.delete(file.id).deleted
         (disk / "filler").unlink()
         results = results_in(client, ended(client, batch).output_file_id)
         assert [each["custom_id"] for each in results] == [str(number) for number in range(200)]

@@ -143,8 +143,8 @@ class Depot:
         except DiskFull:
             if transaction.taken or transaction.needs_quota or not transaction.has_removed:
                 raise
-        folder.give_up_spare()
-        return _commit(Transaction(self._database, folder, self._gone), work)
+        with folder.lending_spare():
+            return _commit(Transaction(self._database, folder, self._gone), work)
 
 
 def _commit(transaction: Transaction, work: Callable[[Transaction], T]) -> T:

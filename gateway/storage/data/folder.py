@@ -8,7 +8,8 @@ import os
 import re
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from gateway.assets.store.streams import sync_folder
 
-SPARE_BYTES = 4_000_000  # given up on a full disk, where even a deletion needs room for its journal
+SPARE_BYTES = 4_000_000  # lent on a full disk, where even a deletion needs room for its journal
 # data_dir may have had a `servers` folder before. What has another name there is not ours to sweep.
 SERVER_ID = re.compile("[0-9a-f]{16}")
 
@@ -68,12 +69,25 @@ class DataFolder:
         return alive, dead
 
     def keep_spare(self) -> None:
-        if not self._spare.exists() and shutil.disk_usage(self.path).free > 4 * SPARE_BYTES:
-            with suppress(OSError), create(self._spare) as file:
-                file.write(os.urandom(SPARE_BYTES))  # zeros take no room on a disk that compresses
+        is_whole = self._spare.exists() and self._spare.stat().st_size >= SPARE_BYTES
+        if not is_whole and shutil.disk_usage(self.path).free > 4 * SPARE_BYTES:
+            self._make_spare()
 
-    def give_up_spare(self) -> None:
+    @contextmanager
+    def lending_spare(self) -> Iterator[None]:
+        """It is taken back at once, or whatever filled the disk would take its room too."""
         self._spare.unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            self._make_spare()
+
+    def _make_spare(self) -> None:
+        """As much of it as fits."""
+        with suppress(OSError):
+            self._spare.unlink(missing_ok=True)
+            with create(self._spare) as file:
+                file.write(os.urandom(SPARE_BYTES))  # zeros take no room on a disk that compresses
 
 
 def create(path: Path) -> BinaryIO:
