@@ -5,6 +5,7 @@ Results gather in OUT.partial. OUT is written at the end, whole and in the order
 
 import asyncio
 import logging
+import os
 import shutil
 import sys
 from contextlib import aclosing
@@ -40,6 +41,8 @@ def run_batch(settings: Settings, source: Path, target: Path) -> tuple[int, int]
     try:
         if target.exists() and not target.is_file():
             raise InvalidRequest(f"{target} is not a plain file. Name one for the results.")
+        if target.is_symlink():  # or the link would be replaced, and its file stay empty
+            target = Path(os.path.realpath(target))
         unfinished = target.with_name(f"{target.name}.partial")
         if not source.is_file():
             raise InvalidRequest(f"{source} is not a file. Save the requests in one, a line each.")

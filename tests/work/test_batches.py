@@ -227,6 +227,7 @@ def test_the_command_resumes_after_a_kill(shell, echo):
 
 def test_the_command_runs_again_only_what_failed_or_was_edited(shell, echo):
     source, target, arguments = shell
+    target.symlink_to("elsewhere.jsonl")
     source.write_text(as_jsonl([line(1), line(2), line(3, messages=7)]))
     result = run(*arguments)
     assert result.returncode == 1 and "1 of them failed" in result.stderr
@@ -234,6 +235,7 @@ def test_the_command_runs_again_only_what_failed_or_was_edited(shell, echo):
     echo.reset()
     assert run(*arguments).returncode == 0
     assert list(map(said, read(target))) == ["say 1", "new", "say 3"] and len(echo.chats) == 2
+    assert target.is_symlink()
 
 
 def test_the_command_overwrites_nothing_else(shell):
