@@ -201,6 +201,14 @@ def test_a_quota_is_one_keys_and_deleting_frees_it(echo):
         assert done and len(done + left) == 250
 
 
+def test_a_batch_is_held_to_its_keys_rate_and_uses_none_of_the_live_one(echo):
+    config = echo.config(keys(ann=", requests_per_minute = 4"))
+    with Server(config=config, key="ann") as server:
+        start_batch(server.client, [line(number) for number in range(6)])
+        wait_for(lambda: "got 429" in server.log and len(echo.chats) >= 4, timeout_s=10)
+        assert len(echo.chats) == 4 and server.chat()
+
+
 def test_things_expire_while_the_server_is_away(echo, tmp_path):
     with server_on(tmp_path, echo.config()) as server:
         client = server.client

@@ -56,7 +56,7 @@ class Access:
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["state"]["caller"].job:  # the server's own request, for a key that it knows
-            return await self._app(scope, receive, send)
+            return await self._admit(scope, receive, send)
         headers = Headers(scope=scope)
         if not self._service.keys:
             self._check_host(headers.get("host", "localhost"))
@@ -69,7 +69,7 @@ class Access:
         caller: Caller = scope["state"]["caller"]
         path: str = scope["path"]
         try:
-            if self._service.keys:
+            if self._service.keys and not caller.job:
                 self._identify(caller, Headers(scope=scope), path)
             if not (is_public(path) or path == "/metrics"):
                 await self._service.rates.admit_request(caller)
