@@ -8,7 +8,17 @@ import time
 import openai
 import pytest
 
-from tests.support.keeping import Echo, as_jsonl, ended, line, results_in, sdk, start_batch
+from tests.support.keeping import (
+    Echo,
+    as_jsonl,
+    ended,
+    later_by,
+    line,
+    results_in,
+    sdk,
+    server_on,
+    start_batch,
+)
 from tests.support.server import CHAT, INHOUSE, Server, run, text_of, user, wait_for
 
 
@@ -139,6 +149,21 @@ def test_lines_that_share_a_prefix_run_together_and_expire_in_time(echo):
         assert {each["error"]["code"] for each in left} == {"batch_expired"}
 
 
+def test_waiting_batches_that_expire_together_end_a_few_at_a_time(echo, tmp_path):
+    echo.pause_s, lines = 1, [line(number) for number in range(500)]
+    with server_on(tmp_path, echo.config(model="batch_lines = 1")) as server:
+        for _ in range(20):
+            start_batch(server.client, lines)
+    with server_on(tmp_path, echo.config(), command=later_by(2 * 86_400)) as server:
+
+        def have_expired():
+            statuses = [each.status for each in server.client.batches.list().data]
+            assert statuses.count("finalizing") <= 4
+            return statuses == ["expired"] * 20
+
+        wait_for(have_expired)
+
+
 def test_a_busy_upstream_is_waited_for(client, echo):
     echo.replies = [(503, [b"{}"])]
     assert ended(client, start_batch(client, [line(1)])).request_counts.completed == 1
@@ -202,6 +227,7 @@ def test_the_command_resumes_after_a_kill(shell, echo):
 
 def test_the_command_runs_again_only_what_failed_or_was_edited(shell, echo):
     source, target, arguments = shell
+    target.symlink_to("elsewhere.jsonl")
     source.write_text(as_jsonl([line(1), line(2), line(3, messages=7)]))
     result = run(*arguments)
     assert result.returncode == 1 and "1 of them failed" in result.stderr
@@ -209,6 +235,7 @@ def test_the_command_runs_again_only_what_failed_or_was_edited(shell, echo):
     echo.reset()
     assert run(*arguments).returncode == 0
     assert list(map(said, read(target))) == ["say 1", "new", "say 3"] and len(echo.chats) == 2
+    assert target.is_symlink()
 
 
 def test_the_command_overwrites_nothing_else(shell):

@@ -66,9 +66,12 @@ def test_a_server_that_cannot_write_starts_and_says_why(echo, tmp_path):
         assert error["code"] == "data_unavailable" and "Not a directory" in error["message"]
 
 
-def test_a_later_format_and_a_lost_database_are_left_alone(echo, tmp_path):
+def test_foreign_folders_a_later_format_and_a_lost_database_are_left_alone(echo, tmp_path):
+    (foreign := tmp_path / "servers" / "web").mkdir(parents=True)
+    (foreign / "site.conf").touch()
     with server_on(tmp_path, echo.config()) as server:
         upload(server.client, "precious")
+    assert list(foreign.iterdir()) == [foreign / "site.conf"]
     with closing(sqlite3.connect(tmp_path / "data.sqlite")) as database:
         database.execute("PRAGMA user_version = 2")
     with server_on(tmp_path, echo.config()) as server:
@@ -198,6 +201,14 @@ def test_a_quota_is_one_keys_and_deleting_frees_it(echo):
         assert done and len(done + left) == 250
 
 
+def test_a_batch_is_held_to_its_keys_rate_and_uses_none_of_the_live_one(echo):
+    config = echo.config(keys(ann=", requests_per_minute = 4"))
+    with Server(config=config, key="ann") as server:
+        start_batch(server.client, [line(number) for number in range(6)])
+        wait_for(lambda: "got 429" in server.log and len(echo.chats) >= 4, timeout_s=10)
+        assert len(echo.chats) == 4 and server.chat()
+
+
 def test_things_expire_while_the_server_is_away(echo, tmp_path):
     with server_on(tmp_path, echo.config()) as server:
         client = server.client
@@ -246,6 +257,12 @@ def test_two_servers_on_one_folder_never_share_a_job(echo, tmp_path):
         assert [each["custom_id"] for each in results] == [str(number) for number in range(120)]
 
 
+def fill_up(path):
+    with path.open("ab", buffering=0) as filler, pytest.raises(OSError, match="space"):
+        while True:
+            filler.write(os.urandom(4096))
+
+
 def test_a_full_disk_loses_nothing(echo, tmp_path):
     script = f'mount -t tmpfs -o size=24m none {tmp_path} && exec "$@"'
     in_small_disk = ["unshare", "-rm", "sh", "-c", script, "sh"]
@@ -258,18 +275,15 @@ def test_a_full_disk_loses_nothing(echo, tmp_path):
         echo.pause_s = 0.1
         batch = start_batch(client, [line(number) for number in range(200)])
         wait_for(lambda: client.batches.retrieve(batch.id).request_counts.completed)
-        with (
-            (disk / "filler").open("wb", buffering=0) as filler,
-            pytest.raises(OSError, match="space"),
-        ):
-            while True:
-                filler.write(os.urandom(4096))
+        fill_up(disk / "filler")
         with pytest.raises(openai.InternalServerError, match="is full"):
             upload(client, "refused" * 100_000)
         assert client.files.content(first.id).content == b"kept"
         wait_for(lambda: len(echo.chats) == 200)
         assert client.batches.retrieve(batch.id).status == "in_progress"
-        assert client.files.delete(second.id).deleted
+        for file in (first, second):
+            fill_up(disk / "filler")  # what filled the disk takes whatever comes free
+            assert client.files.delete(file.id).deleted
         (disk / "filler").unlink()
         results = results_in(client, ended(client, batch).output_file_id)
         assert [each["custom_id"] for each in results] == [str(number) for number in range(200)]

@@ -5,9 +5,11 @@ names it. So whatever a kill leaves behind is either in a dead server's folder, 
 """
 
 import os
+import re
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +17,9 @@ from filelock import FileLock, Timeout
 
 from gateway.assets.store.streams import sync_folder
 
-SPARE_BYTES = 4_000_000  # given up on a full disk, where even a deletion needs room for its journal
+SPARE_BYTES = 4_000_000  # lent on a full disk, where even a deletion needs room for its journal
+# data_dir may have had a `servers` folder before. What has another name there is not ours to sweep.
+SERVER_ID = re.compile("[0-9a-f]{16}")
 
 
 class DataFolder:
@@ -56,7 +60,7 @@ class DataFolder:
         """The ids of the servers that are running, and the folders of those that are not."""
         alive, dead = {self.server_id}, []
         for folder in self._servers.iterdir():
-            if folder != self.own and folder.is_dir():
+            if folder != self.own and SERVER_ID.fullmatch(folder.name) and folder.is_dir():
                 try:
                     with FileLock(folder / "lock", timeout=0):
                         dead.append(folder)
@@ -65,12 +69,25 @@ class DataFolder:
         return alive, dead
 
     def keep_spare(self) -> None:
-        if not self._spare.exists() and shutil.disk_usage(self.path).free > 4 * SPARE_BYTES:
-            with suppress(OSError), create(self._spare) as file:
-                file.write(os.urandom(SPARE_BYTES))  # zeros take no room on a disk that compresses
+        is_whole = self._spare.exists() and self._spare.stat().st_size >= SPARE_BYTES
+        if not is_whole and shutil.disk_usage(self.path).free > 4 * SPARE_BYTES:
+            self._make_spare()
 
-    def give_up_spare(self) -> None:
+    @contextmanager
+    def lending_spare(self) -> Iterator[None]:
+        """It is taken back at once, or whatever filled the disk would take its room too."""
         self._spare.unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            self._make_spare()
+
+    def _make_spare(self) -> None:
+        """As much of it as fits."""
+        with suppress(OSError):
+            self._spare.unlink(missing_ok=True)
+            with create(self._spare) as file:
+                file.write(os.urandom(SPARE_BYTES))  # zeros take no room on a disk that compresses
 
 
 def create(path: Path) -> BinaryIO:
