@@ -33,6 +33,17 @@ def test_items_and_metadata(client):
         texts(client, made.id)
 
 
+def test_it_needs_no_body_and_keeps_an_answers_citations(client, keeper):
+    conversation = keeper.http.post("/v1/conversations").json()["id"]
+    cited = [{"type": "file_citation", "file_id": "file-1", "filename": "ü.txt", "index": 5}]
+    part = {"type": "output_text", "text": "45 Nm", "annotations": cited}
+    client.conversations.items.create(
+        conversation, items=[{"role": "assistant", "content": [part]}]
+    )
+    [item] = client.conversations.items.list(conversation)
+    assert [each.to_dict() for each in item.content[0].annotations] == cited
+
+
 def test_each_kind_of_response_reads_and_extends_its_conversation(client, echo):
     conversation = client.conversations.create(items=[user("eins")]).id
     first = client.responses.create(

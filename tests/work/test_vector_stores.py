@@ -222,6 +222,18 @@ def test_a_file_batch_is_added_whole_or_not_at_all_and_can_be_cancelled(client, 
     )
 
 
+def test_a_file_counts_in_each_batch_that_named_it(client):
+    store, batches = client.vector_stores.create().id, client.vector_stores.file_batches
+    ids = [upload(client, f"text {n}").id for n in range(4)]
+    first = batches.create(store, file_ids=ids[:3])
+    second = batches.create(store, file_ids=ids[1:])
+    for batch, named in ((first, ids[:3]), (second, ids[1:])):
+        done = batches.poll(batch.id, vector_store_id=store, poll_interval_ms=20)
+        assert done.file_counts.completed == done.file_counts.total == 3
+        listed = batches.list_files(batch.id, vector_store_id=store, order="asc", limit=2)
+        assert [file.id for file in listed] == named
+
+
 def test_filters(client):
     store = client.vector_stores.create().id
     attributes = [{"year": 2020, "ort": "Zürich"}, {"year": 2024.5, "open": True}, {"year": "2030"}]

@@ -50,11 +50,13 @@ class Exchange(Request[Any, Any, Any]):
         caller: Caller = self.scope["state"]["caller"]
         return caller
 
-    async def read(self, kind: type[T]) -> T:
+    async def read(self, kind: type[T], may_be_empty: bool = False) -> T:
         """The body as JSON, whatever its Content-Type: curl's default is a form type."""
         caller, limits = self.caller, self.service.settings.limits
         data = bytearray()
         await self._receive_body(data, self.service.room, "max_body")
+        if may_be_empty and not data:
+            return kind()
         weight = await caller.compute(json_size.weigh, data, limits, "the body")
         if caller.share:
             caller.share.settle(len(data), weight)

@@ -94,7 +94,10 @@ def _describe_one(
         "responses": {"200": {"description": "Success", "content": replies}},
     }
     if operation.body:
-        described["requestBody"] = {"required": True, "content": content[operation.body]}
+        described["requestBody"] = {
+            "required": operation.needs_body,
+            "content": content[operation.body],
+        }
     if is_public(path):
         described["security"] = []
     return described

@@ -22,6 +22,7 @@ class Operation:
     reply: Any  # its struct, if it is JSON
     other_types: tuple[str, ...]  # that the reply may have instead
     query: Any  # its struct
+    needs_body: bool
 
 
 def route(
@@ -33,6 +34,7 @@ def route(
     reply: Any = None,
     other_types: tuple[str, ...] = (),
     query: Any = None,
+    needs_body: bool = True,
 ) -> Callable[[Callable[..., Awaitable[object]]], HTTPRouteHandler]:
     """The handler gets the `Exchange`, the decoded body if there is one, and the path's parameters.
 
@@ -47,13 +49,16 @@ def route(
                 async with spooled_form(request, body) as form:
                     result = await handler(request, form, **request.path_params)
             else:
-                read = request.read_form if issubclass(body, Form) else request.read
-                work = handler(request, await read(body), **request.path_params)
+                if issubclass(body, Form):
+                    sent = await request.read_form(body)
+                else:
+                    sent = await request.read(body, may_be_empty=not needs_body)
+                work = handler(request, sent, **request.path_params)
                 result = await request.unless_hung_up(work)
             return cast(ASGIApp, result) if callable(result) else json_reply(result)
 
         handle.__name__ = handler.__name__
-        options = {"operation": Operation(summary, body, reply, other_types, query)}
+        options = {"operation": Operation(summary, body, reply, other_types, query, needs_body)}
         return HTTPRouteHandler(path, http_method=method, status_code=200, opt=options)(handle)
 
     return declare

@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeAlias
 from litestar.types import ASGIApp
 from msgspec import Meta, Struct
 
+from gateway.api.http.decoding import convert
 from gateway.api.http.exchange import Exchange
 from gateway.api.http.hosted_tools import HostedTools
 from gateway.api.http.query import read_query
@@ -12,7 +13,7 @@ from gateway.api.http.reply import json_reply
 from gateway.api.http.routing import route
 from gateway.api.openai.keeping import Deleted, Metadata, Page, Paging, page_of
 from gateway.api.openai.responses.conversation import Conversation, item_of
-from gateway.api.openai.responses.items import Item, Reference
+from gateway.api.openai.responses.items import Item, MessageItem, OutputText, Reference
 from gateway.api.openai.responses.reading import read_item
 from gateway.api.openai.responses.stored import archive_of
 from gateway.contract.ids import new_id
@@ -38,6 +39,11 @@ class NewItems(Struct):
     items: SentItems
 
 
+class AnnotatedText(Struct):
+    text: str
+    annotations: list[dict[str, Any]] | None = None
+
+
 class ConversationObject(Struct):
     id: str
     created_at: int
@@ -54,6 +60,7 @@ class ConversationObject(Struct):
     "/v1/conversations",
     "Begin a conversation",
     body=ConversationBody,
+    needs_body=False,
     reply=ConversationObject,
 )
 async def create_conversation(exchange: Exchange, body: ConversationBody) -> ConversationObject:
@@ -146,9 +153,21 @@ async def delete_item(exchange: Exchange, conversation_id: str, item_id: str) ->
 async def _read(exchange: Exchange, sent: list[dict[str, Any]]) -> list[Item]:
     hosted, archive = HostedTools(exchange), archive_of(exchange)
     items = await exchange.caller.compute(
-        lambda: [read_item(each, f"items[{index}]", hosted) for index, each in enumerate(sent)]
+        lambda: [_read_item(each, f"items[{index}]", hosted) for index, each in enumerate(sent)]
     )
     return [await archive.item(each.id) if isinstance(each, Reference) else each for each in items]
+
+
+def _read_item(sent: dict[str, Any], param: str, hosted: HostedTools) -> Item | Reference:
+    """The Agents SDK adds each answer itself, and expects to read its citations back."""
+    item, parts = read_item(sent, param, hosted), sent.get("content")
+    is_annotated = isinstance(parts, list) and any(
+        isinstance(part, dict) and part.get("annotations") for part in parts
+    )
+    if is_annotated and isinstance(item, MessageItem) and item.role == "assistant":
+        texts = convert(parts, list[AnnotatedText], f"{param}.content")
+        item.content = [OutputText(each.text, each.annotations or []) for each in texts]
+    return item
 
 
 ROUTES = [

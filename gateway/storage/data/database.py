@@ -34,7 +34,7 @@ CREATE TABLE things (
 );
 CREATE INDEX in_order ON things (tenant, parent, kind);
 CREATE INDEX by_status
-    ON things (tenant, parent, kind, status, number, grouped, num_bytes, changed_ns);
+    ON things (tenant, parent, kind, status, number, num_bytes, changed_ns);
 CREATE INDEX by_source ON things (source) WHERE source IS NOT NULL;
 CREATE INDEX by_blob ON things (blob) WHERE blob IS NOT NULL;
 CREATE INDEX by_age ON things (changed_ns) WHERE parent = '';

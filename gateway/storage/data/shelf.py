@@ -3,6 +3,7 @@
 import sqlite3
 import time
 from collections import Counter, OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar
@@ -101,9 +102,10 @@ class Shelf:
         *,
         status: str | None = None,
         group: str | None = None,
+        ids: Sequence[str] | None = None,
     ) -> tuple[list[T], bool]:
         """In the order in which they were added, or against it; and whether there are more."""
-        condition, values = self._among(kind, parent, status, group)
+        condition, values = self._among(kind, parent, ids, status=status, grouped=group)
         is_rising = stretch.order == "asc"
         for name, is_above in (("after", is_rising), ("before", not is_rising)):
             if cursor := getattr(stretch, name):
@@ -118,8 +120,10 @@ class Shelf:
         things = [msgspec.json.decode(body, type=kind) for (body,) in rows[: stretch.limit]]
         return things[::-1] if looks_back else things, len(rows) > len(things)
 
-    def census(self, kind: type[Thing], parent: str = "", *, group: str | None = None) -> Census:
-        condition, values = self._among(kind, parent, None, group)
+    def census(
+        self, kind: type[Thing], parent: str = "", *, ids: Sequence[str] | None = None
+    ) -> Census:
+        condition, values = self._among(kind, parent, ids)
         rows = self._sql(
             "SELECT status, count(*), sum(num_bytes), max(changed_ns) FROM things "
             f"WHERE {condition} GROUP BY status",
@@ -176,11 +180,15 @@ class Shelf:
         return self._address(type(thing), thing.id, thing.parent)
 
     def _among(
-        self, kind: type[Thing], parent: str, status: str | None, group: str | None
+        self, kind: type[Thing], parent: str, ids: Sequence[str] | None, **columns: str | None
     ) -> tuple[str, list[Any]]:
         wanted = {"tenant": self._tenant, "parent": parent, "kind": tag_of(kind)}
-        wanted |= {name: value for name, value in [("status", status), ("grouped", group)] if value}
-        return " AND ".join(f"{name} = ?" for name in wanted), list(wanted.values())
+        wanted |= {name: value for name, value in columns.items() if value}
+        condition, values = " AND ".join(f"{name} = ?" for name in wanted), list(wanted.values())
+        if ids is not None:
+            condition += " AND id IN (SELECT value FROM json_each(?))"
+            values.append(msgspec.json.encode(ids).decode())
+        return condition, values
 
     def _number_of(self, kind: type[Thing], thing_id: str, parent: str, param: str) -> int:
         address = self._address(kind, thing_id, parent)

@@ -143,7 +143,7 @@ class IndexingFault(Struct):
 
 
 class KeptStoreFile(Thing, tag="vector_store_file", kw_only=True):
-    """Its id is its file's, its `group` is its file batch, and its blob is its index."""
+    """Its id is its file's, and its blob is its index."""
 
     noun = "file of this vector store"
     filename: str
@@ -155,6 +155,7 @@ class KeptStoreFile(Thing, tag="vector_store_file", kw_only=True):
 
 class KeptFileBatch(Thing, tag="file_batch", kw_only=True):
     noun = "file batch"
+    file_ids: list[str]  # a later batch may name some of them too
 
 
 class KeptConversation(Thing, tag="conversation", kw_only=True):

@@ -52,7 +52,6 @@ def attach(
     embedder: StoreEmbedder,
     wanted: Sequence[FileToAdd],
     param: str,
-    batch_id: str = "",
 ) -> list[KeptStoreFile]:
     """A file that is there already keeps its index, unless it is to be cut in another way."""
     fitted, attached = cache(embedder.fitted), []
@@ -61,7 +60,7 @@ def attach(
         kept = shelf.find(KeptStoreFile, file.id, store.id)
         attributes = kept.attributes if kept and each.attributes is None else each.attributes or {}
         if kept and kept.chunking == chunking and kept.status in ("in_progress", "completed"):
-            kept.attributes, kept.group = attributes, batch_id or kept.group
+            kept.attributes = attributes
             shelf.save(kept)
         else:
             if kept:
@@ -70,7 +69,6 @@ def attach(
                 id=file.id,
                 parent=store.id,
                 source=file.id,
-                group=batch_id,
                 status="in_progress",
                 filename=file.filename,
                 attributes=attributes,

@@ -142,12 +142,14 @@ async def create_file_batch(
     exchange: Exchange, body: FileBatchBody, vector_store_id: str
 ) -> FileBatchObject:
     files, embedder = body.to_add(), await _embedder_of(exchange, vector_store_id)
-    batch = KeptFileBatch(id=new_id("vsfb_"), parent=vector_store_id)
+    batch = KeptFileBatch(
+        id=new_id("vsfb_"), parent=vector_store_id, file_ids=[each.file_id for each in files]
+    )
 
     def add(shelf: Shelf) -> FileBatchObject:
         store, param = active_store(shelf, vector_store_id), "files" if body.files else "file_ids"
         shelf.add(batch)
-        attach(shelf, store, embedder, files, param, batch.id)
+        attach(shelf, store, embedder, files, param)
         return FileBatchObject.of(shelf, batch)
 
     return await exchange.foreman.commission(exchange.caller, add)
@@ -168,7 +170,7 @@ async def cancel_file_batch(
 ) -> FileBatchObject:
     def cancel(shelf: Shelf) -> FileBatchObject:
         batch = _batch(shelf, vector_store_id, batch_id)
-        files, _ = shelf.page(KeptStoreFile, batch.parent, status="in_progress", group=batch.id)
+        files, _ = shelf.page(KeptStoreFile, batch.parent, status="in_progress", ids=batch.file_ids)
         for thing in [*files, batch] if files else []:
             thing.status = "cancelled"
             shelf.save(thing)
@@ -195,11 +197,8 @@ async def _list(exchange: Exchange, store_id: str, batch_id: str | None) -> Page
 
     def read(shelf: Shelf) -> tuple[list[KeptStoreFile], bool]:
         shelf.get(KeptStore, store_id)
-        if batch_id:
-            _batch(shelf, store_id, batch_id)
-        return shelf.page(
-            KeptStoreFile, store_id, paging.stretch, status=paging.filter, group=batch_id
-        )
+        ids = _batch(shelf, store_id, batch_id).file_ids if batch_id else None
+        return shelf.page(KeptStoreFile, store_id, paging.stretch, status=paging.filter, ids=ids)
 
     files, has_more = await exchange.transact(read)
     return page_of(list(map(StoreFileObject.of, files)), has_more)

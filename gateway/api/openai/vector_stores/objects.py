@@ -109,7 +109,7 @@ class FileBatchObject(Struct):
 
     @classmethod
     def of(cls, shelf: Shelf, batch: KeptFileBatch) -> "FileBatchObject":
-        counts = FileCounts.of(shelf.census(KeptStoreFile, batch.parent, group=batch.id))
+        counts = FileCounts.of(shelf.census(KeptStoreFile, batch.parent, ids=batch.file_ids))
         ending = "failed" if counts.failed == counts.total > 0 else "completed"
         status = batch.status or ("in_progress" if counts.in_progress else ending)
         return cls(batch.id, batch.created_at, batch.parent, status, counts)
