@@ -54,9 +54,9 @@ test-media: models
 test-families: install
 	OMP_WAIT_POLICY=passive $(BIN)/pytest tests/generation/test_families.py
 
-# Apart from the others, since it is long and measures a server's memory and pauses.
+# Apart from the others, since it is long.
 test-bulk: models
-	$(BIN)/pytest tests/stress/test_bulk.py
+	OMP_WAIT_POLICY=passive $(BIN)/pytest tests/stress/test_bulk.py
 
 stress: models
 	TEST_STRESS=1 $(BIN)/pytest -s tests/stress
