@@ -1,15 +1,19 @@
 """Loads a transformers model from a folder, and from nowhere else."""
 
+import os
 from typing import Any
 
 import torch
 from transformers.utils import logging as transformers_logging
+from transformers.utils.import_utils import is_env_variable_true
 
 from adapters.checkpoint import quantized
 from adapters.checkpoint.config import Checkpoint
 from adapters.errors import LoadError
 from adapters.options import LoadOptions
 from adapters.runners.hf import classes, quantizers
+
+LOADS_IN_TURN = is_env_variable_true("HF_DEACTIVATE_ASYNC_LOAD")  # as the operator has set it
 
 
 def load_model(
@@ -43,6 +47,9 @@ def load_class(
 
         state_dict = weights.state_dict(checkpoint)
     transformers_logging.disable_progress_bar()
+    # On a CPU, each of transformers' loading threads would leave a heap of its own behind, with up
+    # to 64 MB that glibc never hands back and that the ledger cannot foresee.
+    os.environ["HF_DEACTIVATE_ASYNC_LOAD"] = "1" if device.type == "cpu" or LOADS_IN_TURN else "0"
     try:
         model, report = model_class.from_pretrained(
             checkpoint.base_folder if state_dict is None else None,
