@@ -7,7 +7,7 @@ from msgspec import Struct
 Detail: TypeAlias = Literal["low", "high", "original"]
 
 
-class Image(Struct, frozen=True, kw_only=True):
+class Image(Struct, frozen=True, kw_only=True, tag="image"):
     """Its pixels are not kept: most images are ones that the model has seen before."""
 
     data: bytes  # the file, as it was sent

@@ -15,18 +15,19 @@ from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import MAX_FILE_SIZE, Contents, encoding_manifest, identify
 from gateway.assets.find.models import is_pinned_beside_plain
 from gateway.assets.find.places import split_revision
-from gateway.assets.store.bundle import read_bundle
+from gateway.assets.store.bundle import read_bundle, wrong_hash
 from gateway.assets.store.change import Change, changing
 from gateway.assets.store.folders import LFS_POINTER, check_file, checked_files, list_files
 from gateway.assets.store.manifest import Manifest, describe_file
 from gateway.assets.store.reading import Store
 from gateway.assets.store.selection import gguf_refusal
+from gateway.assets.store.signatures import check_signature
 from gateway.assets.store.streams import counted, progress, read_chunks, write_file
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
-CARD_LICENCE = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?license:\s*[\"']?([\w.+-]+)")
+CARD_LICENCE = re.compile(r"\A---\s*\n(?:(?!---).*\n)*?license:\s*(?:- +|\[)?[\"']?([\w.+-]+)")
 OFFICIAL = [file for files in FILES.values() for file in files]
 
 
@@ -53,10 +54,24 @@ def import_path(
         raise AssetError(f"--sha256 is for a bundle, and {path} is not one. Leave it out.")
     if (name is not None and len(models) != 1) or (not weights and not models):
         raise AssetError(f"--name and --tokenizer-only are for a model's folder, not for {path}.")
+    signed = None
+    if settings.signers:
+        if not is_bundle:
+            raise AssetError(
+                f"{path} is not a bundle, so its signature is missing, and with signers nothing "
+                "unsigned is imported. Pack it with `inhouse bundle --sign KEY`."
+            )
+        signed = check_signature(path, Path(settings.signers).expanduser())
+        sha256 = sha256 or signed.bundle_sha256
+        if sha256 != signed.bundle_sha256:
+            raise wrong_hash(path, signed.bundle_sha256, sha256)
 
     with changing(Store(settings)) as change:
         if is_bundle:
             unpacked = read_bundle(change, path, sha256)
+            for manifest, folder in unpacked.items():
+                if signed:
+                    change.add_receipt(manifest, folder, signed)
             manifests = [_add(change, settings, *each) for each in unpacked.items()]
         elif not models:
             manifests = _add_encodings(change, path)

@@ -21,10 +21,13 @@ from gateway.assets.find import hub_cache
 from gateway.assets.find.encodings import NAMES, Encodings
 from gateway.assets.find.models import locate
 from gateway.assets.find.places import Found
+from gateway.assets.find.vouching import Vouching
 from gateway.assets.store.folders import checked_files
 from gateway.assets.store.manifest import describe_file
 from gateway.assets.store.reading import Store, repair_cure
+from gateway.assets.store.receipts import signed_bundle_of
 from gateway.assets.store.streams import read_chunks
+from gateway.audit.appending import check_writable
 from gateway.commands.hardware import describe_cache, describe_cpu, describe_memory
 from gateway.contract.errors import AssetError
 from gateway.models.card import read_template, read_tokenizer
@@ -92,6 +95,20 @@ def check_data(settings: Settings) -> Iterator[Finding]:
         yield Finding("data", "warning", f"{problem} Set data_dir to another folder.")
 
 
+def check_audit(settings: Settings) -> Iterator[Finding]:
+    if not settings.audit_log:
+        return
+    path = Path(settings.audit_log).expanduser()
+    try:
+        check_writable(path)
+    except OSError as error:
+        problem = f"This user cannot write to {path}: {error.strerror}."
+        yield Finding("audit log", "failed", f"{problem} Mend that, or set audit_log elsewhere.")
+    else:
+        texts = "with" if settings.audit_content else "without"
+        yield Finding("audit log", "ok", f"{path}, {texts} prompts and outputs")
+
+
 def check_hashes(settings: Settings) -> Iterator[Finding]:
     store = Store(settings)
 
@@ -104,7 +121,9 @@ def check_hashes(settings: Settings) -> Iterator[Finding]:
                 raise AssetError(
                     f"The clients' copy {path} is gone or damaged. {repair_cure(name)}"
                 )
-        return f"every hash matches ({format_size(manifest.size)})"
+        signed = signed_bundle_of(store, manifest)
+        by_whom = f"; signed by {signed.signer} with the key {signed.key}" if signed else ""
+        return f"every hash matches ({format_size(manifest.size)}){by_whom}"
 
     for name in sorted(store.index().assets):
         in_use, *others = store.version_ids(name)
@@ -114,7 +133,7 @@ def check_hashes(settings: Settings) -> Iterator[Finding]:
 
 
 def check_encodings(settings: Settings) -> Iterator[Finding]:
-    encodings = Encodings(settings)
+    encodings = Encodings(settings, vouching=Vouching(settings))
 
     def tokenize(name: str) -> str:
         return f"{SAMPLE!r} is {len(encodings.get(name).encode(SAMPLE))} tokens"
@@ -172,8 +191,9 @@ def check_models(settings: Settings) -> Iterator[Finding]:
 
 
 def _verify(settings: Settings, model: ModelSettings, located: Found) -> None:
-    """The hashes that `check_hashes` only warns of, or does not see."""
+    """Its signer, and the hashes that `check_hashes` only warns of or does not see."""
     store = Store(settings)
+    Vouching(settings).check_model(located)
     if located.base:
         _verify(settings, model, located.base)
     if (manifest := located.manifest) and manifest.id != store.version_ids(manifest.name)[0]:
@@ -279,6 +299,7 @@ def _is_quantised(model: ModelSettings) -> bool:
 CHECKS: list[Callable[[Settings], Iterator[Finding]]] = [
     check_permissions,
     check_data,
+    check_audit,
     check_hashes,
     check_encodings,
     check_models,

@@ -19,6 +19,10 @@ class AssetError(GatewayError):
     """A model or encoding is missing, damaged or cannot be fetched."""
 
 
+class AuditError(GatewayError):
+    """An audit log cannot be opened or read, or lacks what was asked of it."""
+
+
 class InvalidRequest(GatewayError):
     """The caller's mistake; sending it again will not help."""
 

@@ -1,7 +1,12 @@
-"""What can be asked of a model. Every wire dialect is a translation to these."""
+"""What can be asked of a model. Every wire dialect is a translation to these.
+
+An audit log keeps these structs as JSON, so their names, tags and defaults are a stored format.
+"""
 
 import re
+import secrets
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct, field
@@ -30,23 +35,23 @@ def closed_object(
     }
 
 
-class TextPart(Struct, frozen=True):
+class TextPart(Struct, frozen=True, tag="text"):
     text: str
 
 
-class ThoughtPart(Struct, frozen=True):
+class ThoughtPart(Struct, frozen=True, tag="thought"):
     """Reasoning from an earlier reply."""
 
     text: str
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, tag="call"):
     id: str
     name: str
     arguments: str  # JSON text, as on the wire
 
 
-class Attachment(Struct, frozen=True, kw_only=True):
+class Attachment(Struct, frozen=True, kw_only=True, tag="file", omit_defaults=True):
     """A file as it was sent. The service turns it into `TextPart`s and `Image`s."""
 
     kind: Literal["image", "document"]
@@ -61,7 +66,7 @@ class Attachment(Struct, frozen=True, kw_only=True):
 Part: TypeAlias = TextPart | ThoughtPart | ToolCall | Attachment | Image
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, omit_defaults=True):
     role: Role
     parts: Sequence[Part]  # in the caller's order
     name: str | None = None
@@ -89,7 +94,7 @@ class TextGrammar(Struct, frozen=True):
     definition: str
 
 
-class Tool(Struct, frozen=True):
+class Tool(Struct, frozen=True, omit_defaults=True):
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = None  # a JSON schema
@@ -111,7 +116,7 @@ class NamedTool(Struct, frozen=True):
     name: str
 
 
-class Format(Struct, frozen=True):
+class Format(Struct, frozen=True, omit_defaults=True):
     """What the text must be. Exactly one of the first three is set."""
 
     schema: dict[str, Any] | None = None  # `json_object` is {"type": "object"}
@@ -121,7 +126,7 @@ class Format(Struct, frozen=True):
     param: str = "response_format"  # the field to name if it cannot be enforced
 
 
-class Chat(Struct, frozen=True, kw_only=True):
+class Chat(Struct, frozen=True, kw_only=True, tag="chat", omit_defaults=True):
     """A conversation, not yet rendered: an upstream server has its own template."""
 
     messages: Sequence[Message]
@@ -133,6 +138,7 @@ class Chat(Struct, frozen=True, kw_only=True):
     answer_format: Format | None = None  # for the prompt to tell of; `Request.format` is enforced
     continue_final_message: bool = False
     template_kwargs: dict[str, Any] = {}
+    now: datetime | None = None  # for a template that writes the date; by default the clock's
 
     def __post_init__(self) -> None:
         _check_tools(self)
@@ -160,7 +166,7 @@ class Chat(Struct, frozen=True, kw_only=True):
         return () if self.tool_choice == "none" else self.tools
 
 
-class Prompts(Struct, frozen=True, kw_only=True):
+class Prompts(Struct, frozen=True, kw_only=True, tag="prompts", omit_defaults=True):
     prompts: Sequence[str | list[int]]
     echo: bool = False
     suffix: str | None = None  # what follows each prompt: the output fills the gap between them
@@ -174,6 +180,8 @@ class Request(Struct, frozen=True, kw_only=True):
     max_tokens_may_shrink: bool = False  # to what the window leaves, which must be a token at least
     sampling: SamplingOptions = field(default_factory=SamplingOptions)
     seed: int | None = None
+    # With no seed, prompt p gets this plus p. It has few enough bits for any reader of JSON.
+    drawn_seed: int = field(default_factory=lambda: secrets.randbits(52))
     stop: Sequence[str] = ()
     must_name_stop: bool = False  # in `Finished.stop`, whatever that costs an upstream model
     logit_bias: dict[int, float] = {}

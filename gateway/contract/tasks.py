@@ -1,5 +1,7 @@
 """What a model can do. Each task has a name, for its card, and a protocol, for its backend."""
 
+import hashlib
+from collections.abc import Mapping
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 from gateway.contract.errors import GatewayError
@@ -10,6 +12,10 @@ Task: TypeAlias = Literal["generate", "see", "embed", "rerank", "transcribe"]
 
 # A prompt that is past its window is tokenized no further than this, just to say by how much.
 EXACT_TOKENS = 250_000
+
+
+def fingerprint_of(parts: Mapping[str, str]) -> str:
+    return "fp_" + hashlib.sha256(" ".join(parts.values()).encode()).hexdigest()[:12]
 
 
 class Counts(Protocol):
@@ -24,6 +30,7 @@ class Backend(Protocol):
 
     runner: str
     details: str  # for people: precision, device, pool
+    fingerprint_parts: dict[str, str]  # all that may change the output of a request, by name
 
     def figures(self) -> dict[str, float]:
         """Whichever of `service.metrics.MODEL_FIGURES` it has."""

@@ -20,6 +20,7 @@ class LocalEmbedder:
 
     name: str
     details: str
+    fingerprint_parts: dict[str, str]
     recipe: Recipe
     cutter: Cutter
     size: int  # of its vectors

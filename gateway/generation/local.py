@@ -1,7 +1,6 @@
 """Generates with a model in this process: prompts go to its engine, and events come back."""
 
 import asyncio
-import secrets
 from collections import abc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from adapters.text.tokenizers import Tokenizer
 from gateway.contract.errors import GatewayError, InvalidRequest
 from gateway.contract.events import Accepted, Events, Generated, Usage
 from gateway.contract.requests import Prompts, Request
+from gateway.contract.tasks import fingerprint_of
 from gateway.engine.engine import Engine
 from gateway.engine.sequence import Progress, Sequence, new_id
 from gateway.engine.worker import Worker
@@ -31,7 +31,7 @@ class LocalGenerator:
     name: str
     runner: str
     details: str
-    fingerprint: str
+    fingerprint_parts: dict[str, str]
     tokenizer: Tokenizer
     prompter: Prompter
     grammars: Grammars
@@ -50,7 +50,7 @@ class LocalGenerator:
         unfinished = set(choices)
         self.worker.send(self.engine, partial(self.engine.add, list(choices)))
         try:
-            yield Accepted(self.name, self.fingerprint, prompt_tokens)
+            yield Accepted(self.name, fingerprint_of(self.fingerprint_parts), prompt_tokens)
             while unfinished:
                 progress = await inbox.get()
                 if progress.sequence not in unfinished:  # it ran on past its stop string
@@ -124,10 +124,11 @@ class LocalGenerator:
         choices: dict[Sequence, Choice] = {}
         request_id = new_id()
         constraints = iter(self._constraints(request, prompts[0]))
-        for prompt in prompts:
+        for index, prompt in enumerate(prompts):
             stop_if_abandoned()
             self._check_ids(prompt.ids, "prompt")
-            original = self._sequence(request, request_id, prompt, prediction, report)
+            seed = request.drawn_seed + index if request.seed is None else request.seed
+            original = self._sequence(request, request_id, seed, prompt, prediction, report)
             for number in range(request.n):
                 choice = Choice(len(choices), request, prompt, self.tokenizer)
                 choices[original.fork(number, next(constraints))] = choice
@@ -143,6 +144,7 @@ class LocalGenerator:
         self,
         request: Request,
         request_id: int,
+        seed: int,
         prompt: Prompt,
         prediction: abc.Sequence[int],
         report: Callable[[Progress], None],
@@ -165,7 +167,7 @@ class LocalGenerator:
             ),
             report=report,
             eos_ids=frozenset() if request.ignore_eos else self.prompter.eos_ids | prompt.end_ids,
-            seed=secrets.randbits(64) if request.seed is None else request.seed,
+            seed=seed,
             scores_prompt=scores_prompt,
             prediction=prediction,
             turn_ends=self._turn_ends(prompt.ids),

@@ -1,6 +1,5 @@
 """Puts a local model's backend together from its card and weights."""
 
-import hashlib
 import logging
 from dataclasses import replace
 from functools import partial
@@ -9,16 +8,14 @@ from adapters.checkpoint.config import Checkpoint
 from adapters.checkpoint.recipe import recipe_folder
 from adapters.checkpoint.sizes import weight_bytes
 from adapters.options import CALIBRATED, LoadOptions
-from adapters.runner import BLOCK_SIZE, DRAW_VERSION, Runner, Sampling
+from adapters.runner import BLOCK_SIZE, DRAW_VERSION, Runner
 from adapters.runners.loading import load_embedder, load_runner
-from adapters.sampling.options import overlay
 from adapters.system import placement
 from adapters.system.machine import format_size
 from adapters.text.grammar import Grammars
 from adapters.text.tokenizers import Tokenizer
 from adapters.vision.files import image_settings, processor_folder
 from adapters.vision.loading import load_tower
-from gateway import __version__
 from gateway.embedding.local import LocalEmbedder
 from gateway.embedding.pieces import Cutter
 from gateway.engine.drafts.model import DraftModel
@@ -33,6 +30,7 @@ from gateway.generation.seeing import Seer
 from gateway.models.card import Card
 from gateway.models.drafter import Drafter
 from gateway.models.ledger import Ledger, Need
+from gateway.models.provenance import common_parts, default_sampling, encoder_parts
 from gateway.models.quantising import passages_for
 from gateway.settings import Limits
 from gateway.settings.errors import SettingsError
@@ -91,20 +89,26 @@ def assemble_generator(
     num_blocks = _allocate_pool(card, runners, ledger)
     pool_size = format_size(ledger.allotments[card.name].pool)
     pool = f"KV pool {pool_size} ({num_blocks * BLOCK_SIZE:,} tokens)"
-    defaults = overlay(Sampling(**checkpoint.sampling_defaults), card.settings.defaults)
-    # All that may change the output of a request.
-    identity = f"{__version__} {checkpoint.digest()} {tokenizer.digest()} {defaults}"
-    identity += f" {runner.name} {runner.precision} {runner.arithmetic} {DRAW_VERSION}"
-    identity += f" {card.settings.tool_format} {card.settings.show_schema}"
-    identity += f" {card.settings.defaults.max_reasoning_tokens}"
+    defaults = default_sampling(card, checkpoint)
+    # Their order and wording make `system_fingerprint`, which clients compare.
+    parts = common_parts(card, checkpoint) | {
+        "default_sampling": str(defaults),
+        "runner": runner.name,
+        "precision": runner.precision,
+        "arithmetic": runner.arithmetic,
+        "random_numbers": str(DRAW_VERSION),
+        "tool_format": str(card.settings.tool_format),
+        "show_schema": str(card.settings.show_schema),
+        "max_reasoning_tokens": str(card.settings.defaults.max_reasoning_tokens),
+    }
     if seer:
-        identity += f" {image_settings(processor_folder(checkpoint))}"
+        parts["image_settings"] = str(image_settings(processor_folder(checkpoint)))
     hidden_ids = tokenizer.special_ids - prompter.markup_ids
     return LocalGenerator(
         name=card.name,
         runner=runner.name,
         details=f"{details}, {pool}",
-        fingerprint="fp_" + hashlib.sha256(identity.encode()).hexdigest()[:12],
+        fingerprint_parts=parts,
         tokenizer=tokenizer,
         prompter=prompter,
         grammars=Grammars(tokenizer, runner.vocab_size, prompter.eos_ids, hidden_ids),
@@ -188,6 +192,7 @@ def assemble_embedder(
             f"{embedder.precision} on {embedder.device}, {size} dimensions, "
             f"{' + '.join(recipe.poolings)} pooling"
         ),
+        fingerprint_parts=encoder_parts(card, checkpoint, embedder),
         recipe=recipe,
         cutter=cutter,
         size=size,

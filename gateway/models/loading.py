@@ -12,7 +12,9 @@ from adapters.text.tokenizers import Tokenizer
 from gateway.assets.find.encodings import Encodings, Watch
 from gateway.assets.find.models import locate
 from gateway.assets.find.places import Found
+from gateway.assets.find.vouching import Vouching
 from gateway.assets.store import holds
+from gateway.audit.record import Provenance
 from gateway.contract.errors import AssetError, GatewayError
 from gateway.contract.tasks import Backend
 from gateway.engine.worker import Worker
@@ -20,6 +22,7 @@ from gateway.models.card import Card, local_card, upstream_card
 from gateway.models.drafter import Drafter
 from gateway.models.ledger import Ledger
 from gateway.models.needs import drafter_of, load_options, plan_memory
+from gateway.models.provenance import local_provenance, upstream_provenance
 from gateway.settings import ModelSettings, Settings
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,9 @@ class Weightless:
 
     runner = "count-only"
     details = ""
+
+    def __init__(self) -> None:
+        self.fingerprint_parts: dict[str, str] = {}
 
     def figures(self) -> dict[str, float]:
         return {}
@@ -45,13 +51,20 @@ class Loader:
     """Make it on the event loop. Its methods block, and are called one at a time."""
 
     def __init__(
-        self, settings: Settings, ledger: Ledger, encodings: Encodings, watch: Watch
+        self,
+        settings: Settings,
+        ledger: Ledger,
+        encodings: Encodings,
+        vouching: Vouching,
+        watch: Watch,
     ) -> None:
         """`watch("model", name)` wraps each load of weights."""
         self._settings, self._ledger = settings, ledger
-        self._encodings, self._watch = encodings, watch
+        self._encodings, self._vouching, self._watch = encodings, vouching, watch
+        self.provenances: dict[str, Provenance] = {}  # with an audit log, of each model's last load
         self._loop = asyncio.get_running_loop()
         self._threads = Threads(settings.threads)
+        self._found: dict[str, Found] = {}
         self._checkpoints: dict[str, Checkpoint] = {}
         self._drafters: dict[str, Drafter] = {}  # by the name of their model
         self._workers: dict[str, Worker] = {}  # by device
@@ -82,7 +95,7 @@ class Loader:
             from gateway.upstream.model import UpstreamModel  # and an HTTP client
 
             assert card.counter is not None
-            return UpstreamModel(
+            upstream = UpstreamModel(
                 card.settings,
                 card.window,
                 card.tokenizer,
@@ -90,6 +103,8 @@ class Loader:
                 self._settings.ping_interval,
                 self._settings.limits.decode_timeout,
             )
+            self.provenances[card.name] = upstream_provenance(card, upstream)
+            return upstream
         if card.need is None:
             return Weightless()
 
@@ -97,14 +112,20 @@ class Loader:
 
         checkpoint, footprint = self._checkpoints[card.name], card.need.footprint
         options = load_options(self._settings, card.settings, checkpoint)
-        drafter = self._drafters.get(card.name)
+        found, drafter = self._found[card.name], self._drafters.get(card.name)
         with self._watch("model", card.name):
             for needed in [checkpoint, drafter.checkpoint] if drafter else [checkpoint]:
                 _check_still_there(needed)
             assembly.check_fit(card.name, card.need, checkpoint, options)
+            for part in [found, drafter.found] if drafter else [found]:
+                self._vouching.check_files(part)
             self._threads.lend(footprint.has_own_team)
             worker = self._worker_for(footprint.device)
-            return self._assemble(card, checkpoint, options, worker)
+            backend = self._assemble(card, checkpoint, options, worker)
+            if self._settings.audit_log:
+                provenance = local_provenance(card, found, checkpoint, options, backend)
+                self.provenances[card.name] = provenance
+            return backend
 
     def return_memory(self) -> None:
         placement.return_memory()
@@ -141,12 +162,14 @@ class Loader:
         """A later load uses the version that is found now, so the store is told to keep it."""
         for model in (model for model in self._settings.models if model.has_files):
             weights = not (self._settings.count_only or model.upstream)
-            found = locate(self._settings, model, weights=weights)
+            found = self._found[model.name] = locate(self._settings, model, weights=weights)
+            self._vouching.check_model(found)
             checkpoint = self._checkpoints[model.name] = found.read_checkpoint()
             if not weights:
                 continue
             _hold(found)
             if drafter := drafter_of(self._settings, model, checkpoint):
+                self._vouching.check_model(drafter.found)
                 _hold(drafter.found)
                 self._drafters[model.name] = drafter
         self._encodings.load_configured()

@@ -14,6 +14,7 @@ from gateway.engine.worker import Worker
 from gateway.generation.local import LocalGenerator
 from gateway.models.assembly import with_passages
 from gateway.models.card import Card
+from gateway.models.provenance import encoder_parts
 from gateway.reranking.frames import QuestionFrame, TokenizerFrame
 from gateway.reranking.local import LocalReranker, RankingGenerator
 from gateway.reranking.pairs import Pairer
@@ -38,6 +39,7 @@ def assemble_reranker(
         name=card.name,
         runner="classifier",
         details=f"{classifier.precision} on {classifier.device}",
+        fingerprint_parts=encoder_parts(card, checkpoint, classifier),
         pairer=pairer,
         scorer=ClassifierScorer(EmbeddingEngine(classifier), worker),
     )
@@ -53,6 +55,7 @@ def with_ranking(generator: LocalGenerator, card: Card, checkpoint: Checkpoint) 
         name=card.name,
         runner=generator.runner,
         details=generator.details,
+        fingerprint_parts=generator.fingerprint_parts,
         pairer=_pairer(card, scoring),
         scorer=DecoderScorer(engine, generator.worker),
     )

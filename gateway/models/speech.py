@@ -11,6 +11,7 @@ from adapters.text.tokenizers import Tokenizer
 from gateway.engine.errands import Errands
 from gateway.engine.worker import Worker
 from gateway.models.card import Card
+from gateway.models.provenance import common_parts
 from gateway.settings import Limits
 from gateway.transcription.brief import Repertoire
 from gateway.transcription.local import LocalTranscriber
@@ -33,6 +34,8 @@ def assemble_transcriber(
     languages = f"{len(controls.languages)} languages" if controls.languages else "English only"
     return LocalTranscriber(
         details=f"{whisper.precision} on {whisper.device}, {languages}",
+        fingerprint_parts=common_parts(card, checkpoint)
+        | {"runner": "torch", "precision": whisper.precision},
         repertoire=Repertoire(
             name=card.name,
             controls=controls,

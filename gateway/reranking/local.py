@@ -20,6 +20,7 @@ class LocalReranker:
     name: str
     runner: str
     details: str
+    fingerprint_parts: dict[str, str]
     pairer: Pairer
     scorer: Scorer
 

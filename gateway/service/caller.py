@@ -26,6 +26,8 @@ class Allowance:
 class Caller:
     key: KeySettings = field(default_factory=lambda: ANONYMOUS)
     started: float = field(default_factory=time.monotonic)
+    request_id: str = ""
+    route: str | None = None  # as it is declared, never the caller's text
     job: str = ""  # the id of the batch or vector store that it is made for, if no client sent it
     allowances: dict[str, Allowance] = field(default_factory=dict)  # "requests", "tokens"
     share: Share | None = None  # of the room for large requests, if this is one
@@ -49,7 +51,7 @@ class Caller:
 
     def aside(self) -> "Caller":
         """For a request of the server's own on this one's behalf, which is booked by itself."""
-        return Caller(key=self.key, job=self.job)
+        return Caller(key=self.key, request_id=self.request_id, route=self.route, job=self.job)
 
     async def compute(self, function: Callable[..., T], *arguments: object) -> T:
         """For work that grows with the request: a large one must not hold up the event loop."""

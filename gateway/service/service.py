@@ -3,12 +3,17 @@
 import asyncio
 import time
 from contextlib import aclosing
+from datetime import datetime
+from functools import partial
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
 from adapters.system.helpers import in_helper
 from gateway.assets.find.encodings import Encodings
+from gateway.assets.find.vouching import Vouching
+from gateway.audit.log import AUDIT_FAILED, AuditLog, RecordSink
 from gateway.contract.errors import InvalidRequest, LimitExceeded, NotFound, Unavailable
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.ranking import Relevances, RerankRequest, Reranks
@@ -21,6 +26,7 @@ from gateway.models.loading import Loader
 from gateway.models.registry import Entry, Registry
 from gateway.service import token_inputs
 from gateway.service.attachments import Attachments
+from gateway.service.auditor import Audited, Auditor, audit_failure
 from gateway.service.caller import Caller
 from gateway.service.keys import Keyring
 from gateway.service.meter import Meter
@@ -53,8 +59,14 @@ NOUN_OF: dict[Task, str] = {
 class Service:
     """Make it on the event loop that will use it."""
 
-    def __init__(self, settings: Settings, storage: Storage) -> None:
+    def __init__(
+        self, settings: Settings, storage: Storage, sink: RecordSink | None = None
+    ) -> None:
+        """A `sink` takes the records in place of the file that `audit_log` names."""
         self.settings, self.storage = settings, storage
+        if settings.audit_log and not sink:
+            sink = AuditLog(Path(settings.audit_log).expanduser().absolute())
+        self._sink = sink
         self.depot = Depot(settings)
         self.keys = Keyring(settings)
         self.rates = Rates(storage)
@@ -69,8 +81,10 @@ class Service:
         self.metrics = Metrics(self.figures, self._ledger)
         for model in settings.models:
             self.metrics.expect_load("model", model.name)
-        self.encodings = Encodings(settings, self.metrics.loading)
-        self._loader = Loader(settings, self._ledger, self.encodings, self.metrics.loading)
+        vouching, watch = Vouching(settings), self.metrics.loading
+        self.encodings = Encodings(settings, watch, vouching)
+        self._loader = Loader(settings, self._ledger, self.encodings, vouching, watch)
+        self._auditor = Auditor(sink, settings.audit_content, self._loader.provenances)
         self.registry = Registry(self._loader, self._ledger)
         self.available_encodings: list[str] = []  # at the start
         self.started_at = int(time.time())
@@ -104,6 +118,8 @@ class Service:
         for worker in self._loader.workers:
             worker.stop()
         self.depot.close()
+        if self._sink:
+            await self._sink.close()
 
     @property
     def status(self) -> str:
@@ -111,10 +127,15 @@ class Service:
             return "engine_dead"
         if any(w.current_step_s > self.settings.hung_after for w in self._loader.workers):
             return "engine_hung"
+        if self._phase == "ok" and self._sink and self._sink.fault:
+            return AUDIT_FAILED
         return self._phase
 
     def check_open(self) -> None:
-        if (status := self.status) != "ok":
+        status = self.status
+        if status == AUDIT_FAILED and self._sink:
+            raise audit_failure(self._sink.fault)
+        if status != "ok":
             raise Unavailable(
                 f"The server takes no requests now (status: {status}). Try again shortly.",
                 code=status,
@@ -163,6 +184,33 @@ class Service:
 
     async def generate(self, caller: Caller, request: Request) -> Events:
         entry = self.find(caller, request.model, "generate")
+        if isinstance(request.input, Chat):
+            # With these two, a record has all that the prompt is made of.
+            chat = await self._with_stored_files(caller, request.input)
+            request = replace(request, input=replace(chat, now=chat.now or datetime.now()))
+        events = self._generate(caller, entry, request)
+        async with aclosing(
+            self._auditor.watch(Audited(caller, entry.card, request), events)
+        ) as each:
+            async for event in each:
+                yield event
+
+    async def embed(self, caller: Caller, request: EmbeddingRequest) -> Embeddings:
+        entry = self.find(caller, request.model, "embed")
+        work = partial(self._embed, caller, entry, request)
+        return await self._auditor.run(Audited(caller, entry.card, request), work)
+
+    async def rerank(self, caller: Caller, request: RerankRequest) -> Relevances:
+        entry = self.find(caller, request.model, "rerank")
+        work = partial(self._rerank, caller, entry, request)
+        return await self._auditor.run(Audited(caller, entry.card, request), work)
+
+    def transcribe(self, caller: Caller, request: SpeechRequest) -> SpeechEvents:
+        entry = self.find(caller, request.model, "transcribe")
+        events = self._transcribe(caller, entry, request)
+        return self._auditor.watch(Audited(caller, entry.card, request), events)
+
+    async def _generate(self, caller: Caller, entry: Entry, request: Request) -> Events:
         card = entry.card
         if isinstance(request.input, Chat):
             request = replace(request, input=await self._open(caller, card, request.input))
@@ -183,8 +231,7 @@ class Service:
                     async for event in metered:
                         yield event
 
-    async def embed(self, caller: Caller, request: EmbeddingRequest) -> Embeddings:
-        entry = self.find(caller, request.model, "embed")
+    async def _embed(self, caller: Caller, entry: Entry, request: EmbeddingRequest) -> Embeddings:
         card = entry.card
         self.guard.check_embedding(request)
         await self.rates.admit_tokens(caller, 0)
@@ -203,8 +250,7 @@ class Service:
         Meter(caller, self.rates, self.metrics).close()
         return result
 
-    async def rerank(self, caller: Caller, request: RerankRequest) -> Relevances:
-        entry = self.find(caller, request.model, "rerank")
+    async def _rerank(self, caller: Caller, entry: Entry, request: RerankRequest) -> Relevances:
         self.guard.check_reranking(request)
         await self.rates.admit_tokens(caller, 0)
         places = self._places[entry.card.name]
@@ -217,8 +263,9 @@ class Service:
         Meter(caller, self.rates, self.metrics).close()
         return result
 
-    async def transcribe(self, caller: Caller, request: SpeechRequest) -> SpeechEvents:
-        entry = self.find(caller, request.model, "transcribe")
+    async def _transcribe(
+        self, caller: Caller, entry: Entry, request: SpeechRequest
+    ) -> SpeechEvents:
         await self.rates.admit_tokens(caller, 0)
         meter = Meter(caller, self.rates, self.metrics)
         with self._places[entry.card.name].holding(caller, 1):
@@ -268,14 +315,22 @@ class Service:
         if not await caller.compute(lambda: chat.attachments):
             return chat
         await self.rates.admit_tokens(caller, 0)  # before it can start a decoder
-        chat = await with_stored_files(caller, chat, self.depot, self.room, self.settings.limits)
+        chat = await self._with_stored_files(caller, chat)
         others = [entry.card for entry in self.visible(caller)]
         return await self._attachments.open(caller, chat, card, others)
+
+    async def _with_stored_files(self, caller: Caller, chat: Chat) -> Chat:
+        if not await caller.compute(lambda: any(each.file_id for each in chat.attachments)):
+            return chat
+        await self.rates.admit_tokens(caller, 0)  # before it can read the disk
+        return await with_stored_files(caller, chat, self.depot, self.room, self.settings.limits)
 
     async def _keep_up(self) -> None:
         while True:
             await asyncio.sleep(UPKEEP_EVERY_S)
             await self.registry.unload_expired()
+            if self._sink:
+                await self._sink.catch_up()
 
 
 def _owned(request: R, caller: Caller) -> R:

@@ -35,6 +35,8 @@ PATH_KEYS = [
     "home",
     "cache_dir",
     "data_dir",
+    "signers",
+    "audit_log",
     "tiktoken_dir",
     "api_key_file",
     "tls_cert",
@@ -91,6 +93,8 @@ def load_settings(
     table["limits"] = table.get("limits", {}) | _take(given, Limits)
     settings = _convert(table | given, Settings)
     _check_names(settings.models)
+    if settings.audit_content and not settings.audit_log:
+        raise SettingsError("audit_content is set, and audit_log is not. Name the log's file.")
     used = [model.path for model in settings.models if model.tokenizer in ENCODINGS]
     settings.encodings = list(dict.fromkeys(settings.encodings + used))
     return settings

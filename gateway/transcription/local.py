@@ -22,6 +22,7 @@ class LocalTranscriber:
     """A `Backend` that `Transcribes`. Each window is an errand, so recordings take turns."""
 
     details: str
+    fingerprint_parts: dict[str, str]
     repertoire: Repertoire
     listener: Listener
     recordings: Recordings

@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import hashlib
 import struct
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from gateway import __version__
 from gateway.contract.errors import BadGateway, ContextLengthExceeded, GatewayError, InvalidRequest
 from gateway.contract.events import Accepted, Embeddings, Events
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
-from gateway.contract.tasks import EXACT_TOKENS, Counts
+from gateway.contract.tasks import EXACT_TOKENS, Counts, fingerprint_of
 from gateway.settings import ModelSettings
 from gateway.settings.schema import EngineName
 from gateway.upstream import outgoing, promises, refusals
@@ -55,8 +54,12 @@ class UpstreamModel:
             self.details += (
                 "; without `tokenizer` and `max_context`, only the upstream checks lengths"
             )
-        identity = f"{__version__} {model.upstream} {model.upstream_model}"
-        self._fingerprint = "fp_" + hashlib.sha256(identity.encode()).hexdigest()[:12]
+        self.fingerprint_parts = {
+            "release": __version__,
+            "upstream": str(model.upstream),
+            "upstream_model": str(model.upstream_model),
+        }
+        self._fingerprint = fingerprint_of(self.fingerprint_parts)
 
     async def generate(self, request: Request) -> Events:
         counts = await in_helper(self._lengths, request)

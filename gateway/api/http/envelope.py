@@ -29,6 +29,7 @@ class Envelope:
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         request_id = new_id("req_")
         caller: Caller = scope.setdefault("state", {}).get("job_caller") or Caller()
+        caller.request_id = request_id
         shape = errors.shape_for(scope["path"], self._shapes)
         scope["state"].update(caller=caller, request_id=request_id, error_shape=shape)
         if not caller.job:  # a task can inherit the limit from its connection's last request

@@ -43,6 +43,7 @@ def route(
 
     def declare(handler: Callable[..., Awaitable[object]]) -> HTTPRouteHandler:
         async def handle(request: Exchange) -> ASGIApp:
+            request.caller.route = path
             if body is None:
                 result = await handler(request, **request.path_params)
             elif issubclass(body, SpooledForm):

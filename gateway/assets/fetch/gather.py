@@ -19,7 +19,7 @@ from gateway.assets.store.bundle import Packed
 from gateway.assets.store.folders import checked_files, list_files
 from gateway.assets.store.manifest import BaseVersion
 from gateway.assets.store.reading import Store
-from gateway.assets.store.selection import Refused
+from gateway.assets.store.selection import LICENCE_FILE, Refused
 from gateway.assets.store.streams import read_chunks
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings, Settings
@@ -79,6 +79,19 @@ def pack_all(wanted: Wanted, weights: bool) -> list[Packed]:
         found = _find_or_pull(settings, model, with_weights, behind)
         models += _pack_with_base(settings, model, found, with_weights)
     return models + list(_each_encoding(wanted, pack_encoding))
+
+
+def warn_of_licences(assets: list[Packed]) -> None:
+    """A model's licence travels as its LICENSE file, and as the name that its card gives."""
+    for manifest in dict.fromkeys(asset.manifest for asset in assets):
+        has_file = any(LICENCE_FILE.fullmatch(file.path) for file in manifest.files)
+        is_named = manifest.licence not in (None, "other", "unknown")
+        if manifest.kind == "model" and not (has_file or is_named):
+            log.warning(
+                "%s has no licence: it has no LICENSE file, and no card of it names a known one. "
+                "Get the terms from its publisher. In a model's folder, save them as LICENSE.",
+                manifest.label,
+            )
 
 
 def _in_order(models: list[ModelSettings]) -> list[tuple[ModelSettings, bool]]:

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from adapters.text.encodings import BASE_OF, FILES, Encoding, EncodingFile
+from gateway.assets.find.vouching import BRING_SIGNED, Vouching
 from gateway.assets.store.manifest import FileEntry, Manifest
 from gateway.assets.store.reading import Store
 from gateway.contract.errors import AssetError
@@ -27,9 +28,14 @@ Watch = Callable[[str, str], AbstractContextManager[None]]
 
 
 class Encodings:
-    def __init__(self, settings: Settings, watch: Watch = lambda *_: nullcontext()) -> None:
-        """`watch("encoding", name)` wraps each load."""
-        self._settings, self._watch = settings, watch
+    def __init__(
+        self,
+        settings: Settings,
+        watch: Watch = lambda *_: nullcontext(),
+        vouching: Vouching | None = None,
+    ) -> None:
+        """`watch("encoding", name)` wraps each load. Give `vouching` where they are served."""
+        self._settings, self._watch, self._vouching = settings, watch, vouching
         self._store = Store(settings)
         self._loaded: dict[str, Encoding] = {}
         self._lock = threading.Lock()
@@ -83,6 +89,10 @@ class Encodings:
     def _read(self, base: str, file: EncodingFile) -> bytes:
         """The first sound copy. A damaged one is reported, and left as it is."""
         manifest = self._store.find(base)
+        if self._vouching and self._vouching.is_required:
+            if manifest is None:
+                raise AssetError(f"`signers` is set, and {base} is not stored. {BRING_SIGNED}.")
+            self._vouching.check_version(manifest)
         paths = [] if manifest is None else [self._store.folder(manifest) / file.name]
         places = [f"the store in {self._store.home}"]
         for setting, folder in (

@@ -133,8 +133,12 @@ def read_bundle(change: Change, path: Path, sha256: str | None) -> dict[Manifest
     if reader.size < end:
         raise AssetError(f"{path} is cut off in its last blocks. {COPY_AGAIN}")
     if sha256 is not None and (actual := reader.digest.hexdigest()) != sha256:
-        raise AssetError(f"{path} has the SHA-256 {actual}, not {sha256}. {COPY_AGAIN}")
+        raise wrong_hash(path, actual, sha256)
     return folders
+
+
+def wrong_hash(path: Path, actual: str, wanted: str) -> AssetError:
+    return AssetError(f"{path} has the SHA-256 {actual}, not {wanted}. {COPY_AGAIN}")
 
 
 def _unpack(change: Change, tar: tarfile.TarFile, path: Path) -> dict[Manifest, Path]:

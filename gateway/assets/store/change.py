@@ -22,7 +22,9 @@ from adapters.text.encodings import FILES
 from gateway.assets.store import holds
 from gateway.assets.store.manifest import Manifest, encode
 from gateway.assets.store.reading import Store, Versions
+from gateway.assets.store.receipts import RECEIPT, encode_receipt
 from gateway.assets.store.selection import has_weights
+from gateway.assets.store.signatures import SignedBundle
 from gateway.assets.store.streams import read_chunks, sync_folder, write_file
 from gateway.contract.errors import AssetError
 
@@ -99,6 +101,10 @@ class Change:
             versions.history.insert(-1, manifest.id)
         versions.undone = [old for old in versions.undone if old != manifest.id]
 
+    def add_receipt(self, manifest: Manifest, folder: Path, bundle: SignedBundle) -> None:
+        """It is stored with the version, which must be added from the same `folder`."""
+        write_file(folder.parent, RECEIPT, [encode_receipt(manifest, bundle)])
+
     def has(self, name: str) -> bool:
         return name in self._index.assets
 
@@ -169,6 +175,8 @@ class Change:
         # File by file, so that adding a version that is already there repairs it in place.
         target = self.store.folder(manifest).parent
         paths = [*(f"files/{file.path}" for file in manifest.files), "manifest.json"]
+        if (folder.parent / RECEIPT).exists():
+            paths.append(RECEIPT)
         for path in paths:
             (target / path).parent.mkdir(parents=True, exist_ok=True)
             (folder.parent / path).replace(target / path)

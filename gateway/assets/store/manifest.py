@@ -52,8 +52,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
             raise AssetError(f"The manifest of {self.name} lists a file twice. Make it again.")
 
     @property
+    def sha256(self) -> str:
+        return hashlib.sha256(encode(self)).hexdigest()
+
+    @property
     def id(self) -> str:
-        return hashlib.sha256(encode(self)).hexdigest()[:16]
+        return self.sha256[:16]
 
     @property
     def size(self) -> int:

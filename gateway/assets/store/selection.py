@@ -11,6 +11,7 @@ from adapters.checkpoint.config import ADAPTER_CONFIG, ADAPTER_WEIGHTS, VOCABULA
 from gateway.contract.errors import AssetError
 from gateway.settings import ModelSettings
 
+LICENCE_FILE = re.compile(r"(?i:licen[cs]e([-_][\w-]+)?(\.(md|txt))?)")
 TOKENIZER_EXTRAS = re.compile(
     r"(generation_)?config\.json|(tokenizer_config|special_tokens_map|added_tokens)\.json"
     r"|(video_)?(pre)?processor_config\.json"

@@ -124,6 +124,8 @@ class ChatTemplate:
         """The caller's text is marked first, so that the markup which we add to it is not."""
         mark = self._marks.put
         options = mark(self._options(chat))
+        if chat.now:  # with no zone, as transformers' own has none
+            options.setdefault("strftime_now", chat.now.replace(tzinfo=None).strftime)
         turns = mark(list(to_turns(with_results_in_order(chat), short_ids=not takes.long_ids)))
         turns = list(map(self._with_markers_hidden, turns))
         entries = mark([tool.entry() for tool in chat.offered_tools])

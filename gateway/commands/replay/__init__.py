@@ -1,0 +1,1 @@
+"""`inhouse replay`: a recorded request is served again, and its two records are compared."""

@@ -1,0 +1,1 @@
+"""`inhouse sbom`: what is installed, as a CycloneDX document."""
