@@ -6,7 +6,7 @@ from contextlib import aclosing
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -16,34 +16,29 @@ from gateway.assets.find.vouching import Vouching
 from gateway.audit.log import AUDIT_FAILED, AuditLog, RecordSink
 from gateway.contract.errors import InvalidRequest, LimitExceeded, NotFound, Unavailable
 from gateway.contract.events import Embeddings, Events
-from gateway.contract.ranking import Relevances, RerankRequest, Reranks
+from gateway.contract.ranking import Relevances, RerankRequest
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
-from gateway.contract.speech import SpeechEvents, SpeechRequest, Transcribes
-from gateway.contract.tasks import Embeds, Generates, Task
+from gateway.contract.speech import SpeechEvents, SpeechRequest
+from gateway.contract.tasks import Task
 from gateway.models.card import Card
 from gateway.models.ledger import Ledger
 from gateway.models.loading import Loader
 from gateway.models.registry import Entry, Registry
-from gateway.service import token_inputs
 from gateway.service.attachments import Attachments
 from gateway.service.auditor import Audited, Auditor, audit_failure
 from gateway.service.caller import Caller
+from gateway.service.dispatch import Dispatch
 from gateway.service.keys import Keyring
-from gateway.service.meter import Meter
 from gateway.service.metrics import Metrics, ModelFigures
-from gateway.service.places import Places
 from gateway.service.rates import Rates
 from gateway.service.room import UPLOAD_FACTOR, Room
 from gateway.service.size import SizeGuard
 from gateway.service.stored_files import with_stored_files
-from gateway.service.tool_texts import with_plain_texts
 from gateway.service.whole_replies import WholeReplies
 from gateway.settings import Settings
 from gateway.storage.data.depot import Depot
 from gateway.storage.interface import Storage
 from gateway.upstream.estimate import guess_image_tokens, without_images
-
-R = TypeVar("R", Request, EmbeddingRequest, RerankRequest)
 
 LAST_WORDS_S = 3  # for aborted requests to send or store their error
 UPKEEP_EVERY_S = 0.5
@@ -76,7 +71,6 @@ class Service:
         self._attachments = Attachments(settings.limits, self.room)
         # Apart, since a recording keeps its share for minutes, and large chats must not wait.
         self.upload_room = Room(settings.limits.max_queue, UPLOAD_FACTOR)
-        self._places = {m.name: Places(m.name, settings.limits.max_queue) for m in settings.models}
         self._ledger = Ledger(settings.memory_budget)
         self.metrics = Metrics(self.figures, self._ledger)
         for model in settings.models:
@@ -86,6 +80,15 @@ class Service:
         self._loader = Loader(settings, self._ledger, self.encodings, vouching, watch)
         self._auditor = Auditor(sink, settings.audit_content, self._loader.provenances)
         self.registry = Registry(self._loader, self._ledger)
+        self._dispatch = Dispatch(
+            settings,
+            self.guard,
+            self.rates,
+            self.metrics,
+            self.registry,
+            self.encodings,
+            self._open,
+        )
         self.available_encodings: list[str] = []  # at the start
         self.started_at = int(time.time())
         self._phase: Literal["starting", "ok", "draining"] = "starting"
@@ -155,7 +158,7 @@ class Service:
         return figures
 
     def has_live_requests(self, card: Card) -> bool:
-        return not self._places[card.name].is_empty
+        return self._dispatch.has_live_requests(card)
 
     def visible(self, caller: Caller) -> list[Entry]:
         """The models that the names on the caller's key resolve to."""
@@ -188,94 +191,26 @@ class Service:
             # With these two, a record has all that the prompt is made of.
             chat = await self._with_stored_files(caller, request.input)
             request = replace(request, input=replace(chat, now=chat.now or datetime.now()))
-        events = self._generate(caller, entry, request)
-        async with aclosing(
-            self._auditor.watch(Audited(caller, entry.card, request), events)
-        ) as each:
-            async for event in each:
+        events = self._dispatch.generate(caller, entry, request)
+        events = self._auditor.watch(Audited(caller, entry.card, request), events)
+        async with aclosing(events):
+            async for event in events:
                 yield event
 
     async def embed(self, caller: Caller, request: EmbeddingRequest) -> Embeddings:
         entry = self.find(caller, request.model, "embed")
-        work = partial(self._embed, caller, entry, request)
+        work = partial(self._dispatch.embed, caller, entry, request)
         return await self._auditor.run(Audited(caller, entry.card, request), work)
 
     async def rerank(self, caller: Caller, request: RerankRequest) -> Relevances:
         entry = self.find(caller, request.model, "rerank")
-        work = partial(self._rerank, caller, entry, request)
+        work = partial(self._dispatch.rerank, caller, entry, request)
         return await self._auditor.run(Audited(caller, entry.card, request), work)
 
     def transcribe(self, caller: Caller, request: SpeechRequest) -> SpeechEvents:
         entry = self.find(caller, request.model, "transcribe")
-        events = self._transcribe(caller, entry, request)
+        events = self._dispatch.transcribe(caller, entry, request)
         return self._auditor.watch(Audited(caller, entry.card, request), events)
-
-    async def _generate(self, caller: Caller, entry: Entry, request: Request) -> Events:
-        card = entry.card
-        if isinstance(request.input, Chat):
-            request = replace(request, input=await self._open(caller, card, request.input))
-        await caller.compute(self.guard.check_generation, request, card)
-        await self.rates.admit_tokens(caller, 0)  # before it can cause a load, or reach an upstream
-        meter = Meter(caller, self.rates, self.metrics)
-        num_places = 1 if card.settings.upstream else request.num_choices
-        # Held inside the generator, because a streamed reply outlives its handler.
-        with self._places[card.name].holding(caller, num_places):
-            async with self.registry.lease(entry) as backend:
-                if not isinstance(backend, Generates):
-                    raise _only_counts("generate")
-                events = backend.generate(_owned(request, caller))
-                tools = request.input.tools if isinstance(request.input, Chat) else ()
-                if any(tool.takes_text for tool in tools):
-                    events = with_plain_texts(events, tools)
-                async with aclosing(meter.watch(events)) as metered:
-                    async for event in metered:
-                        yield event
-
-    async def _embed(self, caller: Caller, entry: Entry, request: EmbeddingRequest) -> Embeddings:
-        card = entry.card
-        self.guard.check_embedding(request)
-        await self.rates.admit_tokens(caller, 0)
-        if any(isinstance(each, list) for each in request.inputs):
-            arguments = request, card, self.encodings, self.guard
-            request = await in_helper(token_inputs.make_readable, *arguments)
-        places = self._places[card.name]
-        # No request takes more than half, so that one bulk upload cannot lock queries out.
-        num_places = 1 if card.settings.upstream else min(len(request.inputs), places.limit // 2)
-        with places.holding(caller, max(1, num_places)):
-            async with self.registry.lease(entry) as backend:
-                if not isinstance(backend, Embeds):
-                    raise _only_counts("embed")
-                result = await backend.embed(_owned(request, caller))
-        caller.prompt_tokens = result.prompt_tokens
-        Meter(caller, self.rates, self.metrics).close()
-        return result
-
-    async def _rerank(self, caller: Caller, entry: Entry, request: RerankRequest) -> Relevances:
-        self.guard.check_reranking(request)
-        await self.rates.admit_tokens(caller, 0)
-        places = self._places[entry.card.name]
-        with places.holding(caller, max(1, min(len(request.documents), places.limit // 2))):
-            async with self.registry.lease(entry) as backend:
-                if not isinstance(backend, Reranks):
-                    raise _only_counts("rerank")
-                result = await backend.rerank(_owned(request, caller))
-        caller.prompt_tokens = result.prompt_tokens
-        Meter(caller, self.rates, self.metrics).close()
-        return result
-
-    async def _transcribe(
-        self, caller: Caller, entry: Entry, request: SpeechRequest
-    ) -> SpeechEvents:
-        await self.rates.admit_tokens(caller, 0)
-        meter = Meter(caller, self.rates, self.metrics)
-        with self._places[entry.card.name].holding(caller, 1):
-            async with self.registry.lease(entry) as backend:
-                if not isinstance(backend, Transcribes):
-                    raise _only_counts("transcribe")
-                events = backend.transcribe(replace(request, tenant=caller.key.name))
-                async with aclosing(meter.watch(events)) as metered:
-                    async for event in metered:
-                        yield event
 
     async def count(self, caller: Caller, card: Card, chat: Chat) -> int:
         """It takes no lease, so it never waits behind a model."""
@@ -333,14 +268,5 @@ class Service:
                 await self._sink.catch_up()
 
 
-def _owned(request: R, caller: Caller) -> R:
-    return replace(request, tenant=caller.key.name, can_wait=caller.can_wait)
-
-
 def _names(entries: list[Entry]) -> str:
     return ", ".join(entry.card.name for entry in entries) or "none"
-
-
-def _only_counts(task: Task) -> InvalidRequest:
-    message = f"This server only counts tokens. Start it without --count-only to {task}."
-    return InvalidRequest(message, param="model")

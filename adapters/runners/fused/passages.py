@@ -3,16 +3,17 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date
+from datetime import datetime
 from pathlib import Path
 
 from adapters.errors import TemplateError
+from adapters.text.clock import templates_see
 from adapters.text.tokenizers import Tokenizer
 
 OWN_TEXT = Path(__file__).with_name("calibration.txt")
 # Short, since a sequence's first token is like no other, and calibration must see many of those.
 PASSAGE_CHARS = 400
-TODAY = date(2026, 1, 1)  # as a template sees it, so that the tokens are the same each day
+TODAY = datetime(2026, 1, 1)  # as a template sees it, so that the tokens are the same each day
 
 
 def read_passages(tokenizer: Tokenizer, site_text: str = "") -> list[list[int]]:
@@ -45,6 +46,6 @@ def _as_chat(tokenizer: Tokenizer, text: str) -> list[int]:
         {"role": "user", "content": text[:middle]},
         {"role": "assistant", "content": text[middle:]},
     ]
-    with suppress(TemplateError):
-        text = tokenizer.render(turns, strftime_now=TODAY.strftime)
+    with suppress(TemplateError), templates_see(TODAY):
+        text = tokenizer.render(turns)
     return tokenizer.encode(text, add_special_tokens=True)

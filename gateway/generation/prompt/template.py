@@ -10,6 +10,7 @@ from adapters.errors import TemplateError
 from adapters.media.image import Image
 from adapters.pictures import Picture
 from adapters.text import pieces
+from adapters.text.clock import templates_see
 from adapters.text.marks import Marks
 from adapters.text.tokenizers import Tokenizer
 from adapters.vision.interface import Sight
@@ -77,7 +78,8 @@ class ChatTemplate:
                 param="messages",
             )
         try:
-            text = self._render_any_way(chat)
+            with templates_see(chat.now):
+                text = self._render_any_way(chat)
             if images := _images_of(chat):
                 assert self._image_writer, "only a model that can see is sent images"
                 text = self._image_writer.expand(text, images, self._marks)
@@ -124,8 +126,6 @@ class ChatTemplate:
         """The caller's text is marked first, so that the markup which we add to it is not."""
         mark = self._marks.put
         options = mark(self._options(chat))
-        if chat.now:  # with no zone, as transformers' own has none
-            options.setdefault("strftime_now", chat.now.replace(tzinfo=None).strftime)
         turns = mark(list(to_turns(with_results_in_order(chat), short_ids=not takes.long_ids)))
         turns = list(map(self._with_markers_hidden, turns))
         entries = mark([tool.entry() for tool in chat.offered_tools])
