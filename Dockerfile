@@ -23,6 +23,12 @@ COPY gateway gateway
 RUN /opt/inhouse/bin/pip install --no-cache-dir -c constraints.txt .
 
 FROM ${BASE} AS runtime
+# ssh-keygen checks signed bundles, and runs only for a user that has a name.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openssh-client \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --no-log-init --no-create-home --uid 10001 --gid 0 inhouse
 COPY --from=build /opt/inhouse /opt/inhouse
 # Group 0 may write, for platforms that pick a UID of their own. The second folder keeps quantised
 # weights between starts, and the third is for INHOUSE_DATA_DIR: mount a volume at each.

@@ -10,7 +10,8 @@ LOADING_TESTS := $(addprefix tests/adapters/runners/test_,memory.py large_models
 MEDIA_TESTS := tests/adapters/test_vision.py tests/generation/test_seeing.py \
 	tests/api/openai/test_audio.py tests/api/native/test_rerank.py
 
-.PHONY: serve install models check test test-bulk test-families test-loading test-media test-core stress
+.PHONY: serve install models check test test-audit test-bulk test-families test-loading test-media \
+	test-core stress
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -40,7 +41,7 @@ check: install
 test: models
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS) \
 		--ignore tests/stress/test_bulk.py --ignore tests/generation/test_families.py \
-		$(addprefix --ignore ,$(LOADING_TESTS) $(MEDIA_TESTS))
+		$(addprefix --ignore ,tests/audit $(LOADING_TESTS) $(MEDIA_TESTS))
 
 # Apart from the others, since these few are slow, and would end up running alone.
 test-loading: models
@@ -49,6 +50,10 @@ test-loading: models
 # Apart from the others, since each of these loads many models.
 test-media: models
 	OMP_WAIT_POLICY=passive $(BIN)/pytest $(MEDIA_TESTS)
+
+# Apart from the others, since a replay loads each model again.
+test-audit: models
+	OMP_WAIT_POLICY=passive $(BIN)/pytest tests/audit
 
 # Apart from the others, since it serves more than twenty models.
 test-families: install

@@ -1,0 +1,44 @@
+"""What an audit log with its texts costs the crowd workload.
+
+python benchmarks/audit.py [MODEL]
+
+A round can differ from the next by more than the log costs, and so can one process from another.
+So it takes many rounds, on fresh pairs of servers.
+"""
+
+import math
+import os
+import statistics
+import sys
+import tempfile
+from unittest.mock import patch
+
+from serving import client_of
+
+from gateway.commands.bench.table import measure
+from gateway.commands.bench.target import Target
+
+NUM_PAIRS, NUM_ROUNDS = 12, 10
+
+
+def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
+    arguments = model, "--quantize=int8", "--kv-memory=200MB"
+    with client_of(*arguments):  # so that each later server maps the same quantised weights
+        pass
+    ratios = []
+    for pair in range(NUM_PAIRS):
+        with tempfile.TemporaryDirectory(dir=".") as folder, client_of(*arguments) as plain:
+            settings = {"INHOUSE_AUDIT_LOG": f"{folder}/audit", "INHOUSE_AUDIT_CONTENT": "true"}
+            with patch.dict(os.environ, settings), client_of(*arguments) as audited:
+                targets = [Target(str(each.base_url).rstrip("/")) for each in (audited, plain)]
+                seeds = range(pair * NUM_ROUNDS, (pair + 1) * NUM_ROUNDS)
+                with_log, without = measure(targets, "crowd", seeds)
+        ratios.append(
+            statistics.geometric_mean(a / b for a, b in zip(with_log, without, strict=True))
+        )
+    error = statistics.stdev(ratios) / math.sqrt(NUM_PAIRS)
+    print(f"With the log / without: {statistics.mean(ratios):.3f}, standard error {error:.3f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
