@@ -11,6 +11,7 @@ import os
 import statistics
 import sys
 import tempfile
+from contextlib import ExitStack
 from unittest.mock import patch
 
 from serving import client_of
@@ -27,12 +28,15 @@ def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
         pass
     ratios = []
     for pair in range(NUM_PAIRS):
-        with tempfile.TemporaryDirectory(dir=".") as folder, client_of(*arguments) as plain:
-            settings = {"INHOUSE_AUDIT_LOG": f"{folder}/audit", "INHOUSE_AUDIT_CONTENT": "true"}
-            with patch.dict(os.environ, settings), client_of(*arguments) as audited:
-                targets = [Target(str(each.base_url).rstrip("/")) for each in (audited, plain)]
-                seeds = range(pair * NUM_ROUNDS, (pair + 1) * NUM_ROUNDS)
-                with_log, without = measure(targets, "crowd", seeds)
+        with tempfile.TemporaryDirectory(dir=".") as folder, ExitStack() as servers:
+            audited = {"INHOUSE_AUDIT_LOG": f"{folder}/audit", "INHOUSE_AUDIT_CONTENT": "true"}
+            targets = {}
+            for has_log in (True, False) if pair % 2 else (False, True):
+                with patch.dict(os.environ, audited if has_log else {}):
+                    client = servers.enter_context(client_of(*arguments))
+                targets[has_log] = Target(str(client.base_url).rstrip("/"))
+            seeds = range(pair * NUM_ROUNDS, (pair + 1) * NUM_ROUNDS)
+            with_log, without = measure([targets[True], targets[False]], "crowd", seeds)
         ratios.append(
             statistics.geometric_mean(a / b for a, b in zip(with_log, without, strict=True))
         )

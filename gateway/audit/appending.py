@@ -1,7 +1,7 @@
 """Appends to the chain on the disk. All of it blocks, and raises OSError where it cannot.
 
-The file is opened and its end is read for each append, under a lock. So it may be rotated at any
-time, and several processes may share it.
+The file is opened for each append, under a lock, and its end is read if it is not as we left it.
+So it may be rotated at any time, and several processes may share it.
 """
 
 import errno
@@ -11,6 +11,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -44,6 +45,7 @@ class Appender:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _check_is_log(path)
         self._files, self._newest = LogFiles(path), BEFORE_FIRST
+        self._left_as: tuple[int, int, int] | None = None  # by the last append, if that ended well
         self._lock = FileLock(self._files.lock, timeout=LOCK_TIMEOUT_S, mode=0o600)
         with self._lock:
             self.key = self._read_or_make_key()
@@ -57,22 +59,28 @@ class Appender:
             raise OSError(errno.EBUSY, "another process holds its lock") from error
         try:
             with open(self._files.path, "ab", buffering=0, opener=_open_private) as file:
-                for line, link in self._lines(records):
+                is_as_left, self._left_as = self._left_as == _state_of(file), None
+                for line, link in self._lines(records, is_as_left):
                     unwritten = memoryview(line)
                     while unwritten:
                         unwritten = unwritten[file.write(unwritten) :]
                     self._newest = link
+                    is_as_left = True
                 os.fsync(file.fileno())
-            self._files.write_head(self._newest)
+                self._files.write_head(self._newest)
+                self._left_as = _state_of(file) if is_as_left else None
         finally:
             self._lock.release()
 
-    def _lines(self, records: Iterable[bytes]) -> Iterator[tuple[bytes, Link]]:
-        last, num_torn_lines, has_open_line = _read_end(self._files.path)
-        # Of equal numbers the first counts, so a log that was cut or rewritten is not built upon.
-        known = [self._newest, self._files.read_head(), *([last] if last else self._rotated_ends())]
-        self._newest = max(known, key=lambda link: link.number)
-        starts_file = last is None
+    def _lines(self, records: Iterable[bytes], is_as_left: bool) -> Iterator[tuple[bytes, Link]]:
+        starts_file, num_torn_lines, has_open_line = False, 0, False
+        if not is_as_left:
+            last, num_torn_lines, has_open_line = _read_end(self._files.path)
+            starts_file = last is None
+            # Of equal numbers the first counts, so a log that was cut or rewritten is not built on.
+            known = [self._newest, self._files.read_head()]
+            known += [last] if last else self._rotated_ends()
+            self._newest = max(known, key=lambda link: link.number)
         for record in records:
             line, link = seal(record, self._newest, starts_file, num_torn_lines)
             yield b"\n" + line if has_open_line else line, link
@@ -110,6 +118,11 @@ class Appender:
 
 def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def _state_of(file: BinaryIO) -> tuple[int, int, int]:
+    status = os.fstat(file.fileno())
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _check_is_log(path: Path) -> None:

@@ -23,6 +23,7 @@ REQUEST_OF: dict[AuditedTask, type[AnyRequest]] = {
     "rerank": RerankRequest,
     "transcribe": SpeechRequest,
 }
+FIELDS_OF = {kind: fields(kind) for kind in REQUEST_OF.values()}
 SETTINGS = {
     *("n", "max_tokens", "max_tokens_may_shrink", "top_logprobs", "ignore_eos", "must_name_stop"),
     *("dimensions", "max_tokens_per_doc", "max_chunks_per_doc", "translates", "temperature"),
@@ -40,7 +41,7 @@ def encode_input(request: AnyRequest) -> bytes:
     if isinstance(request, Request) and isinstance(request.input, Chat):
         request = replace(request, input=replace(request.input, now=None))
     given = {}
-    for field in fields(request):
+    for field in FIELDS_OF[type(request)]:
         value = getattr(request, field.name)
         is_unset = not field.required and value in (None, (), [], {})
         if not (is_unset or field.name in SETTINGS or field.name in APART):

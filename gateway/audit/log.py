@@ -6,7 +6,6 @@ import logging
 from collections import deque
 from collections.abc import Awaitable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -28,19 +27,13 @@ class RecordSink(Protocol):
 
     def keyed_hash(self, text: bytes) -> str: ...
 
-    def submit(self, record: Record) -> Awaitable[bool]:
-        """Whether it was kept at once. It is written even if no one waits for this."""
+    def submit(self, record: Record) -> Awaitable[None]:
+        """It is written even if no one waits. If that fails, its `error` becomes AUDIT_FAILED."""
 
-    async def catch_up(self) -> None:
+    def catch_up(self) -> Awaitable[None]:
         """Tries again what could not be written, and renews `fault`. Call it now and then."""
 
     async def close(self) -> None: ...
-
-
-@dataclass(eq=False)
-class _Waiting:
-    record: Record
-    has_failed: bool = False
 
 
 class AuditLog:
@@ -55,60 +48,61 @@ class AuditLog:
                 "to a file in a folder that this user can write to."
             ) from error
         self.fault: str | None = None
-        self._path = path
-        self._waiting: deque[_Waiting] = deque()
-        self._thread = ThreadPoolExecutor(1, "audit")
+        self._path, self._keyed = path, hmac.new(self._appender.key, digestmod="sha256")
+        self._unwritten: list[Record] = []
+        self._next_round: asyncio.Task[None] | None = None  # that has not yet taken its records
+        self._one_at_a_time = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "audit")  # the helpers may all be busy tokenizing
 
     def keyed_hash(self, text: bytes) -> str:
-        return hmac.digest(self._appender.key, text, "sha256").hex()
+        keyed = self._keyed.copy()
+        keyed.update(text)
+        return keyed.hexdigest()
 
-    def submit(self, record: Record) -> Awaitable[bool]:
-        def write() -> bool:
-            if self._waiting:  # else it went with an earlier one
-                self._flush()
-            return not waiting.has_failed
+    def submit(self, record: Record) -> Awaitable[None]:
+        self._unwritten.append(record)
+        return self.catch_up()
 
-        self._waiting.append(waiting := _Waiting(record))
-        return asyncio.shield(asyncio.wrap_future(self._thread.submit(write)))
-
-    async def catch_up(self) -> None:
-        await asyncio.shield(asyncio.wrap_future(self._thread.submit(self._flush)))
+    def catch_up(self) -> Awaitable[None]:
+        self._next_round = self._next_round or asyncio.create_task(self._round())
+        return asyncio.shield(self._next_round)
 
     async def close(self) -> None:
         await self.catch_up()
-        if self._waiting:
-            log.error("%d records never reached the audit log: %s.", len(self._waiting), self.fault)
+        if count := len(self._unwritten):
+            log.error("%d records never reached the audit log: %s.", count, self.fault)
 
-    def _flush(self) -> None:
-        try:
-            if self._waiting or self.fault:
-                self._write_waiting()
-            check_writable(self._path)
-        except OSError as error:
-            self._note(_reason(error))
-        else:
-            self._note(None)
+    async def _round(self) -> None:
+        """The requests that end in one step, or during the round before, share this one."""
+        async with self._one_at_a_time:
+            records, self._unwritten, self._next_round = self._unwritten, [], None
+            loop = asyncio.get_running_loop()
+            rest, fault = await loop.run_in_executor(self._thread, self._write, records)
+            self._unwritten[:0] = rest
+            self._note(fault)
 
-    def _write_waiting(self) -> None:
-        """Where the disk fills midway, the records before that point count as kept."""
-        batch = self._waiting.copy()
-        num_written = 0
+    def _write(self, records: list[Record]) -> tuple[list[Record], str | None]:
+        """Returns those that are still unwritten, and why the log takes no more. Blocks."""
+        rest = deque(records)
 
         def encoded() -> Iterator[bytes]:
-            nonlocal num_written
-            for waiting in batch:
-                yield msgspec.json.encode(waiting.record)
-                self._waiting.popleft()  # the next is asked for once this one is written
-                num_written += 1
+            while rest:
+                yield msgspec.json.encode(rest[0])
+                rest.popleft()  # the next is asked for once this one is written
 
         try:
-            self._appender.append(encoded())
-        except OSError:
-            is_sync_at_fault = num_written == len(batch)
-            for waiting in list(batch)[0 if is_sync_at_fault else num_written :]:
-                waiting.has_failed = True
-                waiting.record.error = waiting.record.error or AUDIT_FAILED
-            raise
+            if records or self.fault:
+                self._appender.append(encoded())
+        except OSError as error:
+            for record in rest or records:  # with no rest, it was the sync that failed
+                record.error = record.error or AUDIT_FAILED
+            return list(rest), _reason(error)
+        try:
+            if self.fault or not records:
+                check_writable(self._path)
+        except OSError as error:
+            return [], _reason(error)
+        return [], None
 
     def _note(self, fault: str | None) -> None:
         if fault and not self.fault:

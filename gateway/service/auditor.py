@@ -75,7 +75,7 @@ class Auditor:
         output = Output(request.num_choices if isinstance(request, Request) else 0)
         record = await audited.caller.compute(self._begin, sink, audited)
 
-        def end(outcome: Outcome, error: Exception | None = None) -> Awaitable[bool]:
+        def end(outcome: Outcome, error: Exception | None = None) -> Awaitable[None]:
             record.outcome = outcome
             record.error = error.code if isinstance(error, GatewayError) else None
             if outcome == "refused":  # it cost its sender nothing, and must not fill the disk
@@ -92,7 +92,8 @@ class Auditor:
         except BaseException:  # the client has left, and this task may not wait
             end("cancelled")
             raise
-        if not await end("done"):
+        await end("done")
+        if record.error:
             raise audit_failure(sink.fault)
 
     def _begin(self, sink: RecordSink, audited: Audited) -> Record:

@@ -30,9 +30,9 @@ class LastRecord:
     def keyed_hash(self, text: bytes) -> str:
         return ""
 
-    def submit(self, record: Record) -> Awaitable[bool]:
+    def submit(self, record: Record) -> Awaitable[None]:
         self.record = record
-        return asyncio.create_task(asyncio.sleep(0, True))
+        return asyncio.create_task(asyncio.sleep(0))
 
     async def catch_up(self) -> None:
         """Nothing waits."""
