@@ -2,24 +2,57 @@
 
 python benchmarks/audit.py [MODEL]
 
-A round can differ from the next by more than the log costs, and so can one process from another.
-So it takes many rounds, on fresh pairs of servers.
+A shared machine's speed drifts, within seconds, by more than the log costs. So a server with a log
+and one without do the same work at once, and are stopped and continued in turns of 0.2 s.
 """
 
 import math
 import os
+import random
 import statistics
 import sys
 import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from unittest.mock import patch
 
+import psutil
 from serving import client_of
 
-from gateway.commands.bench.table import measure
 from gateway.commands.bench.target import Target
+from gateway.commands.bench.workloads import crowd
 
-NUM_PAIRS, NUM_ROUNDS = 12, 10
+NUM_PAIRS, NUM_ROUNDS, TURN_S = 10, 3, 0.2
+
+
+def work(target: Target, seed: int) -> None:
+    rng = random.Random(seed)
+    for _ in range(NUM_ROUNDS):
+        crowd(target, rng)
+
+
+def seconds_taken(
+    servers: dict[bool, tuple[Target, psutil.Process]], seed: int
+) -> dict[bool, float]:
+    """Each server's own time, which is the sum of its turns."""
+    taken = dict.fromkeys(servers, 0.0)
+    for _, process in servers.values():
+        process.suspend()
+    with ThreadPoolExecutor() as pool:
+        jobs = {key: pool.submit(work, target, seed) for key, (target, _) in servers.items()}
+        while jobs:
+            for key, job in list(jobs.items()):
+                started = time.perf_counter()
+                servers[key][1].resume()
+                try:
+                    job.result(TURN_S)
+                    del jobs[key]
+                except TimeoutError:
+                    pass
+                servers[key][1].suspend()
+                taken[key] += time.perf_counter() - started
+    return taken
 
 
 def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
@@ -28,20 +61,22 @@ def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
         pass
     ratios = []
     for pair in range(NUM_PAIRS):
-        with tempfile.TemporaryDirectory(dir=".") as folder, ExitStack() as servers:
+        with tempfile.TemporaryDirectory(dir=".") as folder, ExitStack() as stack:
             audited = {"INHOUSE_AUDIT_LOG": f"{folder}/audit", "INHOUSE_AUDIT_CONTENT": "true"}
-            targets = {}
+            servers = {}
             for has_log in (True, False) if pair % 2 else (False, True):
+                others = set(psutil.Process().children())
                 with patch.dict(os.environ, audited if has_log else {}):
-                    client = servers.enter_context(client_of(*arguments))
-                targets[has_log] = Target(str(client.base_url).rstrip("/"))
-            seeds = range(pair * NUM_ROUNDS, (pair + 1) * NUM_ROUNDS)
-            with_log, without = measure([targets[True], targets[False]], "crowd", seeds)
-        ratios.append(
-            statistics.geometric_mean(a / b for a, b in zip(with_log, without, strict=True))
-        )
+                    client = stack.enter_context(client_of(*arguments))
+                [process] = set(psutil.Process().children()) - others
+                servers[has_log] = Target(str(client.base_url).rstrip("/")), process
+            taken = seconds_taken(servers, pair)
+        ratios.append(taken[False] / taken[True])
+        print(f"Pair {pair + 1}: {ratios[-1]:.3f}", file=sys.stderr)
     error = statistics.stdev(ratios) / math.sqrt(NUM_PAIRS)
-    print(f"With the log / without: {statistics.mean(ratios):.3f}, standard error {error:.3f}")
+    print(
+        f"Speed with the log / without: {statistics.mean(ratios):.3f}, standard error {error:.3f}"
+    )
 
 
 if __name__ == "__main__":

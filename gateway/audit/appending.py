@@ -1,7 +1,7 @@
 """Appends to the chain on the disk. All of it blocks, and raises OSError where it cannot.
 
-The file is opened for each append, under a lock, and its end is read if it is not as we left it.
-So it may be rotated at any time, and several processes may share it.
+Each append takes a lock, and opens the file and reads its end anew unless it is as we left it. So
+it may be rotated at any time, and several processes may share it.
 """
 
 import errno
@@ -9,20 +9,20 @@ import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
-
-from filelock import FileLock, Timeout
+from typing import BinaryIO, TypeAlias
 
 from gateway.audit.chain import BEFORE_FIRST, Link, bare, seal, seal_of, starts_as_record
 from gateway.audit.files import OPENERS, LogFiles, read_lines_backwards
+from gateway.audit.lock import Lock
 from gateway.contract.errors import AuditError
 
 log = logging.getLogger(__name__)
 
+State: TypeAlias = tuple[int, int, int]  # of a file: its inode, size and time of change
+
 KEY_BYTES = 32
-LOCK_TIMEOUT_S = 30
 LEAST_FREE_BYTES = 1_000_000  # for the records of requests that are under way
 
 
@@ -45,49 +45,58 @@ class Appender:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         _check_is_log(path)
         self._files, self._newest = LogFiles(path), BEFORE_FIRST
-        self._left_as: tuple[int, int, int] | None = None  # by the last append, if that ended well
-        self._lock = FileLock(self._files.lock, timeout=LOCK_TIMEOUT_S, mode=0o600)
+        self._file: BinaryIO | None = None
+        self._left_as: State | None = None  # by the last append, if that ended with a record
+        self._is_synced = False
+        self._lock = Lock(self._files.lock)
         with self._lock:
             self.key = self._read_or_make_key()
         self.append([])
+        self.sync()
 
     def append(self, records: Iterable[bytes]) -> None:
-        """It takes a record only once the one before is written, and syncs them all at the end."""
-        try:
-            self._lock.acquire(poll_interval=0.002)
-        except Timeout as error:
-            raise OSError(errno.EBUSY, "another process holds its lock") from error
-        try:
-            with open(self._files.path, "ab", buffering=0, opener=_open_private) as file:
-                is_as_left, self._left_as = self._left_as == _state_of(file), None
-                for line, link in self._lines(records, is_as_left):
-                    unwritten = memoryview(line)
-                    while unwritten:
-                        unwritten = unwritten[file.write(unwritten) :]
-                    self._newest = link
-                    is_as_left = True
-                os.fsync(file.fileno())
-                self._files.write_head(self._newest)
-                self._left_as = _state_of(file) if is_as_left else None
-        finally:
-            self._lock.release()
+        """It takes a record only once the one before is written. They then outlast a kill."""
+        with self._lock:
+            is_as_left = self._left_as is not None and self._left_as == _state_of(self._files.path)
+            self._left_as = None
+            starts_file, num_torn_lines, has_open_line = (
+                (False, 0, False) if is_as_left else self._open_anew()
+            )
+            assert self._file is not None
+            for record in records:
+                line, link = seal(record, self._newest, starts_file, num_torn_lines)
+                unwritten = memoryview(b"\n" + line if has_open_line else line)
+                while unwritten:
+                    unwritten = unwritten[self._file.write(unwritten) :]
+                self._newest, self._is_synced, is_as_left = link, False, True
+                starts_file, num_torn_lines, has_open_line = False, 0, False
+            if is_as_left:
+                self._left_as = _state_of(self._file.fileno())
 
-    def _lines(self, records: Iterable[bytes], is_as_left: bool) -> Iterator[tuple[bytes, Link]]:
-        starts_file, num_torn_lines, has_open_line = False, 0, False
-        if not is_as_left:
-            last, num_torn_lines, has_open_line = _read_end(self._files.path)
-            starts_file = last is None
-            # Of equal numbers the first counts, so a log that was cut or rewritten is not built on.
-            known = [self._newest, self._files.read_head()]
-            known += [last] if last else self._rotated_ends()
-            self._newest = max(known, key=lambda link: link.number)
-        for record in records:
-            line, link = seal(record, self._newest, starts_file, num_torn_lines)
-            yield b"\n" + line if has_open_line else line, link
-            starts_file, num_torn_lines, has_open_line = False, 0, False
+    def sync(self) -> None:
+        """They then outlast a power cut. Only now may the head tell of them."""
+        if self._is_synced or self._file is None:
+            return
+        os.fsync(self._file.fileno())
+        with self._lock:
+            self._files.write_head(max(self._files.read_head(), self._newest, key=_number))
+        self._is_synced = True
+
+    def _open_anew(self) -> tuple[bool, int, bool]:
+        """Whether it has no record, how many torn lines end it, and whether a newline is due."""
+        earlier, self._file = self._file, None
+        if earlier:
+            with earlier:
+                os.fsync(earlier.fileno())
+        self._file = open(self._files.path, "ab", buffering=0, opener=_open_private)  # noqa: SIM115
+        last, num_torn_lines, has_open_line = _read_end(self._files.path)
+        # Of equal numbers the first counts, so a log that was cut or rewritten is not built on.
+        known = [self._newest, self._files.read_head(), *([last] if last else self._rotated_ends())]
+        self._newest = max(known, key=_number)
+        return last is None, num_torn_lines, has_open_line
 
     def _rotated_ends(self) -> list[Link]:
-        """After a kill, the head may be a little behind."""
+        """The head is a little behind, until a sync."""
         plain = (each for each in self._files.rotated() if each.suffix not in (*OPENERS, ".zst"))
         ends = (_read_end(each)[0] for each in plain if os.access(each, os.R_OK))
         return [end for end in ends if end]
@@ -120,8 +129,15 @@ def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _state_of(file: BinaryIO) -> tuple[int, int, int]:
-    status = os.fstat(file.fileno())
+def _number(link: Link) -> int:
+    return link.number
+
+
+def _state_of(file: Path | int) -> State | None:
+    try:
+        status = os.stat(file)  # noqa: PTH116
+    except FileNotFoundError:
+        return None
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 

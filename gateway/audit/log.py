@@ -1,4 +1,7 @@
-"""The audit log as a server uses it: one thread writes, and records that wait share a sync."""
+"""The audit log as a server uses it: a thread writes each record at once, and syncs now and then.
+
+A sync for each record would cost a crowd on two cores over 2% of its speed.
+"""
 
 import asyncio
 import hmac
@@ -31,7 +34,7 @@ class RecordSink(Protocol):
         """It is written even if no one waits. If that fails, its `error` becomes AUDIT_FAILED."""
 
     def catch_up(self) -> Awaitable[None]:
-        """Tries again what could not be written, and renews `fault`. Call it now and then."""
+        """Tries again what is unwritten, syncs, and renews `fault`. Call it now and then."""
 
     async def close(self) -> None: ...
 
@@ -51,6 +54,7 @@ class AuditLog:
         self._path, self._keyed = path, hmac.new(self._appender.key, digestmod="sha256")
         self._unwritten: list[Record] = []
         self._next_round: asyncio.Task[None] | None = None  # that has not yet taken its records
+        self._is_sync_due = False
         self._one_at_a_time = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "audit")  # the helpers may all be busy tokenizing
 
@@ -61,27 +65,32 @@ class AuditLog:
 
     def submit(self, record: Record) -> Awaitable[None]:
         self._unwritten.append(record)
-        return self.catch_up()
+        return self._join_round()
 
     def catch_up(self) -> Awaitable[None]:
-        self._next_round = self._next_round or asyncio.create_task(self._round())
-        return asyncio.shield(self._next_round)
+        self._is_sync_due = True
+        return self._join_round()
 
     async def close(self) -> None:
         await self.catch_up()
         if count := len(self._unwritten):
             log.error("%d records never reached the audit log: %s.", count, self.fault)
 
+    def _join_round(self) -> Awaitable[None]:
+        self._next_round = self._next_round or asyncio.create_task(self._round())
+        return asyncio.shield(self._next_round)
+
     async def _round(self) -> None:
         """The requests that end in one step, or during the round before, share this one."""
         async with self._one_at_a_time:
             records, self._unwritten, self._next_round = self._unwritten, [], None
+            syncs, self._is_sync_due = self._is_sync_due or bool(self.fault), False
             loop = asyncio.get_running_loop()
-            rest, fault = await loop.run_in_executor(self._thread, self._write, records)
+            rest, fault = await loop.run_in_executor(self._thread, self._write, records, syncs)
             self._unwritten[:0] = rest
             self._note(fault)
 
-    def _write(self, records: list[Record]) -> tuple[list[Record], str | None]:
+    def _write(self, records: list[Record], syncs: bool) -> tuple[list[Record], str | None]:
         """Returns those that are still unwritten, and why the log takes no more. Blocks."""
         rest = deque(records)
 
@@ -93,15 +102,13 @@ class AuditLog:
         try:
             if records or self.fault:
                 self._appender.append(encoded())
-        except OSError as error:
-            for record in rest or records:  # with no rest, it was the sync that failed
-                record.error = record.error or AUDIT_FAILED
-            return list(rest), _reason(error)
-        try:
-            if self.fault or not records:
+            if syncs:
+                self._appender.sync()
                 check_writable(self._path)
         except OSError as error:
-            return [], _reason(error)
+            for record in rest:
+                record.error = record.error or AUDIT_FAILED
+            return list(rest), _reason(error)
         return [], None
 
     def _note(self, fault: str | None) -> None:

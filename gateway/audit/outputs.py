@@ -38,6 +38,8 @@ class Output:
         match event:
             case Text() | Reasoning() | CallStarted() | CallArguments():
                 self._choices[event.choice].add(event)
+            case Usage():
+                self.is_whole = True
             case Finished():
                 self._choices[event.choice].finish_reason = event.reason
                 self._num_unfinished -= 1
@@ -45,12 +47,11 @@ class Output:
             case Segment():
                 self._others.setdefault("segments", []).append(event)
             case Transcribed():
-                self._others["language"] = event.language
+                self._others["language"], self.is_whole = event.language, True
             case Embeddings():
                 self._others["vectors"] = event.vectors
             case Relevances():
                 self._others["scores"] = event.scores
-        self.is_whole = self.is_whole or isinstance(event, Usage | Transcribed)
 
     def encode(self) -> bytes:
         choices = [

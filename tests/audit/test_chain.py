@@ -16,7 +16,9 @@ from gateway.audit.chain import Link, seal
 def append(log, count):
     """As a server that starts, serves and stops. Some records span several blocks of a read."""
     texts = ("Grüße " * (4000 if index == 2 else 3) for index in range(count))
-    Appender(log).append(json.dumps({"version": 1, "text": text}).encode() for text in texts)
+    appender = Appender(log)
+    appender.append(json.dumps({"version": 1, "text": text}).encode() for text in texts)
+    appender.sync()
     return log.read_bytes().splitlines(keepends=True)
 
 
