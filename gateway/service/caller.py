@@ -38,6 +38,7 @@ class Caller:
     cached_tokens: int = 0
     queue_s: float | None = None
     first_token_s: float | None = None
+    is_logged: bool = True
     error: str | None = None  # a code of ours, also where the status was sent before it
 
     @property

@@ -74,6 +74,8 @@ class Envelope:
         self._metrics.requests.labels(route, caller.model, status, caller.key.name).inc()
         if not caller.can_wait:
             self._metrics.duration.labels(route).observe(total_s)
+        if not caller.is_logged:
+            return
         fields = {
             "id": request_id,
             "method": scope["method"] if scope["method"] in HTTPMethod.__members__ else "other",

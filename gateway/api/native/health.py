@@ -26,11 +26,17 @@ class Health(Struct, omit_defaults=True):
     resident_bytes: int | None = None
     models: list[ModelHealth] | None = None
     encodings: list[str] | None = None
+    started_at: int | None = None  # it tells a watcher of a restart
 
 
-@route("GET", "/health", "Say whether the server takes requests", reply=Health)
+class HealthQuery(Struct):
+    quiet: str | None = None  # with any value, the request gets no line in the log
+
+
+@route("GET", "/health", "Say whether the server takes requests", reply=Health, query=HealthQuery)
 async def health(exchange: Exchange) -> Health:
     service = exchange.service
+    exchange.caller.is_logged = "quiet" not in exchange.query_params
     service.check_open()
     if service.keys and not exchange.caller.key.name:
         return Health(service.status)
@@ -45,9 +51,8 @@ async def health(exchange: Exchange) -> Health:
         )
         for entry in service.visible(exchange.caller)
     ]
-    return Health(
-        service.status, psutil.Process().memory_info().rss, models, service.available_encodings
-    )
+    memory = psutil.Process().memory_info().rss
+    return Health(service.status, memory, models, service.available_encodings, service.started_at)
 
 
 @route("GET", "/metrics", "Report metrics to Prometheus", other_types=("text/plain",))

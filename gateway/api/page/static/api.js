@@ -1,15 +1,14 @@
 // Talks to the server that sent this page, and asks for a key when that wants one.
 
-export const $ = (id) => document.getElementById(id);
-export const number = (value) => value.toLocaleString("en");
+import { $ } from "./dom.js";
+
 export const hasKey = () => sessionStorage.getItem("key") !== null;
 
-// Text only ever enters the page through this and through textContent, so it stays text.
-export function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  made.append(...children);
-  return made;
+// Every failure has words for people and a `code`: the server's, or "unreachable".
+export const failure = (message, code) => Object.assign(new Error(message), { code });
+
+function asFailure(error, message) {
+  return error instanceof TypeError ? failure(message, "unreachable") : error;
 }
 
 let asking = null;
@@ -31,7 +30,7 @@ function askForKey() {
   return asking;
 }
 
-export async function call(path, body, signal) {
+async function call(path, body, signal) {
   const headers = hasKey() ? { Authorization: `Bearer ${sessionStorage.getItem("key")}` } : {};
   const method = body ? "POST" : "GET";
   const reply = await fetch(path, { method, headers, signal, body: body && JSON.stringify(body) });
@@ -40,34 +39,37 @@ export async function call(path, body, signal) {
     return call(path, body, signal);
   }
   if (reply.ok) return reply;
-  const { error } = await reply.json().catch(() => ({ error: { message: `HTTP ${reply.status}` } }));
-  throw Object.assign(new Error(error.message), { code: error.code });
+  const { error } = await reply.json().catch(() => ({}));
+  if (error?.message) throw failure(error.message, error.code);
+  const code = reply.status >= 500 ? "unreachable" : null;
+  throw failure(`A proxy in front of the server answered with status ${reply.status}.`, code);
 }
 
-export const ask = async (path, body, signal) => (await call(path, body, signal)).json();
-
-export async function* chunks(reply) {
-  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = "", piece; !(piece = await reader.read()).done; ) {
-    const lines = (rest + piece.value).split("\n");
-    rest = lines.pop();
-    for (const line of lines) {
-      if (line === "data: [DONE]") return;
-      if (!line.startsWith("data: ")) continue;
-      const chunk = JSON.parse(line.slice(6));
-      if (chunk.error) throw new Error(chunk.error.message);
-      yield chunk;
-    }
+export async function ask(path, body, signal) {
+  try {
+    return await (await call(path, body, signal)).json();
+  } catch (error) {
+    throw asFailure(error, "The server cannot be reached.");
   }
-  throw new Error("The connection broke before the answer was done.");
 }
 
-// Runs `work` once input has paused, and aborts the run before.
-export function debounced(work) {
-  let timer, running;
-  return () => {
-    clearTimeout(timer);
-    running?.abort();
-    timer = setTimeout(() => work((running = new AbortController()).signal), 300);
-  };
+// Yields each event of a streamed reply. It is for the caller to see that the last one came.
+export async function* stream(path, body, signal) {
+  let message = "The server cannot be reached.";
+  try {
+    const reply = await call(path, { ...body, stream: true }, signal);
+    const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+    message = "The connection broke before the answer was done.";
+    for (let rest = "", piece; !(piece = await reader.read()).done; ) {
+      const lines = (rest + piece.value).split("\n");
+      rest = lines.pop();
+      for (const line of lines.filter((each) => each.startsWith("data: {"))) {
+        const event = JSON.parse(line.slice("data: ".length));
+        if (event.error) throw failure(event.error.message, event.error.code);
+        yield event;
+      }
+    }
+  } catch (error) {
+    throw asFailure(error, message);
+  }
 }

@@ -1,7 +1,14 @@
-import { $, ask } from "./api.js";
-import { startChat } from "./chat.js";
-import { pause, showStatus, watchStatus } from "./status.js";
+// server.js knows the server, and conversation.js the conversation. Each view draws from those two.
+
+import { startComposer } from "./composer.js";
+import { startTalk } from "./conversation.js";
+import { $ } from "./dom.js";
+import { startMeter } from "./meter.js";
+import { watchServer } from "./server.js";
+import { startSettings } from "./settings.js";
+import { startStatus } from "./status.js";
 import { showTokens, startTokens } from "./tokens.js";
+import { startTranscript } from "./transcript.js";
 
 const tabs = [...document.querySelectorAll("[role=tab]")];
 
@@ -12,8 +19,7 @@ function select(chosen) {
     $(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
   }
   chosen.focus();
-  if (!$("tokens").hidden) showTokens();
-  showStatus();
+  showTokens();
 }
 
 tabs.forEach((tab, index) => {
@@ -24,18 +30,6 @@ tabs.forEach((tab, index) => {
   };
 });
 
-async function listModels() {
-  for (;; await pause()) {
-    try {
-      if (await showStatus()) return (await ask("v1/models")).data;
-    } catch (error) {
-      $("chat-error").textContent = error.message;
-    }
-  }
-}
-
-const models = await listModels();
-$("chat-error").textContent = "";
-startChat(models);
-startTokens(models, (await showStatus())?.encodings ?? []);
-watchStatus();
+for (const start of [startStatus, startTokens, startSettings, startComposer, startMeter, startTranscript]) start();
+startTalk();
+watchServer();

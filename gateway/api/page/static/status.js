@@ -1,6 +1,8 @@
-import { $, ask, element, number } from "./api.js";
+// The server's state, in the header and on the Status tab.
 
-const EVERY_MS = 2000;
+import { $, element, number, setText } from "./dom.js";
+import { onServer, server } from "./server.js";
+
 const size = (bytes) => (bytes < 1e9 ? `${Math.round(bytes / 1e6)} MB` : `${(bytes / 1e9).toFixed(1)} GB`);
 
 function card(model) {
@@ -10,32 +12,23 @@ function card(model) {
     facts["KV blocks in use"] = `${number(model.kv_blocks_used)} of ${number(model.kv_blocks)}`;
   }
   if (model.memory_bytes) facts["Memory, at the most"] = size(model.memory_bytes);
-  const rows = Object.entries(facts).flatMap(([name, value]) => [element("dt", "", name), element("dd", "", value)]);
-  return element("div", "card", element("h3", "", model.name), element("dl", "", ...rows));
+  const rows = Object.entries(facts).flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]);
+  return element("div", { className: "card" }, element("h3", {}, model.name), element("dl", {}, ...rows));
 }
 
-// Returns the server's health, or null while it takes no requests.
-export async function showStatus() {
-  let health = null, state;
-  try {
-    health = await ask("health");
-    state = "ready";
-  } catch (error) {
-    state = error.code?.replace("_", " ") ?? "unreachable";
-  }
-  if ($("state").textContent !== state) $("state").textContent = state;
+let shownModels = null;
+
+function draw() {
+  const { state, problem, health } = server;
+  setText($("state"), state);
   $("state").className = health ? "ok" : "";
-  const memory = health?.resident_bytes ? `, and holds ${size(health.resident_bytes)} of memory` : "";
-  $("summary").textContent = `The server is ${state}${memory}.`;
-  $("cards").replaceChildren(...(health?.models ?? []).map(card));
-  return health;
+  $("state").title = problem;
+  const memory = health?.resident_bytes ? `, holding ${size(health.resident_bytes)} of memory` : "";
+  setText($("summary"), `Server: ${state}${memory}`);
+  setText($("problem"), problem);
+  const models = health?.models ?? [];
+  if (JSON.stringify(models) !== shownModels) $("cards").replaceChildren(...models.map(card));
+  shownModels = JSON.stringify(models);
 }
 
-export const pause = () => new Promise((resolve) => setTimeout(resolve, EVERY_MS));
-
-export async function watchStatus() {
-  for (;;) {
-    await pause();
-    if (!document.hidden && !$("status").hidden) await showStatus();
-  }
-}
+export const startStatus = () => onServer(draw);

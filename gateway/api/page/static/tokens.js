@@ -1,29 +1,62 @@
-import { $, ask, debounced, element, number } from "./api.js";
+// The Tokens tab.
+
+import { ask } from "./api.js";
+import { $, counted, debounced, element, fillPicker, number } from "./dom.js";
+import { onServer, server } from "./server.js";
 
 const MAX_SHOWN = 5000;
+const BYTES = /^bytes:(\\x[0-9a-f]{2})+$/; // how the server spells a token that is not whole characters
+
+// A piece is a token of whole characters, or else one character with each token that has a part of it.
+function piecesOf(tokens, ids) {
+  const pieces = [];
+  tokens.forEach((token, index) => {
+    if (!BYTES.test(token)) return pieces.push({ bytes: [...new TextEncoder().encode(token)], ids: [ids[index]] });
+    token.split("\\x").slice(1).forEach((digits, place) => {
+      const byte = parseInt(digits, 16);
+      const startsCharacter = (byte & 0xc0) !== 0x80 || !pieces.length;
+      if (startsCharacter) pieces.push({ bytes: [], ids: [] });
+      if (startsCharacter || place === 0) pieces.at(-1).ids.push(ids[index]);
+      pieces.at(-1).bytes.push(byte);
+    });
+  });
+  return pieces;
+}
+
+function drawPiece({ bytes, ids }) {
+  const text = new TextDecoder("utf-8", { ignoreBOM: true }).decode(Uint8Array.from(bytes));
+  const shown = element("span", {}, text.replaceAll("\n", "↵"));
+  const piece = element("div", { className: "piece" }, shown, element("small", {}, ids.join(" + ")));
+  return text.includes("\n") ? [piece, element("br")] : [piece];
+}
+
+function draw({ tokens = [], token_ids: ids = [], count }, problem = "") {
+  const cut = count > MAX_SHOWN ? `, of which the first ${number(MAX_SHOWN)} are shown` : "";
+  $("count").textContent = problem ? "" : counted(count, "token") + cut;
+  $("pieces").replaceChildren(...piecesOf(tokens.slice(0, MAX_SHOWN), ids).flatMap(drawPiece));
+  $("ids").textContent = ids.slice(0, MAX_SHOWN).join(" ");
+  $("tokens-error").textContent = problem;
+}
 
 export const showTokens = debounced(async (signal) => {
-  const option = $("tokenizer").selectedOptions[0];
-  if (!option) return;
+  const name = $("tokenizer").value;
+  if (!name || $("tokens").hidden) return;
+  const field = server.models.some(({ id }) => id === name) ? "model" : "encoding";
   try {
-    const body = { [option.dataset.field]: option.value, text: $("text").value };
-    const { tokens, token_ids: ids, count } = await ask("tokenize", body, signal);
-    const cut = count > MAX_SHOWN ? `, of which the first ${number(MAX_SHOWN)} are shown` : "";
-    $("count").textContent = `${number(count)} ${count === 1 ? "token" : "tokens"}${cut}`;
-    const pieces = tokens.slice(0, MAX_SHOWN).map((token, index) => {
-      const shown = token.replace(/^bytes:(?=\\x)/, "").replaceAll("\n", "↵\n");
-      return Object.assign(element("span", "", shown), { title: ids[index] });
-    });
-    $("pieces").replaceChildren(...pieces);
-    $("ids").textContent = ids.slice(0, MAX_SHOWN).join(" ");
-    $("tokens-error").textContent = "";
+    draw(await ask("tokenize", { [field]: name, text: $("text").value }, signal));
   } catch (error) {
-    if (error.name !== "AbortError") $("tokens-error").textContent = error.message;
+    if (!signal.aborted) draw({}, error.message);
   }
 });
 
-export function startTokens(models, encodings) {
-  for (const { id } of models) $("tokenizer").appendChild(new Option(id)).dataset.field = "model";
-  for (const name of encodings) $("tokenizer").appendChild(new Option(name)).dataset.field = "encoding";
-  $("tokenizer").oninput = $("text").oninput = showTokens;
+function refresh() {
+  const names = [...(server.models ?? []).map(({ id }) => id), ...server.encodings];
+  fillPicker($("tokenizer"), names.map((name) => [name, name]), $("tokenizer").value);
+  showTokens();
+}
+
+export function startTokens() {
+  $("tokenizer").oninput = refresh;
+  $("text").oninput = showTokens;
+  onServer((changed) => server.health && ["state", "models", "encodings"].some((key) => changed.has(key)) && refresh());
 }
