@@ -61,8 +61,8 @@ def test_it_is_valid_and_names_all_that_is_served(inhouse, add_cl100k, cl100k, h
     assert [each["name"] for each in document["services"]] == ["remote"]
 
     assert named["torch"]["version"] == version("torch") and named["torch"]["licenses"]
-    scopes = {name: named[name]["scope"] for name in ("torch", "sympy", "pytest")}
-    assert scopes == {"torch": "required", "sympy": "required", "pytest": "optional"}
+    scopes = {name: named[name]["scope"] for name in ("marked", "sympy", "pytest")}
+    assert scopes == {"marked": "required", "sympy": "required", "pytest": "optional"}
     parts = [document["metadata"]["component"], *document["components"], *document["services"]]
     refs = [each["bom-ref"] for each in parts]
     used = {ref for each in document["dependencies"] for ref in (each["ref"], *each["dependsOn"])}

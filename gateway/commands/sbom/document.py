@@ -8,7 +8,13 @@ from typing import Any
 from gateway import __version__
 from gateway.commands.sbom.assets import asset_components
 from gateway.commands.sbom.licences import licences
-from gateway.commands.sbom.packages import PROGRAM, installed, needs_of, package_component
+from gateway.commands.sbom.packages import (
+    PROGRAM,
+    installed,
+    markdown_component,
+    needs_of,
+    package_component,
+)
 from gateway.settings import Settings
 
 
@@ -26,12 +32,13 @@ def make_sbom(settings: Settings) -> dict[str, Any]:
         "name": platform.python_implementation(),
         "version": platform.python_version(),
     }
+    carried = markdown_component()
     upstreams = [
         {"bom-ref": f"upstream:{model.name}", "name": model.name, "endpoints": model.upstream}
         for model in settings.models
         if model.upstream
     ]
-    others = {str(each["bom-ref"]) for each in (python, *assets, *upstreams)}
+    others = {str(each["bom-ref"]) for each in (python, carried, *assets, *upstreams)}
     needs[PROGRAM] = needs.get(PROGRAM, set()) | others
     program = {"type": "application", "name": PROGRAM, "version": __version__}
     return {
@@ -44,7 +51,7 @@ def make_sbom(settings: Settings) -> dict[str, Any]:
             "tools": {"components": [program]},
             "component": program | {"bom-ref": PROGRAM, "licenses": licences(["Apache-2.0"])},
         },
-        "components": [*assets, python, *libraries],
+        "components": [*assets, python, carried, *libraries],
         "services": upstreams,
         "dependencies": [{"ref": name, "dependsOn": sorted(needs[name])} for name in sorted(needs)],
     }

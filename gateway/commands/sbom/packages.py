@@ -1,7 +1,9 @@
-"""The Python packages of this environment, and which of them need which."""
+"""The packages of this environment, and which of them need which."""
 
+import re
 from collections import defaultdict
 from importlib.metadata import Distribution, distributions
+from importlib.resources import files
 from typing import Any
 from urllib.parse import quote
 
@@ -50,6 +52,21 @@ def package_component(name: str, package: Distribution, is_needed: bool) -> dict
         "scope": "required" if is_needed else "optional",
         "purl": f"pkg:pypi/{name}@{quote(package.version)}",
         "licenses": licences(_licence_names(package)),
+    }
+
+
+def markdown_component() -> dict[str, Any]:
+    """The page carries it. Its first lines name its version."""
+    source = (files("gateway.api.page") / "static" / "marked.js").read_text("utf-8")
+    [version] = re.findall(r"\* marked v(\S+)", source)
+    return {
+        "type": "library",
+        "bom-ref": "npm:marked",
+        "name": "marked",
+        "version": version,
+        "scope": "required",
+        "purl": f"pkg:npm/marked@{version}",
+        "licenses": licences(["MIT"]),
     }
 
 

@@ -69,18 +69,14 @@ export function requestFor(settings, turns) {
 export async function readAnswer({ path, body }, answer, signal, onProgress) {
   const [read, options] = body.messages ? [readChunk, { stream_options: { include_usage: true } }] : [readEvent, {}];
   const sentAt = performance.now();
-  let firstAt, lastAt;
+  let firstAt;
   for await (const event of stream(path, { ...body, ...options }, signal)) {
-    const lengthBefore = answer.text.length + answer.thought.length;
     read(event, answer);
-    if (answer.text.length + answer.thought.length > lengthBefore) {
-      lastAt = performance.now();
-      firstAt ??= lastAt;
-    }
+    if (answer.text || answer.thought) firstAt ??= performance.now();
     onProgress();
   }
   if (!answer.usage) throw failure("The connection broke before the answer was done.", "unreachable");
-  if (firstAt) answer.times = { waitS: (firstAt - sentAt) / 1000, writingS: (lastAt - firstAt) / 1000 };
+  if (firstAt) answer.times = { waitS: (firstAt - sentAt) / 1000, writingS: (performance.now() - firstAt) / 1000 };
 }
 
 function readChunk({ choices: [choice], usage }, answer) {

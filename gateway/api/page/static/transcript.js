@@ -12,9 +12,11 @@ function figuresOf({ usage, times }) {
   if (!usage) return [];
   const figures = [`${number(usage.cached)} of ${counted(usage.input, "prompt token")} cached`];
   if (!times) return figures;
-  // A reply that came all at once was written during the wait.
-  const rate = times.writingS > 0.02 ? (usage.output - 1) / times.writingS : usage.output / (times.waitS + times.writingS);
-  return [`${rate.toFixed(1)} tokens/s`, `first after ${times.waitS.toFixed(2)} s`, ...figures];
+  const { waitS, writingS } = times;
+  const speed = writingS > 0.02
+    ? `${((usage.output - 1) / writingS).toFixed(1)} tokens/s`
+    : `${(usage.output / (waitS + writingS)).toFixed(1)} tokens/s with the wait`; // it came all at once
+  return [speed, `first after ${waitS.toFixed(2)} s`, ...figures];
 }
 
 function whyItEnded({ ending, usage, window, text }) {
@@ -52,14 +54,14 @@ class TurnView {
   }
 
   draw(isOver) {
-    if (this.isDone) return;
     const { answer } = this;
     this.thought.hidden = !answer.thought.trim();
     setText(this.heading, answer.text || isOver ? "Thought" : "Thinking…");
     this.thinking.append(answer.thought.trimStart().slice(this.thinking.textContent.length));
     drawMarkdown(this.text, answer.text);
     this.reply.classList.toggle("waiting", !isOver && !answer.text && !answer.thought);
-    if (!(this.isDone = isOver)) return;
+    if (!isOver) return;
+    this.isDone = true;
     if (answer.passages) this.reply.append(sourcesOf(answer));
     const figures = element("span", { className: "speed" }, figuresOf(answer).join(" · "));
     const ending = element("p", { className: "ending" }, whyItEnded(answer));
@@ -67,12 +69,16 @@ class TurnView {
   }
 }
 
-let views = new Map(), frame = null;
+const views = new Map();
+let frame = null, isAtEnd = true;
+
+function followEnd() {
+  if (isAtEnd) $("messages").scrollTop = $("messages").scrollHeight;
+}
 
 function draw() {
   frame = null;
   const log = $("messages");
-  let follows = log.scrollHeight - log.scrollTop - log.clientHeight < NEAR_END_PX;
   for (const [turn, view] of views) {
     if (!talk.turns.includes(turn)) {
       view.root.remove();
@@ -83,16 +89,19 @@ function draw() {
     if (!views.has(turn)) {
       views.set(turn, new TurnView(turn));
       log.append(views.get(turn).root);
-      follows = true;
+      isAtEnd = true;
     }
     const view = views.get(turn);
-    const wasDone = view.isDone;
+    if (view.isDone) continue;
     view.draw(!isRunning() || turn !== talk.turns.at(-1));
-    if (follows && !wasDone && turn === talk.turns.at(-1)) log.scrollTop = log.scrollHeight;
+    followEnd();
   }
   log.ariaBusy = String(isRunning());
 }
 
 export function startTranscript() {
+  const log = $("messages");
+  log.onscroll = () => (isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < NEAR_END_PX);
+  new ResizeObserver(followEnd).observe(log);
   onTalk(() => (frame ??= requestAnimationFrame(draw)));
 }
