@@ -9,9 +9,11 @@ import logging
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
 from gateway.audit.chain import BEFORE_FIRST, Link, bare, seal, seal_of, starts_as_record
 from gateway.audit.files import OPENERS, LogFiles, read_lines_backwards
@@ -26,14 +28,21 @@ KEY_BYTES = 32
 LEAST_FREE_BYTES = 1_000_000  # for the records of requests that are under way
 
 
+class FileEnd(NamedTuple):
+    last: Link | None  # its last record
+    num_torn_lines: int = 0  # after that
+    lacks_newline: bool = False
+
+
 def check_writable(path: Path) -> None:
     """What can be foreseen without writing. Folders that are missing would be made."""
-    nearest = next(filter(os.path.exists, (path, *path.parents)))
-    if not (nearest.is_file() if nearest == path else nearest.is_dir()):
-        raise OSError(errno.EINVAL, "it is not a regular file")
-    folder = path.parent if nearest == path else nearest
-    if not (os.access(nearest, os.W_OK) and os.access(folder, os.W_OK)):
-        raise OSError(errno.EACCES, "it or its folder is read-only, or another user's")
+    folder = next(filter(os.path.exists, path.parents), path)
+    with suppress(FileNotFoundError):  # it may be rotated at any moment
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise OSError(errno.EINVAL, "it is not a regular file")
+        os.close(os.open(path, os.O_WRONLY | os.O_APPEND))
+    if not os.access(folder, os.W_OK):
+        raise OSError(errno.EACCES, "its folder is read-only, or another user's")
     disk = shutil.disk_usage(folder)
     if disk.total and disk.free < LEAST_FREE_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -57,20 +66,19 @@ class Appender:
     def append(self, records: Iterable[bytes]) -> None:
         """It takes a record only once the one before is written. They then outlast a kill."""
         with self._lock:
-            is_as_left = self._left_as is not None and self._left_as == _state_of(self._files.path)
-            self._left_as = None
-            starts_file, num_torn_lines, has_open_line = (
-                (False, 0, False) if is_as_left else self._open_anew()
-            )
+            if self._left_as and self._left_as == _state_of(self._files.path):
+                end = FileEnd(self._newest)
+            else:
+                end = self._open_anew()
             assert self._file is not None
+            self._left_as = None
             for record in records:
-                line, link = seal(record, self._newest, starts_file, num_torn_lines)
-                unwritten = memoryview(b"\n" + line if has_open_line else line)
+                line, link = seal(record, self._newest, end.last is None, end.num_torn_lines)
+                unwritten = memoryview(b"\n" + line if end.lacks_newline else line)
                 while unwritten:
                     unwritten = unwritten[self._file.write(unwritten) :]
-                self._newest, self._is_synced, is_as_left = link, False, True
-                starts_file, num_torn_lines, has_open_line = False, 0, False
-            if is_as_left:
+                self._newest, self._is_synced, end = link, False, FileEnd(link)
+            if end == FileEnd(self._newest):
                 self._left_as = _state_of(self._file.fileno())
 
     def sync(self) -> None:
@@ -82,23 +90,28 @@ class Appender:
             self._files.write_head(max(self._files.read_head(), self._newest, key=_number))
         self._is_synced = True
 
-    def _open_anew(self) -> tuple[bool, int, bool]:
-        """Whether it has no record, how many torn lines end it, and whether a newline is due."""
+    def _open_anew(self) -> FileEnd:
         earlier, self._file = self._file, None
         if earlier:
             with earlier:
                 os.fsync(earlier.fileno())
-        self._file = open(self._files.path, "ab", buffering=0, opener=_open_private)  # noqa: SIM115
-        last, num_torn_lines, has_open_line = _read_end(self._files.path)
+        self._file = open(self._files.path, "a+b", buffering=0, opener=_open_private)  # noqa: SIM115
+        end = _read_end(self._file)
+        on_disk = [end.last] if end.last else self._rotated_ends()
         # Of equal numbers the first counts, so a log that was cut or rewritten is not built on.
-        known = [self._newest, self._files.read_head(), *([last] if last else self._rotated_ends())]
-        self._newest = max(known, key=_number)
-        return last is None, num_torn_lines, has_open_line
+        self._newest = max([self._newest, self._files.read_head(), *on_disk], key=_number)
+        return end
 
     def _rotated_ends(self) -> list[Link]:
         """The head is a little behind, until a sync."""
-        plain = (each for each in self._files.rotated() if each.suffix not in (*OPENERS, ".zst"))
-        ends = (_read_end(each)[0] for each in plain if os.access(each, os.R_OK))
+        ends = []
+        for path in self._files.rotated():
+            if path.suffix not in (*OPENERS, ".zst"):
+                with (
+                    suppress(OSError),
+                    path.open("rb") as file,
+                ):  # it may be another user's, or gone
+                    ends.append(_read_end(file).last)
         return [end for end in ends if end]
 
     def _read_or_make_key(self) -> bytes:
@@ -148,12 +161,11 @@ def _check_is_log(path: Path) -> None:
                 raise AuditError(f"{path} is not an audit log. Set audit_log to a file of its own.")
 
 
-def _read_end(path: Path) -> tuple[Link | None, int, bool]:
-    """Its last record, how many lines follow that, and whether the last line lacks its end."""
-    num_lines, has_open_line = 0, False
-    for index, line in enumerate(read_lines_backwards(path)):
-        has_open_line = has_open_line or (index == 0 and line != b"")
+def _read_end(file: BinaryIO) -> FileEnd:
+    num_torn_lines, lacks_newline = 0, False
+    for index, line in enumerate(read_lines_backwards(file)):
+        lacks_newline = lacks_newline or (index == 0 and line != b"")
         if (found := seal_of(line := bare(line))) and found.is_intact:
-            return found.link, num_lines, has_open_line
-        num_lines += bool(line)
-    return None, num_lines, has_open_line
+            return FileEnd(found.link, num_torn_lines, lacks_newline)
+        num_torn_lines += bool(line)
+    return FileEnd(None, num_torn_lines, lacks_newline)

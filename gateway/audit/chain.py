@@ -11,6 +11,8 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import msgspec
+
 LINE_START = b'{"version":'
 ENDING = re.compile(
     rb',"number":(\d{1,20}),"previous":"([0-9a-f]{64})","starts_file":(true|false),'
@@ -45,12 +47,15 @@ def seal(
 ) -> tuple[bytes, Link]:
     """`record` is a JSON object. Returns its line."""
     number = previous.number + 1
-    hashed = b'%b,"number":%d,"previous":"%b","starts_file":%b,"torn_lines":%d' % (
-        *(record[:-1], number, previous.hash.encode()),
+    fields = memoryview(record)[:-1]  # not copied, since it may hold a recording
+    place = b',"number":%d,"previous":"%b","starts_file":%b,"torn_lines":%d' % (
+        *(number, previous.hash.encode()),
         *(b"true" if starts_file else b"false", num_torn_lines),
     )
-    link = Link(number, hashlib.sha256(hashed).hexdigest())
-    return b'%b,"hash":"%b"}\n' % (hashed, link.hash.encode()), link
+    digest = hashlib.sha256(fields)
+    digest.update(place)
+    link = Link(number, digest.hexdigest())
+    return b"".join([fields, place, b',"hash":"%b"}\n' % link.hash.encode()]), link
 
 
 def bare(line: bytes) -> bytes:
@@ -70,3 +75,14 @@ def seal_of(line: bytes) -> Seal | None:
 
 def starts_as_record(line: bytes) -> bool:
     return LINE_START.startswith(line[: len(LINE_START)])
+
+
+def may_be_torn(line: bytes) -> bool:
+    """A write that was broken off leaves the start of a record, which is never whole JSON."""
+    try:
+        msgspec.json.decode(line, type=msgspec.Raw)
+    except RecursionError:
+        return False
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return starts_as_record(line) and "trailing characters" not in str(error)
+    return False

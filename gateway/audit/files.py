@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from gateway.audit.chain import BEFORE_FIRST, Link, bare
 from gateway.contract.errors import AuditError
@@ -21,8 +21,14 @@ ROTATED = (
 )
 
 
+def is_side_file(path: Path) -> bool:
+    return path.suffix in (".key", ".lock", ".head")
+
+
 class LogFiles:
     def __init__(self, path: Path) -> None:
+        if not path.name:
+            raise AuditError(f"{path} is a folder. Name the log's file.")
         self.path = path
         self.key = path.with_name(f"{path.name}.key")
         self.lock = path.with_name(f"{path.name}.lock")
@@ -69,15 +75,14 @@ def read_lines(path: Path) -> Generator[tuple[int, bytes], None, None]:
         ) from error
 
 
-def read_lines_backwards(path: Path) -> Iterator[bytes]:
+def read_lines_backwards(file: BinaryIO) -> Iterator[bytes]:
     """The first is what follows the last newline, and so is mostly empty."""
     pieces: list[bytes] = []  # of the line that is being read, its last piece first
-    with path.open("rb") as file:
-        for start in reversed(range(0, file.seek(0, os.SEEK_END), BLOCK_BYTES)):
-            file.seek(start)
-            first, *lines = file.read(BLOCK_BYTES).split(b"\n")
-            for line in reversed(lines):
-                yield b"".join([line, *reversed(pieces)])
-                pieces = []
-            pieces.append(first)
+    for start in reversed(range(0, file.seek(0, os.SEEK_END), BLOCK_BYTES)):
+        file.seek(start)
+        first, *lines = file.read(BLOCK_BYTES).split(b"\n")
+        for line in reversed(lines):
+            yield b"".join([line, *reversed(pieces)])
+            pieces = []
+        pieces.append(first)
     yield b"".join(reversed(pieces))

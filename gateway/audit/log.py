@@ -28,7 +28,8 @@ class RecordSink(Protocol):
 
     fault: str | None  # why none can be kept now
 
-    def keyed_hash(self, text: bytes) -> str: ...
+    def keyed_hash(self, request_id: str, text: bytes) -> str:
+        """The id is hashed too, or anyone with an API key could have the server hash guesses."""
 
     def submit(self, record: Record) -> Awaitable[None]:
         """It is written even if no one waits. If that fails, its `error` becomes AUDIT_FAILED."""
@@ -58,8 +59,9 @@ class AuditLog:
         self._one_at_a_time = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "audit")  # the helpers may all be busy tokenizing
 
-    def keyed_hash(self, text: bytes) -> str:
+    def keyed_hash(self, request_id: str, text: bytes) -> str:
         keyed = self._keyed.copy()
+        keyed.update(request_id.encode())
         keyed.update(text)
         return keyed.hexdigest()
 
@@ -105,7 +107,7 @@ class AuditLog:
             if syncs:
                 self._appender.sync()
                 check_writable(self._path)
-        except OSError as error:
+        except Exception as error:  # such as a lack of memory
             for record in rest:
                 record.error = record.error or AUDIT_FAILED
             return list(rest), _reason(error)
@@ -119,5 +121,5 @@ class AuditLog:
         self.fault = fault
 
 
-def _reason(error: OSError) -> str:
-    return error.strerror or type(error).__name__
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or type(error).__name__

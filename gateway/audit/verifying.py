@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gateway.audit.chain import BEFORE_FIRST, Link, Seal, seal_of, starts_as_record
+from gateway.audit.chain import BEFORE_FIRST, Link, Seal, may_be_torn, seal_of
 from gateway.audit.files import read_lines
 
 MAX_FAULTS = 50
@@ -51,7 +51,7 @@ class _Walk:
                 self._explain(loose, is_torn=len(loose) == seal.num_torn_lines)
                 self._follow(seal, where)
                 loose = []
-            elif starts_as_record(line):
+            elif may_be_torn(line):
                 loose.append(where)
             else:
                 self._fault(f"{where}: this is no record. It was added, or a record was changed.")
@@ -64,7 +64,10 @@ class _Walk:
         newest = self.verdict.newest
         if head.number > newest.number:
             lost = range(newest.number + 1, head.number + 1)
-            self._fault(f"The end is cut off: {_span(lost)} written, by the log's .head file.")
+            self._fault(
+                f"The end is cut off: {_span(lost)} written, by the log's .head file. If this is a "
+                "copy of a log in use, copy the .head file first."
+            )
         elif head.number == newest.number and head != newest:
             self._fault("The log was rewritten: its .head file has another newest hash.")
         if self._unmet_hash:
@@ -87,7 +90,7 @@ class _Walk:
         verdict, number = self.verdict, seal.link.number
         expected = verdict.newest.number + 1
         verdict.num_records += 1
-        if self._unmet_hash in (seal.link.hash, seal.previous_hash):
+        if self._unmet_hash == seal.link.hash:
             self._unmet_hash = None
         if not seal.is_intact:
             self._fault(f"{where}: this record was changed. It does not have its hash.")

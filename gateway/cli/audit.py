@@ -24,13 +24,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from gateway.audit.chain import BEFORE_FIRST
-    from gateway.audit.files import LogFiles
+    from gateway.audit.files import LogFiles, is_side_file
     from gateway.audit.verifying import verify
 
     noted = None if args.hash is None else args.hash.strip().lower()
     if noted is not None and not re.fullmatch(r"[0-9a-f]{64}", noted):
         raise AuditError(f"--hash takes the 64 hex digits that this printed, not {args.hash!r}.")
-    logs, head = [LogFiles(path.absolute()) for path in args.paths], BEFORE_FIRST
+    paths = [path for path in args.paths if not is_side_file(path)] or args.paths  # from a glob
+    logs, head = [LogFiles(path.absolute()) for path in paths], BEFORE_FIRST
     for log in logs:  # first, since a server may be writing
         with suppress(OSError):
             head = max(head, log.read_head())
@@ -43,7 +44,8 @@ def run(args: argparse.Namespace) -> int:
     if verdict.faults:
         return 1
     names = ", ".join(path.name for path in verdict.files)
-    summary = f"The chain of {verdict.num_records:,} records in {names} is whole."
+    noun = "record" if verdict.num_records == 1 else "records"
+    summary = f"The chain of {verdict.num_records:,} {noun} in {names} is whole."
     print(f"{summary} Note its newest hash elsewhere:", file=sys.stderr, flush=True)
     print(verdict.newest.hash)
     return 0

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from msgspec import Raw
 
@@ -12,7 +12,7 @@ from gateway.audit.inputs import AnyRequest, encode_input, settings_of, task_of
 from gateway.audit.log import AUDIT_FAILED, RecordSink
 from gateway.audit.outputs import Output
 from gateway.audit.record import NOT_KEPT, RECORD_VERSION, Outcome, Provenance, Record
-from gateway.contract.errors import GatewayError, InvalidRequest, RateLimited, Unavailable
+from gateway.contract.errors import GatewayError, InvalidRequest, NotFound, RateLimited, Unavailable
 from gateway.contract.ids import new_id
 from gateway.contract.requests import Chat, Request
 from gateway.models.card import Card
@@ -54,6 +54,13 @@ class Auditor:
         async with self._recording(self._sink, audited) as output:
             output.add(result := await work())
         return result
+
+    async def refuse(self, audited: Audited, error: GatewayError) -> NoReturn:
+        """For a request that got no further."""
+        if self._sink:
+            async with self._recording(self._sink, audited):
+                raise error
+        raise error
 
     async def _watch(
         self, sink: RecordSink, audited: Audited, events: AsyncGenerator[T, None]
@@ -99,7 +106,7 @@ class Auditor:
     def _begin(self, sink: RecordSink, audited: Audited) -> Record:
         """All that is known before the work. It takes as long as the request is large."""
         caller, request = audited.caller, audited.request
-        text = encode_input(request)
+        request_id, text = caller.request_id or new_id("req_"), encode_input(request)
         seed, seed_was_drawn, time = None, False, None
         if isinstance(request, Request):
             seed_was_drawn = request.seed is None and not audited.card.settings.upstream
@@ -108,7 +115,7 @@ class Auditor:
         return Record(
             version=RECORD_VERSION,
             time=(time or datetime.now()).astimezone(),
-            request_id=caller.request_id or new_id("req_"),
+            request_id=request_id,
             route=caller.route,
             job=caller.job or None,
             key=caller.key.name,
@@ -116,8 +123,8 @@ class Auditor:
             model=audited.card.name,
             seed=seed,
             seed_was_drawn=seed_was_drawn,
-            hash_key=sink.keyed_hash(b"")[:8],
-            input_hash=sink.keyed_hash(text),
+            hash_key=sink.keyed_hash("", b"")[:8],
+            input_hash=sink.keyed_hash(request_id, text),
             input=Raw(text) if self._keeps_content else NOT_KEPT,
         )
 
@@ -127,11 +134,11 @@ class Auditor:
         record.settings = settings_of(audited.request, record.served_by)
         record.prompt_tokens, record.cached_tokens = caller.prompt_tokens, caller.cached_tokens
         record.completion_tokens = caller.completion_tokens
-        record.output_hash = sink.keyed_hash(output)
+        record.output_hash = sink.keyed_hash(record.request_id, output)
         if record.has_content:
             record.output = Raw(output)
 
 
 def _is_refusal(error: Exception) -> bool:
     is_busy = isinstance(error, Unavailable) and error.code == "queue_full"
-    return is_busy or isinstance(error, InvalidRequest | RateLimited)
+    return is_busy or isinstance(error, InvalidRequest | NotFound | RateLimited)

@@ -14,7 +14,13 @@ from adapters.system.helpers import in_helper
 from gateway.assets.find.encodings import Encodings
 from gateway.assets.find.vouching import Vouching
 from gateway.audit.log import AUDIT_FAILED, AuditLog, RecordSink
-from gateway.contract.errors import InvalidRequest, LimitExceeded, NotFound, Unavailable
+from gateway.contract.errors import (
+    GatewayError,
+    InvalidRequest,
+    LimitExceeded,
+    NotFound,
+    Unavailable,
+)
 from gateway.contract.events import Embeddings, Events
 from gateway.contract.ranking import Relevances, RerankRequest
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
@@ -42,6 +48,7 @@ from gateway.upstream.estimate import guess_image_tokens, without_images
 
 LAST_WORDS_S = 3  # for aborted requests to send or store their error
 UPKEEP_EVERY_S = 0.5
+RECORD_FACTOR = 2  # an audit record holds a recording once more, in base64
 NOUN_OF: dict[Task, str] = {
     "generate": "generation",
     "see": "images",
@@ -70,7 +77,8 @@ class Service:
         self.room = Room(settings.limits.max_queue)
         self._attachments = Attachments(settings.limits, self.room)
         # Apart, since a recording keeps its share for minutes, and large chats must not wait.
-        self.upload_room = Room(settings.limits.max_queue, UPLOAD_FACTOR)
+        upload_factor = UPLOAD_FACTOR + (RECORD_FACTOR if sink else 0)
+        self.upload_room = Room(settings.limits.max_queue, upload_factor)
         self._ledger = Ledger(settings.memory_budget)
         self.metrics = Metrics(self.figures, self._ledger)
         for model in settings.models:
@@ -189,7 +197,10 @@ class Service:
         entry = self.find(caller, request.model, "generate")
         if isinstance(request.input, Chat):
             # With these two, a record has all that the prompt is made of.
-            chat = await self._with_stored_files(caller, request.input)
+            try:
+                chat = await self._with_stored_files(caller, request.input)
+            except GatewayError as error:
+                await self._auditor.refuse(Audited(caller, entry.card, request), error)
             request = replace(request, input=replace(chat, now=chat.now or datetime.now()))
         events = self._dispatch.generate(caller, entry, request)
         events = self._auditor.watch(Audited(caller, entry.card, request), events)

@@ -88,6 +88,14 @@ def test_files_that_were_saved_on_windows_do(kit, inhouse):
     assert f"signed by {SIGNER}" in inhouse("import", kit, "--signers", "allowed").out
 
 
+def test_a_list_can_be_shared_with_git(kit, inhouse):
+    key = Path("ours.pub").read_text()
+    Path("allowed").write_text(
+        f'dev namespaces="*,!inhouse" {key}{SIGNER} namespaces="git,in*" {key}'
+    )
+    assert f"signed by {SIGNER}" in inhouse("import", kit, "--signers", "allowed").out
+
+
 def edit(name, change):
     Path(name).write_bytes(change(Path(name).read_bytes()))
 
@@ -141,7 +149,7 @@ def test_only_what_came_in_signed_is_served(keys, inhouse, spawn, quick_model, a
     inhouse("bundle", "--config", "sealed.toml", "-o", "kit.tar", "--sign", "ours")
     inhouse("import", "kit.tar", "--config", "sealed.toml")
 
-    allow("theirs")
+    allow(options='namespaces="git"')
     assert f"was signed by {SIGNER}" in refusal()
     allow()
     [files] = home.glob("versions/*/files")

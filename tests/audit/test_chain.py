@@ -61,6 +61,8 @@ def test_each_kind_of_tampering_is_named(log, check):
     assert "line 3: record 2 was reordered" in swapped and "removed" not in swapped
     assert "record 2 was reordered or repeated" in check([a, b, b, c]).err
     assert "line 2: this is no record" in check([a, b"{}\n", b]).err
+    for tail in (b[:-2] + b" }\n", b[:-1] + b"x\n"):  # whole, but not as a record ends
+        assert "line 2: this is no record" in check([a, tail]).err
     assert "no kill explains it" in check([a, b[:50] + b"\n", b, c]).err
     forged, _ = seal(b'{"version":1}', Link(1, json.loads(a)["hash"]), False, 0)
     assert "line 3: the record before this one was changed" in check([a, forged, c]).err
@@ -70,7 +72,13 @@ def test_a_noted_hash_finds_a_cut_off_end_and_a_rewritten_log(log, check, tmp_pa
     lines = append(log, 4)
     noted = check(lines[:3], status=0).out
     check(lines, "--hash", noted.upper(), status=0)
-    for rest in (lines[:2], [*lines[:2], lines[2][:80]], [], append(tmp_path / "new", 2)):
+    for rest in (
+        lines[:2],
+        [*lines[:2], lines[2][:80]],
+        lines[3:],
+        [],
+        append(tmp_path / "new", 2),
+    ):
         assert "cut off" in check(rest, "--hash", noted).err
     assert "64 hex digits" in check(lines, "--hash", "").err
 
@@ -120,6 +128,7 @@ def test_the_chain_runs_through_rotation(log, inhouse, tmp_path):
     middle = log.rename(f"{log}.1")
     append(log, 2)
     assert "chain of 6 records" in inhouse("audit", "verify", log).err
+    assert "chain of 6 records" in inhouse("audit", "verify", *log.parent.iterdir()).err
 
     archived = shutil.move(middle, tmp_path / "archive")
     assert "records 3 to 4 were removed" in inhouse("audit", "verify", log, status=1).err

@@ -57,10 +57,10 @@ def test_each_route_leaves_a_record_with_no_text(log, echo, inhouse):
         key = bytes.fromhex(log.with_name("audit.jsonl.key").read_text())
         output = {"choices": [{"text": SECRET, "finish_reason": "stop"}]}
         text = json.dumps(output, ensure_ascii=False, separators=(",", ":"))
-        assert chat["output_hash"] == hmac.new(key, text.encode(), "sha256").hexdigest()
-        server.post(CHAT, **ASK, temperature=1, cache_salt=SECRET)
+        assert chat["output_hash"] == hmac.new(key, (ids[0] + text).encode(), "sha256").hexdigest()
+        server.post(CHAT, **ASK, cache_salt=SECRET)
         first, second = records_in(log)[-2:]
-        assert first["input_hash"] == second["input_hash"] != chat["input_hash"]
+        assert all(first[name] != second[name] for name in ("input_hash", "output_hash"))
 
         client = sdk(server)
         batch = ended(client, start_batch(client, [line(1, model="echo", **ASK)]))
@@ -73,6 +73,8 @@ def test_each_route_leaves_a_record_with_no_text(log, echo, inhouse):
         tasks = [each["task"] for each in records_in(log) if each["request_id"] == searched]
         assert tasks == ["embed", "generate"]
 
+        server.refusal(CHAT, 404, messages=[user([{"type": "file", "file": {"file_id": "none"}}])])
+        assert records_in(log)[-1]["outcome"] == "refused"
         server.refusal(CHAT, **ASK, max_tokens=10**6)
         echo.replies = [(500, [b"{}"])] * 3
         server.refusal(CHAT, 502, **ASK)

@@ -115,6 +115,9 @@ def test_a_crowd_replays_after_a_kill_and_an_update(log, inhouse, tmp_path, monk
         f"{each} (generate, {NAME}): {SAME}" for each in finished
     ]
 
+    monkeypatch.setenv("INHOUSE_SIGNERS", str(tmp_path / "allowed"))
+    assert "did not come in signed" in inhouse("replay", log, finished[0], status=1).out
+    monkeypatch.delenv("INHOUSE_SIGNERS")
     inhouse("remove", "--old", NAME)
     longest = max(records[:100], key=lambda each: each.completion_tokens)
     said = inhouse("replay", log, longest.request_id, status=1).out

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -153,12 +154,25 @@ def _checker(signature: str, signers: Path, time: datetime) -> Iterator[_Checker
         with TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "signature").write_bytes(signature.encode())
-            (folder / "signers").write_bytes(read_text(signers).encode())
+            (folder / "signers").write_bytes(_lines_for_us(read_text(signers)).encode())
             yield _Checker(folder, time)
     except OSError as error:
         raise AssetError(
             f"Cannot check a signature: {error}. It takes a temp folder, such as TMPDIR names."
         ) from error
+
+
+def _lines_for_us(signers: str) -> str:
+    """With those blank that are for other namespaces: `find-principals` does not look at that."""
+
+    def is_for_us(line: str) -> bool:
+        before_key = line.partition(" AAAA")[0]
+        if not (option := re.search(r'namespaces="([^"]*)"', before_key, re.IGNORECASE)):
+            return True
+        matching = [p for p in option[1].split(",") if fnmatchcase(NAMESPACE, p.removeprefix("!"))]
+        return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
+
+    return "\n".join(line if is_for_us(line) else "" for line in signers.split("\n"))
 
 
 def _program() -> str:

@@ -27,7 +27,7 @@ class LastRecord:
     fault: str | None = None
     record: Record
 
-    def keyed_hash(self, text: bytes) -> str:
+    def keyed_hash(self, request_id: str, text: bytes) -> str:
         return ""
 
     def submit(self, record: Record) -> Awaitable[None]:
