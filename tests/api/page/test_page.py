@@ -118,7 +118,7 @@ def test_it_follows_a_server_that_freezes_stops_and_starts_anew(visit, engine):
     with Server("--port", urlsplit(server.url).port, config=engine.config(window=512)):
         expect(state).to_have_text("ready")
         expect(page.locator("#chat-error")).to_be_empty()
-        expect(meter).to_have_text("The window of 512 tokens is full. Start a new chat.")
+        expect(meter).to_contain_text("The window of 512 tokens is full. Shorten the message")
         page.click("#send")
         expect(page.locator("#chat-error")).to_have_text(re.compile("512 tokens.*start a new chat"))
         page.click("#clear")
@@ -135,7 +135,7 @@ def test_markdown_is_drawn_on_a_phone(page, engine):
     style = block.locator("code").evaluate("e => ({...getComputedStyle(e)})")
     assert "monospace" in style["fontFamily"]
     assert height_of(page, "pre") < 4.5 * float(style["lineHeight"].removesuffix("px"))
-    expect(reply.locator("ol[start='3'] > li > ul > li")).to_have_text("inner a<b")
+    expect(reply.locator("ol > li[value='3'] > ul > li")).to_have_text("inner a<b")
     expect(reply.locator("th").first).to_have_text("名前")
     assert fits_the_width(page) and "`" not in reply.text_content()
     assert copied(page, reply.locator("footer button")) == MARKDOWN
@@ -150,6 +150,21 @@ def test_a_models_text_stays_text_and_nothing_is_fetched(page, engine):
     assert (link.text_content(), page.title()) == ("[Image: secret]", "inhouse")
     engine.says(">" * 20_000 + " deep")
     expect(ask(page, "Nest")).to_contain_text("deep")
+
+
+def test_markdown_takes_no_sign_that_was_meant(page):
+    literal = [
+        "2*3*4 = 24, a*b + (c)*d, 2**3 + 4**5",
+        "~5 to ~10 min; 3~5天, 7~9天",
+        r"C:\Users\_x\.git \\server \(x_{1}\) __init__",
+        "def f():\n  x = 1  \n    y",
+        "| a | b |\n|---|---|\n| 1 | 2 | 3 |",
+        "[1]: http://127.0.0.1:9/a",
+    ]
+    reply = ask(page, "\n\n".join([*literal, "**注意：**见http://127.0.0.1:9/b，*好* ~~no~~"]))
+    assert reply.locator(".answer p").all_inner_texts()[:-1] == literal
+    drawn = reply.locator(":is(strong, a, em, del)").all_inner_texts()
+    assert drawn == ["注意：", "http://127.0.0.1:9/b", "好", "no"]
 
 
 def test_each_character_shows_its_tokens(page):
@@ -182,7 +197,7 @@ def test_typing_goes_on_where_it_was_when_an_answer_ends(page, engine):
 
 def test_a_question_that_got_no_answer_comes_back(page, engine):
     paste, one_line = "  Zeile\n" * 400, height_of(page, "#draft")
-    engine.says(...)
+    engine.says("\n", ...)
     page.fill("#draft", paste)
     assert 4 * one_line < height_of(page, "#draft") < 350
     page.keyboard.press("Enter")
@@ -190,6 +205,12 @@ def test_a_question_that_got_no_answer_comes_back(page, engine):
     page.keyboard.press("Escape")
     expect(page.locator("#draft")).to_have_value(f"{paste}\n\nword")
     expect(page.locator("article")).to_have_count(0)
+    engine.replies = []
+    engine.says(...)
+    page.keyboard.press("Enter")
+    page.click("#clear")
+    expect(page.locator("#stop")).to_be_hidden()
+    expect(page.locator("#draft")).to_have_value(f"{paste}\n\nword")
 
 
 def test_a_double_click_sends_once(page, engine):
@@ -314,12 +335,17 @@ def test_files_go_with_a_message(page, engine):
             expect(page.locator(".user .error")).to_contain_text("large.png was too large to keep")
         engine.says("I see")
         ask(page, "Look")
-        *urls, _ = engine.chats[-1]["messages"][0]["content"]
+        urls = [each for each in engine.chats[-1]["messages"][0]["content"] if "image_url" in each]
         expected = [image] if reloads else [large, image]
         assert [bytes_in(each["image_url"]["url"]) for each in urls] == [
             e["buffer"] for e in expected
         ]
     assert page.locator(".user img").evaluate("image => image.naturalWidth") == 24
+    page.select_option("#model", index=2)
+    page.fill("#draft", "And you?")
+    page.click("#send")
+    words_of_error = re.compile("^Röntgen.png is an image.* start a new chat.$")
+    expect(page.locator("#chat-error")).to_have_text(words_of_error)
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])

@@ -5,7 +5,7 @@ import { $ } from "./dom.js";
 export const hasKey = () => sessionStorage.getItem("key") !== null;
 
 // Every failure has words for people and a `code`: the server's, or "unreachable".
-export const failure = (message, code) => Object.assign(new Error(message), { code });
+export const failure = (message, code, param) => Object.assign(new Error(message), { code, param });
 
 function asFailure(error, message) {
   return error instanceof TypeError ? failure(message, "unreachable") : error;
@@ -40,7 +40,7 @@ async function call(path, body, signal) {
   }
   if (reply.ok) return reply;
   const { error } = await reply.json().catch(() => ({}));
-  if (error?.message) throw failure(error.message, error.code);
+  if (error?.message) throw failure(error.message, error.code, error.param);
   const code = reply.status >= 500 ? "unreachable" : null;
   throw failure(`A proxy in front of the server answered with status ${reply.status}.`, code);
 }
@@ -65,7 +65,7 @@ export async function* stream(path, body, signal) {
       rest = lines.pop();
       for (const line of lines.filter((each) => each.startsWith("data: {"))) {
         const event = JSON.parse(line.slice("data: ".length));
-        if (event.error) throw failure(event.error.message, event.error.code);
+        if (event.error) throw failure(event.error.message, event.error.code, event.error.param);
         yield event;
       }
     }

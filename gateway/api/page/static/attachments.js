@@ -13,6 +13,7 @@ export const acceptedTypes = () => [...(canSee(chosenModel()) ? IMAGE_TYPES : []
 
 function whyNot({ name, type, size }) {
   if (size > MAX_BYTES) return `${name} is over ${MAX_BYTES / 1e6} MB. Attach a smaller file.`;
+  if (!size) return `${name} is empty.`;
   if (!type.startsWith("image/")) return null;
   if (!IMAGE_TYPES.includes(type)) return `${name} cannot be read. Save it as a PNG, JPEG, WebP or GIF.`;
   if (canSee(chosenModel())) return null;

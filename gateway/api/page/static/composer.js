@@ -14,7 +14,8 @@ function noticeText() {
   const cures = ["shorten your message"];
   if (talk.settings.max_tokens) cures.unshift("lower Max tokens in Settings");
   if (talk.turns.length) cures.push("start a new chat");
-  return `This is more than the model can hold at once${size ? `, which is ${number(size)} tokens` : ""}. Please ${cures.join(", or ")}.`;
+  const subject = talk.settings.store ? "With search results and an answer, this" : "This";
+  return `${subject} is more than the model can hold at once${size ? `, which is ${number(size)} tokens` : ""}. Please ${cures.join(", or ")}.`;
 }
 
 function fitBox() {

@@ -1,7 +1,7 @@
 // The one place that knows the conversation. Others read `talk`, change it through the functions
 // here, and call `onTalk` to hear of it.
 
-import { readAnswer, requestFor } from "./exchange.js";
+import { inPlainWords, readAnswer, requestFor } from "./exchange.js";
 import { load, save } from "./keeping.js";
 import { chatModels, checkServer, onServer, server } from "./server.js";
 
@@ -35,6 +35,7 @@ export const stop = () => running?.abort();
 
 export function clear() {
   stop();
+  if (running) takeBackIfUnanswered(talk.turns.at(-1));
   change({ turns: [], notice: null });
 }
 
@@ -61,22 +62,21 @@ export async function send() {
     await readAnswer(request, turn.answer, running.signal, change);
   } catch (error) {
     turn.answer.ending = running.signal.aborted ? "stopped" : "failed";
+    takeBackIfUnanswered(turn);
     if (!running.signal.aborted) {
-      talk.notice = { message: error.message, code: error.code };
+      talk.notice = { message: inPlainWords(error, request, turns), code: error.code };
       checkServer();
     }
   }
   turn.answer.window = chosenModel()?.max_model_len;
   running = null;
-  takeBackIfUnanswered(turn);
   change();
 }
 
 // The question returns to the message box, before whatever was typed since.
 function takeBackIfUnanswered(turn) {
-  const { question, answer } = turn;
-  const isBrokenOff = answer.ending === "stopped" || answer.ending === "failed";
-  if (!isBrokenOff || answer.text || answer.thought || talk.turns.at(-1) !== turn) return;
+  if (!turn || talk.turns.at(-1) !== turn || turn.answer.text.trim()) return;
+  const { question } = turn;
   talk.turns = talk.turns.slice(0, -1);
   talk.draft = {
     text: [question.text, talk.draft.text].filter(Boolean).join("\n\n"),
@@ -103,7 +103,7 @@ function followServer(changed) {
 export function startTalk() {
   const last = talk.turns.at(-1);
   if (last && !last.answer.ending) { // the page was reloaded in the middle of it
-    last.answer.ending = "stopped";
+    last.answer.ending = "failed";
     takeBackIfUnanswered(last);
   }
   onServer(followServer);

@@ -37,12 +37,22 @@ const RESPONSE_PARTS = {
 export function messagesOf(system, turns, parts = CHAT_PARTS) {
   const messages = system.trim() ? [{ role: "system", content: system }] : [];
   for (const { question: { text, files }, answer } of turns) {
-    const attached = files.filter((file) => file.data).map((file) => parts[file.kind](file));
+    const attached = files.map((file) => (file.data ? parts[file.kind](file) : parts.text(`(${file.name} is no longer attached.)`)));
     const content = attached.length ? [...attached, ...(text ? [parts.text(text)] : [])] : text;
     messages.push({ role: "user", content });
     if (answer) messages.push({ role: "assistant", content: answer.text });
   }
   return messages;
+}
+
+// The server names a file by its place in the request, as in messages[2].content[0].
+export function inPlainWords({ message, param }, { body }, turns) {
+  const [, index, place] = /^\w+\[(\d+)\]\.content\[(\d+)\]/.exec(param ?? "") ?? [];
+  const questions = (body.messages ?? body.input).slice(0, Number(index)).filter(({ role }) => role === "user");
+  const turn = turns[questions.length], file = turn?.question.files[place];
+  if (!file) return message;
+  const cure = turn === turns.at(-1) ? "" : " It is in an earlier message, so choose another model or start a new chat.";
+  return message.replace(`The file in '${param}'`, () => file.name) + cure;
 }
 
 export function requestFor(settings, turns) {

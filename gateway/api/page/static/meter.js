@@ -12,7 +12,8 @@ function words(size) {
   if (used === null) return "Not counted";
   if (!size) return counted(used, "token");
   if (used < size) return `${number(used)} of ${number(size)} tokens`;
-  const cure = talk.turns.length ? "Start a new chat." : "Shorten the message.";
+  const hasDraft = turnsWithDraft() !== talk.turns;
+  const cure = !talk.turns.length ? "Shorten the message." : hasDraft ? "Shorten the message, or start a new chat." : "Start a new chat.";
   return `The window of ${number(size)} tokens is full. ${cure}`;
 }
 
