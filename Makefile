@@ -67,10 +67,12 @@ stress: models
 	TEST_STRESS=1 $(BIN)/pytest -s tests/stress
 
 # The C core's tests, on fresh builds: warnings are errors, and the sanitizers are on.
+# AVX2's build runs them all. The others differ from it in one header, and run those that reach it.
+CORE_TESTS := avx2 or (avx512 and (known_answers or same_bits or odd or draws or warning))
 test-core: models
 	TEST_CFLAGS="-Wall -Wextra -Wshadow -Werror -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all" \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so)" \
-	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s -k avx \
+	HF_HUB_DISABLE_PROGRESS_BARS=1 ASAN_OPTIONS=detect_leaks=0 $(BIN)/pytest -s -k "$(CORE_TESTS)" \
 		$(addprefix tests/adapters/runners/test_,fused.py encoders.py sampling.py pictures.py)
 
 include tests/clients/clients.mk tests/support/arm.mk config/wheelhouse.mk

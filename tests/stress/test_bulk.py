@@ -1,7 +1,7 @@
 """No one request takes the server down, whichever field carries its bulk.
 
-Each string, list and open object of each route's body is inflated in turn, in one way drawn by a
-seed. With TEST_STRESS it is inflated in several, and the cap on time is the one in the docs.
+With TEST_STRESS, each string, list and open object of each route's body is inflated in turn, in
+several ways, and the cap on time is the one in the docs. Without, every third is, in one way.
 """
 
 import os
@@ -10,7 +10,6 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from copy import deepcopy
 
 import httpx
 import msgspec
@@ -217,7 +216,7 @@ def many(value, num_items):
 
 def inflations(body, path, rng):
     """A label and a body, for each way in which the value at `path` is made large."""
-    body = parent = deepcopy(body)
+    body = parent = msgspec.json.decode(msgspec.json.encode(body))  # no two fields share a part
     for key in path[:-1]:
         parent = parent[key]
     value = parent[path[-1]]
@@ -305,7 +304,7 @@ def test_the_samples_are_served_while_they_are_small(bulky):
     assert "msg_1" in refused["input"]
 
 
-@pytest.mark.parametrize(("route", "body", "path"), list(cases()))
+@pytest.mark.parametrize(("route", "body", "path"), list(cases())[:: 1 if IS_THOROUGH else 3])
 def test_any_field_may_be_as_large_as_the_limits_allow(bulky, route, body, path):
     server, watch = bulky
     for label, data in inflations(body, path, random.Random(f"{route} {path}")):

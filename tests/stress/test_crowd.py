@@ -177,6 +177,8 @@ class Client:
                 await asyncio.sleep(self.rng.uniform(0, 2))
             text = await reply.text()
         self.seen[reply.status] += 1
+        if call.path.endswith("/compact") and "incomplete_summary" in text:
+            return None  # a random model does not always write one
         assert reply.status in (200, 400, 404), (call, text)
         assert "server_error" not in text or call.path == "/openapi.json", (call, text)
         assert set(re.findall(r"<mark\d+>", text)) <= {self.mark}

@@ -98,8 +98,7 @@ def responses(text):
     yield Call(at)
     yield Call(f"{at}/input_items")
     yield delete(at)
-    ends_soon = {"logit_bias": {"97": 100, "257": 70}, "frequency_penalty": 2}  # "a", then EOS
-    yield Call("/v1/responses/compact", {"input": text} | ends_soon)
+    yield Call("/v1/responses/compact", {"input": text})
 
 
 def recordings(text):

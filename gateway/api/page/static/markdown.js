@@ -3,7 +3,7 @@
 
 import { copyButton } from "./clipboard.js";
 import { element } from "./dom.js";
-import { Marked, Tokenizer } from "./marked.js";
+import { Lexer, Marked, Tokenizer } from "./marked.js";
 
 // Markdown takes some signs out of a text, and 2*3*4 must not read 234. So where a sign is as likely
 // to be meant for itself, these rules leave it.
@@ -36,7 +36,10 @@ const DRAW = {
   text: (token) => (token.tokens ? inside("span", { className: "plain" })(token) : token.text),
   escape: (token) => ("*|`".includes(token.text) ? token.text : token.raw), // else it may be a path, or LaTeX
   def: (token) => plain(token.raw),
-  paragraph: inside("p", OWN_DIRECTION),
+  paragraph({ raw, tokens }) {
+    const isIndented = /\n[ \t]/.test(raw); // such as code with no fence, whose spaces `tokens` lack
+    return element("p", OWN_DIRECTION, ...all(isIndented ? Lexer.lexInline(raw.trimEnd(), parser.defaults) : tokens));
+  },
   blockquote: inside("blockquote", OWN_DIRECTION),
   heading: (token) => inside(`h${Math.min(6, token.depth + 2)}`, OWN_DIRECTION)(token),
   strong: inside("strong"),
