@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from adapters.runner import Embedder
 from gateway.contract.errors import GatewayError
+from gateway.engine.precedence import Precedence
 from gateway.engine.worker import Report
 
 # A turn ends with the batch that passes this, and a batch is sized to take no longer. So a step
@@ -58,15 +59,13 @@ class Job:
 
 
 class EmbeddingEngine:
-    """Tenants take turns, and so do the jobs of each. Only the worker's thread calls it.
-
-    Jobs that can wait run only while there are no others.
-    """
+    """Tenants take turns, and so do the jobs of each. Only the worker's thread calls it."""
 
     def __init__(self, embedder: Embedder, clock: Callable[[], float] = time.perf_counter) -> None:
         self._embedder, self._clock = embedder, clock
         self.has_own_team = embedder.has_own_team
         self._tenants: dict[str, deque[Job]] = {}  # in the order of their next turns
+        self._precedence = Precedence()
         self._tokens_per_s = 0.0
 
     @property
@@ -107,7 +106,7 @@ class EmbeddingEngine:
         return list(chain.from_iterable(self._tenants.values()))
 
     def _next_turn(self) -> Job:
-        leader = min(self._jobs(), key=lambda job: job.can_wait)
+        leader = self._precedence.pick(self._jobs())
         jobs = self._tenants[leader.tenant] = self._tenants.pop(leader.tenant)
         jobs.remove(leader)
         jobs.append(leader)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from gateway.contract.errors import GatewayError, GenerationFailed, describe
+from gateway.engine.precedence import Precedence
 from gateway.engine.worker import Report, Worker
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class Errands:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._tenants: dict[str, deque[Errand]] = {}  # in the order of their next turns
+        self._precedence = Precedence()
         self._current: Errand | None = None
         self._resumed_at = 0.0
 
@@ -78,7 +80,7 @@ class Errands:
         return all(errand.can_wait for errand in self._all())
 
     def step(self, is_alone: bool) -> list[Report]:
-        errand = min(self._all(), key=lambda each: each.can_wait)
+        errand = self._precedence.pick(self._all())
         self._forget(errand)
         self._current, self._resumed_at = errand, time.monotonic()
         try:

@@ -24,9 +24,9 @@ class Rig:
         self.now += num_tokens / TOKENS_PER_S
         return [bytes(row) for row in rows]
 
-    def add(self, mark, lengths, tenant=""):
+    def add(self, mark, lengths, tenant="", can_wait=False):
         pieces = [Piece([mark] * length) for length in lengths]
-        job = Job(pieces, tenant, lambda outcome: self.outcomes.update({mark: outcome}))
+        job = Job(pieces, tenant, lambda outcome: self.outcomes.update({mark: outcome}), can_wait)
         self.engine.add(job)
         return job
 
@@ -78,6 +78,16 @@ def test_a_tenant_with_many_jobs_gets_no_more_turns():
         rig.step()
     marks = [row[0] for rows in rig.batches for row in rows]
     assert 0.45 < marks.count(0) / len(marks) < 0.55
+
+
+def test_a_job_that_can_wait_gets_one_turn_in_five_beside_live_ones():
+    rig, leaders = Rig(), []
+    rig.add(0, [100] * 200, can_wait=True)
+    rig.add(1, [100] * 200)
+    for _ in range(10):
+        rig.step()
+        leaders.append(rig.batches[-1][0][0])
+    assert leaders == [1, 1, 1, 1, 0] * 2
 
 
 def test_a_removed_job_is_not_run_and_an_abort_ends_the_rest():

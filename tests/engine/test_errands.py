@@ -44,20 +44,24 @@ def test_another_model_runs_in_the_middle_of_an_errand():
     assert with_worker(scenario) == "done"
 
 
-def test_tenants_take_turns():
+@pytest.mark.parametrize(("sent", "expected"), [("aabb", "baba"), ("wwbbbbbb", "bbbbwbbw")])
+def test_tenants_take_turns_and_what_can_wait_gets_one_in_five(sent, expected):
     async def scenario(worker):
         errands, order, flags = Errands(worker), [], []
         first = asyncio.create_task(errands.run("a", until(flags)))
         await asyncio.sleep(0.02)
-        runs = [errands.run(name, lambda _, name=name: order.append(name)) for name in "aabb"]
+        runs = [
+            errands.run(name, lambda _, name=name: order.append(name), can_wait=name == "w")
+            for name in sent
+        ]
         others = asyncio.gather(*runs)
-        while errands.num_waiting < 4:  # noqa: ASYNC110
+        while errands.num_waiting < len(sent):  # noqa: ASYNC110
             await asyncio.sleep(0.01)
         flags.append(1)
         await asyncio.gather(first, others)
         return "".join(order)
 
-    assert with_worker(scenario) == "baba"
+    assert with_worker(scenario) == expected
 
 
 def test_a_cancelled_aborted_or_failed_errand_makes_way_for_the_next():
