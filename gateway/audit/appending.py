@@ -22,7 +22,7 @@ from gateway.contract.errors import AuditError
 
 log = logging.getLogger(__name__)
 
-State: TypeAlias = tuple[int, int, int]  # of a file: its inode, size and time of change
+FileState: TypeAlias = tuple[int, int, int]  # of a file: its inode, size and time of change
 
 KEY_BYTES = 32
 LEAST_FREE_BYTES = 1_000_000  # for the records of requests that are under way
@@ -55,7 +55,7 @@ class Appender:
         _check_is_log(path)
         self._files, self._newest = LogFiles(path), BEFORE_FIRST
         self._file: BinaryIO | None = None
-        self._left_as: State | None = None  # by the last append, if that ended with a record
+        self._left_as: FileState | None = None  # by the last append, if that ended with a record
         self._is_synced = False
         self._lock = Lock(self._files.lock)
         with self._lock:
@@ -146,7 +146,7 @@ def _number(link: Link) -> int:
     return link.number
 
 
-def _state_of(file: Path | int) -> State | None:
+def _state_of(file: Path | int) -> FileState | None:
     try:
         status = os.stat(file)  # noqa: PTH116
     except FileNotFoundError:

@@ -9,19 +9,19 @@ from msgspec import Struct
 
 from gateway.audit.chain import seal_of
 from gateway.audit.files import LogFiles, read_lines
-from gateway.audit.record import RECORD_VERSION, Record
+from gateway.audit.record import RECORD_VERSION, AuditRecord
 from gateway.contract.errors import AuditError
 
 REQUEST_ID = re.compile(rb'"request_id":"([^"]*)"')  # the first is the record's own
 
 
-class _Versioned(Struct):
+class _AuditRecordVersion(Struct):
     version: int
 
 
-def find_records(path: Path, request_ids: Sequence[str]) -> list[Record]:
+def find_records(path: Path, request_ids: Sequence[str]) -> list[AuditRecord]:
     """A request has several where it used a model several times, as with `file_search`."""
-    found: dict[str, list[Record]] = {each.strip().lower(): [] for each in request_ids}
+    found: dict[str, list[AuditRecord]] = {each.strip().lower(): [] for each in request_ids}
     for file in LogFiles(path).present():
         for line_number, line in read_lines(file):
             named = REQUEST_ID.search(line)
@@ -37,16 +37,18 @@ def find_records(path: Path, request_ids: Sequence[str]) -> list[Record]:
     return [each for records in found.values() for each in sorted(records, key=lambda r: r.time)]
 
 
-def _decode(line: bytes, is_intact: bool, where: str) -> Record:
+def _decode(line: bytes, is_intact: bool, where: str) -> AuditRecord:
     if not is_intact:
         raise AuditError(f"{where}: this record was changed. Use a sound copy of the log.")
     try:
-        if (version := msgspec.json.decode(line, type=_Versioned).version) != RECORD_VERSION:
+        if (
+            version := msgspec.json.decode(line, type=_AuditRecordVersion).version
+        ) != RECORD_VERSION:
             raise AuditError(
                 f"{where} has format version {version}, and this release reads version "
                 f"{RECORD_VERSION}. Upgrade inhouse."
             )
-        return msgspec.json.decode(line, type=Record)
+        return msgspec.json.decode(line, type=AuditRecord)
     except msgspec.DecodeError as error:
         raise AuditError(
             f"{where} is not a record ({error}). Use a sound copy of the log."

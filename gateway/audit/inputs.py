@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import asdict, fields, replace
 
 from adapters.sampling.options import SamplingOptions
-from gateway.audit.record import AuditedTask, Provenance, Record
+from gateway.audit.record import AuditedTask, AuditRecord, Provenance
 from gateway.contract.ranking import RerankRequest
 from gateway.contract.requests import Chat, EmbeddingRequest, Request
 from gateway.contract.speech import SpeechRequest
@@ -58,7 +58,7 @@ def settings_of(request: AnyRequest, served_by: Provenance | None) -> dict[str, 
     return settings
 
 
-def request_of(record: Record) -> AnyRequest:
+def request_of(record: AuditRecord) -> AnyRequest:
     """From a record that has its input. Raises msgspec.DecodeError if that is not a request."""
     given = msgspec.json.decode(record.input, type=dict[str, Any])
     given |= {name: value for name, value in record.settings.items() if name in SETTINGS}

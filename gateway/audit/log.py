@@ -15,7 +15,7 @@ from typing import Protocol
 import msgspec
 
 from gateway.audit.appending import Appender, check_writable
-from gateway.audit.record import Record
+from gateway.audit.record import AuditRecord
 from gateway.contract.errors import AuditError
 
 log = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ class RecordSink(Protocol):
     def keyed_hash(self, request_id: str, text: bytes) -> str:
         """The id is hashed too, or anyone with an API key could have the server hash guesses."""
 
-    def submit(self, record: Record) -> Awaitable[None]:
+    def submit(self, record: AuditRecord) -> Awaitable[None]:
         """It is written even if no one waits. If that fails, its `error` becomes AUDIT_FAILED."""
 
     def catch_up(self) -> Awaitable[None]:
@@ -53,7 +53,7 @@ class AuditLog:
             ) from error
         self.fault: str | None = None
         self._path, self._keyed = path, hmac.new(self._appender.key, digestmod="sha256")
-        self._unwritten: list[Record] = []
+        self._unwritten: list[AuditRecord] = []
         self._next_round: asyncio.Task[None] | None = None  # that has not yet taken its records
         self._is_sync_due = False
         self._one_at_a_time = asyncio.Lock()
@@ -65,7 +65,7 @@ class AuditLog:
         keyed.update(text)
         return keyed.hexdigest()
 
-    def submit(self, record: Record) -> Awaitable[None]:
+    def submit(self, record: AuditRecord) -> Awaitable[None]:
         self._unwritten.append(record)
         return self._join_round()
 
@@ -92,7 +92,9 @@ class AuditLog:
             self._unwritten[:0] = rest
             self._note(fault)
 
-    def _write(self, records: list[Record], syncs: bool) -> tuple[list[Record], str | None]:
+    def _write(
+        self, records: list[AuditRecord], syncs: bool
+    ) -> tuple[list[AuditRecord], str | None]:
         """Returns those that are still unwritten, and why the log takes no more. Blocks."""
         rest = deque(records)
 

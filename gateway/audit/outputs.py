@@ -22,11 +22,11 @@ from gateway.contract.ranking import Relevances
 from gateway.contract.speech import Segment, Transcribed
 
 
-class Output:
+class AuditedOutput:
     def __init__(self, num_choices: int = 0) -> None:
         self.is_whole = False  # from the first event on that tells a client so
         self._num_unfinished = num_choices
-        self._choices: defaultdict[int, _Choice] = defaultdict(_Choice)
+        self._choices: defaultdict[int, _AuditedChoice] = defaultdict(_AuditedChoice)
         self._others: dict[str, Any] = {}
 
     @property
@@ -60,7 +60,7 @@ class Output:
         return msgspec.json.encode({"choices": choices} if choices else self._others)
 
 
-class _Choice:
+class _AuditedChoice:
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self._thought, self._text = bytearray(), bytearray()

@@ -9,7 +9,7 @@ RECORD_VERSION = 1
 NOT_KEPT = Raw(b"null")
 
 AuditedTask: TypeAlias = Literal["generate", "embed", "rerank", "transcribe"]
-Outcome: TypeAlias = Literal["done", "cancelled", "refused", "failed"]
+RequestOutcome: TypeAlias = Literal["done", "cancelled", "refused", "failed"]
 
 
 class Origin(Struct, frozen=True, kw_only=True):
@@ -33,7 +33,7 @@ class Provenance(Struct, frozen=True, kw_only=True):
     sampling: dict[str, Any]  # for what a request leaves unset
 
 
-class Record(Struct, kw_only=True):
+class AuditRecord(Struct, kw_only=True):
     """The fields that have a default are filled in when the request ends."""
 
     version: int
@@ -51,7 +51,7 @@ class Record(Struct, kw_only=True):
     prompt_tokens: int = 0
     cached_tokens: int = 0
     completion_tokens: int = 0
-    outcome: Outcome = "cancelled"
+    outcome: RequestOutcome = "cancelled"
     error: str | None = None
     hash_key: str  # tells which key made the next two
     input_hash: str

@@ -12,7 +12,7 @@ MAX_FAULTS = 50
 
 
 @dataclass
-class Verdict:
+class Verification:
     files: list[Path]  # oldest first
     faults: list[str] = field(default_factory=list)  # signs of tampering; the first MAX_FAULTS
     notes: list[str] = field(default_factory=list)  # what a kill or rotation explains
@@ -20,13 +20,13 @@ class Verdict:
     newest: Link = BEFORE_FIRST
 
 
-def verify(files: Iterable[Path], head: Link, noted_hash: str | None) -> Verdict:
+def verify(files: Iterable[Path], head: Link, noted_hash: str | None) -> Verification:
     """`head` is what the writer last noted beside the log, and `noted_hash` what a person did."""
     walk = _Walk(sorted(files, key=_first_number), noted_hash)
-    for path in walk.verdict.files:
+    for path in walk.verification.files:
         walk.read(path)
     walk.end(head)
-    return walk.verdict
+    return walk.verification
 
 
 def _first_number(path: Path) -> float:
@@ -38,7 +38,7 @@ def _first_number(path: Path) -> float:
 
 class _Walk:
     def __init__(self, files: list[Path], noted_hash: str | None) -> None:
-        self.verdict = Verdict(files)
+        self.verification = Verification(files)
         self._unmet_hash = None if noted_hash == BEFORE_FIRST.hash else noted_hash
         self._gaps: list[tuple[range, str]] = []  # skipped numbers, and where
         self._late: set[int] = set()  # numbers that came after a higher one
@@ -61,7 +61,7 @@ class _Walk:
         for numbers, where in self._gaps:
             if sum(number in numbers for number in self._late) < numbers.stop - numbers.start:
                 self._fault(f"{where}: before this, {_span(numbers)} removed or destroyed.")
-        newest = self.verdict.newest
+        newest = self.verification.newest
         if head.number > newest.number:
             lost = range(newest.number + 1, head.number + 1)
             self._fault(
@@ -79,7 +79,7 @@ class _Walk:
     def _explain(self, loose: list[str], is_torn: bool) -> None:
         for where in loose:
             if is_torn:
-                self.verdict.notes.append(
+                self.verification.notes.append(
                     f"{where}: a torn record, as a kill or a full disk leaves one. Its client was "
                     "not told that the request had finished."
                 )
@@ -87,36 +87,37 @@ class _Walk:
                 self._fault(f"{where}: a record was cut short or changed, and no kill explains it.")
 
     def _follow(self, seal: Seal, where: str) -> None:
-        verdict, number = self.verdict, seal.link.number
-        expected = verdict.newest.number + 1
-        verdict.num_records += 1
+        verification, number = self.verification, seal.link.number
+        expected = verification.newest.number + 1
+        verification.num_records += 1
         if self._unmet_hash == seal.link.hash:
             self._unmet_hash = None
         if not seal.is_intact:
             self._fault(f"{where}: this record was changed. It does not have its hash.")
-            verdict.newest = Link(expected, seal.link.hash)  # its number may be what was changed
+            # Its number may be what was changed.
+            verification.newest = Link(expected, seal.link.hash)
             return
         if number < expected:
             self._fault(
                 f"{where}: record {number} was reordered or repeated. It follows {expected - 1}."
             )
-            if len(verdict.faults) < MAX_FAULTS:
+            if len(verification.faults) < MAX_FAULTS:
                 self._late.add(number)
             return
-        if number == expected and seal.previous_hash != verdict.newest.hash:
+        if number == expected and seal.previous_hash != verification.newest.hash:
             self._fault(f"{where}: the record before this one was changed, with its hash.")
-        elif number > expected and verdict.num_records == 1 and seal.starts_file:
-            verdict.notes.append(
+        elif number > expected and verification.num_records == 1 and seal.starts_file:
+            verification.notes.append(
                 f"{_span(range(1, number)).capitalize()} in older files, which are not here and so "
                 f"are not checked. The last had the hash {seal.previous_hash}."
             )
         elif number > expected:
             self._gaps.append((range(expected, number), where))
-        verdict.newest = seal.link
+        verification.newest = seal.link
 
     def _fault(self, text: str) -> None:
-        if len(self.verdict.faults) < MAX_FAULTS:
-            self.verdict.faults.append(text)
+        if len(self.verification.faults) < MAX_FAULTS:
+            self.verification.faults.append(text)
 
 
 def _span(numbers: range) -> str:

@@ -10,8 +10,8 @@ from msgspec import Raw
 
 from gateway.audit.inputs import AnyRequest, encode_input, settings_of, task_of
 from gateway.audit.log import AUDIT_FAILED, RecordSink
-from gateway.audit.outputs import Output
-from gateway.audit.record import NOT_KEPT, RECORD_VERSION, Outcome, Provenance, Record
+from gateway.audit.outputs import AuditedOutput
+from gateway.audit.record import NOT_KEPT, RECORD_VERSION, AuditRecord, Provenance, RequestOutcome
 from gateway.contract.errors import GatewayError, InvalidRequest, NotFound, RateLimited, Unavailable
 from gateway.contract.ids import new_id
 from gateway.contract.requests import Chat, Request
@@ -77,12 +77,12 @@ class Auditor:
             yield event
 
     @asynccontextmanager
-    async def _recording(self, sink: RecordSink, audited: Audited) -> AsyncIterator[Output]:
+    async def _recording(self, sink: RecordSink, audited: Audited) -> AsyncIterator[AuditedOutput]:
         request = audited.request
-        output = Output(request.num_choices if isinstance(request, Request) else 0)
+        output = AuditedOutput(request.num_choices if isinstance(request, Request) else 0)
         record = await audited.caller.compute(self._begin, sink, audited)
 
-        def end(outcome: Outcome, error: Exception | None = None) -> Awaitable[None]:
+        def end(outcome: RequestOutcome, error: Exception | None = None) -> Awaitable[None]:
             record.outcome = outcome
             record.error = error.code if isinstance(error, GatewayError) else None
             if outcome == "refused":  # it cost its sender nothing, and must not fill the disk
@@ -103,7 +103,7 @@ class Auditor:
         if record.error:
             raise audit_failure(sink.fault)
 
-    def _begin(self, sink: RecordSink, audited: Audited) -> Record:
+    def _begin(self, sink: RecordSink, audited: Audited) -> AuditRecord:
         """All that is known before the work. It takes as long as the request is large."""
         caller, request = audited.caller, audited.request
         request_id, text = caller.request_id or new_id("req_"), encode_input(request)
@@ -112,7 +112,7 @@ class Auditor:
             seed_was_drawn = request.seed is None and not audited.card.settings.upstream
             seed = request.drawn_seed if seed_was_drawn else request.seed
             time = request.input.now if isinstance(request.input, Chat) else None
-        return Record(
+        return AuditRecord(
             version=RECORD_VERSION,
             time=(time or datetime.now()).astimezone(),
             request_id=request_id,
@@ -128,7 +128,9 @@ class Auditor:
             input=Raw(text) if self._keeps_content else NOT_KEPT,
         )
 
-    def _complete(self, sink: RecordSink, record: Record, audited: Audited, output: bytes) -> None:
+    def _complete(
+        self, sink: RecordSink, record: AuditRecord, audited: Audited, output: bytes
+    ) -> None:
         caller = audited.caller
         record.served_by = self._provenances.get(audited.card.name)
         record.settings = settings_of(audited.request, record.served_by)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from gateway.audit.record import Origin, Provenance, Record
+from gateway.audit.record import AuditRecord, Origin, Provenance
 
 EXCERPT_BYTES = 40
 CURES = {
@@ -18,17 +18,17 @@ CURES = {
 
 @dataclass(frozen=True)
 class Result:
-    record: Record
+    record: AuditRecord
     verdict: str
     reasons: list[str] = field(default_factory=list)
     is_same: bool = False
 
 
-def not_run(record: Record, reason: str) -> Result:
+def not_run(record: AuditRecord, reason: str) -> Result:
     return Result(record, "not run", [reason])
 
 
-def why_unfit(record: Record) -> str | None:
+def why_unfit(record: AuditRecord) -> str | None:
     """Why a record cannot be replayed at all."""
     if record.outcome != "done" or record.served_by is None:
         return f"It did not finish: its outcome is '{record.outcome}'."
@@ -39,7 +39,7 @@ def why_unfit(record: Record) -> str | None:
     return None
 
 
-def compare(old: Record, new: Record) -> Result:
+def compare(old: AuditRecord, new: AuditRecord) -> Result:
     assert old.served_by is not None and new.served_by is not None
     differences = _differences(old.served_by, new.served_by)
     then, now = bytes(old.output), bytes(new.output)

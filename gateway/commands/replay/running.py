@@ -9,7 +9,7 @@ import msgspec
 
 from adapters.errors import InhouseError
 from gateway.audit.inputs import AnyRequest, request_of
-from gateway.audit.record import Record
+from gateway.audit.record import AuditRecord
 from gateway.commands.replay.comparing import Result, compare, missing_version, not_run, why_unfit
 from gateway.commands.replay.restoring import restore_settings
 from gateway.contract.errors import AssetError
@@ -25,12 +25,12 @@ class LastRecord:
     """A `RecordSink` that writes nothing."""
 
     fault: str | None = None
-    record: Record
+    record: AuditRecord
 
     def keyed_hash(self, request_id: str, text: bytes) -> str:
         return ""
 
-    def submit(self, record: Record) -> Awaitable[None]:
+    def submit(self, record: AuditRecord) -> Awaitable[None]:
         self.record = record
         return asyncio.create_task(asyncio.sleep(0))
 
@@ -41,10 +41,10 @@ class LastRecord:
         """Nothing is open."""
 
 
-def replay(records: Sequence[Record], config: str | None) -> Iterator[Result]:
+def replay(records: Sequence[AuditRecord], config: str | None) -> Iterator[Result]:
     """Those of one model and version come together, since it is loaded once for them."""
     load_settings(config)  # a fault in the config is no fault of a record
-    groups: defaultdict[bytes, list[Record]] = defaultdict(list)
+    groups: defaultdict[bytes, list[AuditRecord]] = defaultdict(list)
     for record in records:
         if reason := why_unfit(record):
             yield not_run(record, reason)
@@ -60,7 +60,7 @@ def replay(records: Sequence[Record], config: str | None) -> Iterator[Result]:
             yield from (not_run(record, reason) for record in group)
 
 
-async def _replay_on_one_model(records: list[Record], config: str | None) -> list[Result]:
+async def _replay_on_one_model(records: list[AuditRecord], config: str | None) -> list[Result]:
     assert records[0].served_by is not None
     settings, sink = restore_settings(config, records[0].model, records[0].served_by), LastRecord()
     service, results = Service(settings, MemoryStorage(0), sink), []
