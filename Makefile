@@ -11,7 +11,7 @@ MEDIA_TESTS := tests/adapters/test_vision.py tests/generation/test_seeing.py \
 	tests/api/openai/test_audio.py tests/api/native/test_rerank.py
 
 .PHONY: serve install models check test test-audit test-bulk test-families test-loading test-media \
-	test-core stress
+	test-runners test-core stress
 
 serve: install
 	$(BIN)/inhouse pull --missing
@@ -41,7 +41,11 @@ check: install
 test: models
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist loadfile $(ARGS) \
 		--ignore tests/stress/test_bulk.py --ignore tests/generation/test_families.py \
-		$(addprefix --ignore ,tests/audit $(LOADING_TESTS) $(MEDIA_TESTS))
+		$(addprefix --ignore ,tests/audit tests/adapters/runners $(MEDIA_TESTS))
+
+# Apart from the others, since it compiles each build of the C core, and runs transformers too.
+test-runners: models
+	OMP_WAIT_POLICY=passive $(BIN)/pytest tests/adapters/runners $(addprefix --ignore ,$(LOADING_TESTS))
 
 # Apart from the others, since these few are slow, and would end up running alone.
 test-loading: models
