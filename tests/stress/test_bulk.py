@@ -16,6 +16,7 @@ import msgspec
 import pytest
 
 from gateway.api.http import opaque
+from gateway.engine.budget import ALONE_FACTOR, TARGET_S
 from tests.support.server import CHAT, COMPLETIONS, GRANITE, MARCO, SMOL, Server, user
 from tests.support.watch import Watch
 
@@ -24,6 +25,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 IS_THOROUGH = bool(os.environ.get("TEST_STRESS"))
 MAX_GROWTH = 400e6
 MAX_SILENCE_S = 1 if IS_THOROUGH else 5  # the machine may be busy
+# A new stream first waits for the step under way, which is longer if no other stream was running.
+MAX_RESTART_S = MAX_SILENCE_S + ALONE_FACTOR * TARGET_S
 PATIENCE_S = 8 if IS_THOROUGH else 2  # a large request that is served may rightly take longer
 NUM_WAYS = 3 if IS_THOROUGH else 1
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -315,6 +318,7 @@ def test_any_field_may_be_as_large_as_the_limits_allow(bulky, route, body, path)
         assert status in (200, 400, 404, None), (label, start)
         assert cost.growth < MAX_GROWTH, label
         assert cost.silence_s < MAX_SILENCE_S, label
+        assert cost.restart_s < MAX_RESTART_S, label
 
 
 @pytest.mark.parametrize(
@@ -329,6 +333,7 @@ def test_a_form_may_be_as_large_as_the_limits_allow(bulky, route, field, at_faul
         reply = server.http.post(route, files=parts)
     assert (reply.status_code, reply.json()["error"]["param"]) == (400, at_fault)
     assert cost.growth < MAX_GROWTH and cost.silence_s < MAX_SILENCE_S
+    assert cost.restart_s < MAX_RESTART_S
 
 
 def test_twenty_at_once_take_turns(bulky):

@@ -33,16 +33,20 @@ class Watch:
 
     @contextmanager
     def measuring(self):
-        """Gives the growth of peak memory in bytes, and the stream's longest silence."""
+        """Gives the growth of peak memory in bytes, and a stream's longest silence.
+
+        A stream that ends is followed by a new one. The wait for that is `restart_s`.
+        """
         (self._proc / "clear_refs").write_text("5")  # the peak starts again from here
         before, first = self._bytes("VmRSS"), len(self._arrivals) - 1
         result, started = SimpleNamespace(), time.monotonic()
         yield result
         result.seconds = time.monotonic() - started
         self._await_arrival()
-        times = self._arrivals[first:]
+        gaps = [(b - a, is_new) for (a, _), (b, is_new) in pairwise(self._arrivals[first:])]
         result.growth = self._bytes("VmHWM") - before
-        result.silence_s = max(later - earlier for earlier, later in pairwise(times))
+        result.silence_s = max((gap for gap, is_new in gaps if not is_new), default=0)
+        result.restart_s = max((gap for gap, is_new in gaps if is_new), default=0)
 
     def _bytes(self, name):
         return 1024 * int(re.search(rf"{name}:\s+(\d+)", (self._proc / "status").read_text())[1])
@@ -56,7 +60,7 @@ class Watch:
             with httpx.stream(
                 "POST", self._url, json=self._body, timeout=120, trust_env=False
             ) as reply:
-                for _ in reply.iter_raw():
-                    self._arrivals.append(time.monotonic())
+                for index, _ in enumerate(reply.iter_raw()):
+                    self._arrivals.append((time.monotonic(), index == 0))
                     if self._is_over.is_set():
                         return
