@@ -12,6 +12,8 @@ import httpx
 
 from tests.support.server import COMPLETIONS, wait_for
 
+WORDS = "the ferry left at dawn and fog lifted over a harbour where gulls were calling"
+
 
 class Watch:
     """`with Watch(server, model) as watch:` keeps a stream of that model going. Linux only."""
@@ -19,6 +21,9 @@ class Watch:
     def __init__(self, server, model):
         self._proc, self._url = Path(f"/proc/{server.process.pid}"), server.url + COMPLETIONS
         self._body = {"model": model, "max_tokens": 300, "ignore_eos": True, "stream": True}
+        # Only words: a token with no text sends no chunk, and two steps would seem one silence.
+        words = server.post("/tokenize", model=model, text=[WORDS])["token_ids"][0]
+        self._body["logit_bias"] = dict.fromkeys(words, 100)
         self._arrivals, self._is_over = [], threading.Event()
         self._bystander = threading.Thread(target=self._stream)
 
