@@ -41,9 +41,8 @@ def _decode(line: bytes, is_intact: bool, where: str) -> AuditRecord:
     if not is_intact:
         raise AuditError(f"{where}: this record was changed. Use a sound copy of the log.")
     try:
-        if (
-            version := msgspec.json.decode(line, type=_AuditRecordVersion).version
-        ) != RECORD_VERSION:
+        version = msgspec.json.decode(line, type=_AuditRecordVersion).version
+        if version != RECORD_VERSION:
             raise AuditError(
                 f"{where} has format version {version}, and this release reads version "
                 f"{RECORD_VERSION}. Upgrade inhouse."
